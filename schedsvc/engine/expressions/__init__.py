@@ -1,0 +1,6 @@
+"""The language of `filter_function` and `goodness_function`."""
+
+from schedsvc.engine.expressions.evaluation import evaluate
+from schedsvc.engine.expressions.syntax import Expression, ExpressionError, Variable, parse
+
+__all__ = ["Expression", "ExpressionError", "Variable", "evaluate", "parse"]

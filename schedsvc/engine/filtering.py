@@ -1,0 +1,164 @@
+"""Run filters over hosts, keeping count of why each one dropped out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, Protocol
+
+import numpy as np
+
+from schedsvc.engine.contracts import SKIP, Accept, Filter, InvalidRequest, Plugin, R, Rejection
+from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Rows
+from schedsvc.engine.record import INVALID_REQUEST, MAX_MISSES, MAX_REASONS, PLUGIN_ERROR, Miss, Score, Stage
+from schedsvc.engine.text import describe, quoted
+
+_UNEXPLAINED = Rejection("rejected")
+
+
+class Observer(Protocol):
+    """Hears of every host at every step, which is slow; the record is the cheap summary."""
+
+    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None: ...
+
+    def weighed(self, host: str, score: Score) -> None: ...
+
+
+def broke(error: Exception) -> Rejection:
+    if isinstance(error, InvalidRequest):
+        return Rejection(INVALID_REQUEST, str(error))
+    return Rejection(PLUGIN_ERROR, describe(error))
+
+
+def prepare(plugin: Plugin[R], request: R) -> Any:
+    try:
+        return plugin.prepare(request)
+    except Exception as error:
+        return broke(error)
+
+
+def _check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept | None:
+    try:
+        verdict: object = plugin.check(host, prepared)
+    except Exception as error:
+        return broke(error)
+    if verdict is None or isinstance(verdict, Rejection | Accept):
+        return verdict
+    if isinstance(verdict, bool):
+        return None if verdict else _UNEXPLAINED
+    return Rejection(PLUGIN_ERROR, f"check() returned {quoted(verdict)}")
+
+
+def _screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | None:
+    """None sends the hosts through `check` one by one, which finds the host that broke the fast form."""
+    try:
+        verdicts = plugin.screen(hosts, prepared)
+        if verdicts is None or verdicts.shape != (len(hosts),):
+            return None
+        if verdicts.dtype != np.bool_ and not (verdicts.min() >= 0 and verdicts.max() < 1 << 20):
+            return None
+        return verdicts.astype(np.intp, copy=False)
+    except Exception:
+        return None
+
+
+class Funnel(Generic[H]):
+    """The hosts still in the running for one request."""
+
+    def __init__(self, hosts: Hosts[H], observer: Observer | None) -> None:
+        self.hosts = hosts
+        self.considered = len(hosts)
+        self.stages: list[Stage] = []
+        self.terms: dict[str, Accept] = {}
+        self.observer = observer
+        self.nearest: Callable[[], tuple[Miss, ...]] = tuple
+
+    def apply(self, name: str, plugin: Filter[H, R], request: R) -> None:
+        hosts = self.hosts
+        prepared = prepare(plugin, request)
+        if prepared is SKIP:
+            self.stages.append(Stage(name, len(hosts), len(hosts), skipped=True))
+            return
+        if isinstance(prepared, Rejection):
+            self.drop(name, np.ones(len(hosts), dtype=np.intp), lambda _: prepared)
+            return
+
+        def shortfall(rejected: Mask) -> Floats | None:
+            try:
+                gaps = plugin.shortfall(hosts.where(rejected), prepared)
+                return gaps if gaps is not None and gaps.shape == (np.count_nonzero(rejected),) else None
+            except Exception:
+                return None
+
+        def word(index: int) -> Rejection:
+            verdict = _check(plugin, hosts[index], prepared)
+            return verdict if isinstance(verdict, Rejection) else _UNEXPLAINED
+
+        reasons = _screen(plugin, hosts, prepared)
+        if reasons is not None:
+            self.drop(name, reasons, word, shortfall)
+        else:
+            verdicts = [self._judge(plugin, host, prepared) for host in hosts]
+            self.drop_each(name, {i: v for i, v in enumerate(verdicts) if v is not None}, shortfall)
+
+    def _judge(self, plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | None:
+        verdict = _check(plugin, host, prepared)
+        if not isinstance(verdict, Accept):
+            return verdict
+        terms = self.terms[host.name] = self.terms.get(host.name, Accept()) & verdict
+        return Rejection("no_allocation_candidate_left") if terms.candidates == frozenset() else None
+
+    def drop_each(
+        self,
+        name: str,
+        rejections: dict[int, Rejection],
+        shortfall: Callable[[Mask], Floats | None] = lambda _: None,
+    ) -> None:
+        numbers: dict[tuple[str, str], int] = {}
+        reasons = np.zeros(len(self.hosts), dtype=np.intp)
+        for index, rejection in rejections.items():
+            reasons[index] = numbers.setdefault((rejection.code, rejection.subject), len(numbers) + 1)
+        self.drop(name, reasons, rejections.__getitem__, shortfall)
+
+    def drop(
+        self,
+        name: str,
+        reasons: Rows,
+        word: Callable[[int], Rejection],
+        shortfall: Callable[[Mask], Floats | None] = lambda _: None,
+    ) -> None:
+        """Remove the hosts whose entry in `reasons` is not 0."""
+        hosts = self.hosts
+        if self.observer is not None:
+            for index, host in enumerate(hosts):
+                self.observer.filtered(name, host.name, word(index) if reasons[index] else None)
+        rejected = reasons != 0
+        if not rejected.any():
+            self.stages.append(Stage(name, len(hosts), len(hosts)))
+            return
+        counts = np.bincount(reasons)
+        counts[0] = 0
+        summary = []
+        for number in np.argsort(-counts, kind="stable")[:MAX_REASONS].tolist():
+            if counts[number]:
+                first = int((reasons == number).argmax())
+                summary.append(Miss(hosts[first].name, word(first), int(counts[number])))
+
+        def nearest() -> tuple[Miss, ...]:
+            indexes = np.flatnonzero(rejected)
+            if (gaps := shortfall(rejected)) is not None:
+                indexes = indexes[top(-gaps, MAX_MISSES)]
+            return tuple(Miss(hosts[i].name, word(i)) for i in indexes[:MAX_MISSES].tolist())
+
+        self.nearest = nearest
+        self.hosts = hosts.where(~rejected)
+        self.stages.append(Stage(name, len(hosts), len(self.hosts), tuple(summary)))
+
+
+def top(values: Floats, count: int) -> list[int]:
+    """The indexes of the highest values, best first; of equal values, the earliest."""
+    left = np.maximum(values, np.finfo(np.float64).min)
+    indexes = []
+    for _ in range(min(count, len(left))):
+        indexes.append(int(left.argmax()))
+        left[indexes[-1]] = -np.inf
+    return indexes

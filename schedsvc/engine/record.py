@@ -1,0 +1,134 @@
+"""What a decision leaves behind. Its size does not depend on the fleet's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.text import plain
+
+MAX_REASONS = 4
+MAX_MISSES = 3
+MAX_LEADERS = 3
+
+PLUGIN_ERROR = "plugin_error"
+INVALID_REQUEST = "invalid_request"
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """One host's rejection, standing for `count` hosts with the same reason."""
+
+    host: str
+    rejection: Rejection
+    count: int = 1
+
+    def __str__(self) -> str:
+        others = f" and {self.count - 1} more" if self.count > 1 else ""
+        return f"{plain(self.host)}{others}: {self.rejection}"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "host": plain(self.host),
+            "count": self.count,
+            "code": plain(self.rejection.code),
+            "subject": plain(self.rejection.subject),
+            **self.rejection.operands(),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One step of the funnel."""
+
+    name: str
+    before: int
+    after: int
+    reasons: tuple[Miss, ...] = ()
+    skipped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    weigher: str
+    raw: float
+    multiplier: float
+    weighted: float
+
+
+@dataclass(frozen=True, slots=True)
+class Leader:
+    host: str
+    total: float
+    scores: tuple[Score, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    seed: int
+    considered: int
+    stages: tuple[Stage, ...] = ()
+    nearest: tuple[Miss, ...] = ()
+    """The hosts that got furthest before they were rejected."""
+    leaders: tuple[Leader, ...] = ()
+    """The best hosts, the chosen one first."""
+    absent: tuple[Miss, ...] = ()
+    """Hosts that never reached the filters: down, disabled, or set aside for a bad report."""
+
+    @property
+    def chosen(self) -> str | None:
+        return self.leaders[0].host if self.leaders else None
+
+    @property
+    def last_straw(self) -> Stage | None:
+        """The stage that removed the last host."""
+        return next((stage for stage in self.stages if not stage.after), None)
+
+    @property
+    def blames_request(self) -> bool:
+        stage = self.last_straw
+        return stage is not None and any(miss.rejection.code == INVALID_REQUEST for miss in stage.reasons)
+
+    def cause(self) -> str:
+        """Why nothing was chosen, in one line."""
+        absent = "; ".join(map(str, self.absent))
+        stage = self.last_straw
+        if stage is None:
+            return f"no host to consider; {absent}" if absent else "no host to consider"
+        misses = self.nearest[:1] if len(stage.reasons) == 1 and self.nearest else stage.reasons
+        line = f"{stage.name} removed the last {stage.before} of {self.considered}; "
+        line += "; ".join(map(str, misses))
+        return f"{line}; not considered: {absent}" if absent else line
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            "considered": self.considered,
+            "absent": [miss.as_json() for miss in self.absent],
+            "stages": [
+                {
+                    "name": stage.name,
+                    "before": stage.before,
+                    "after": stage.after,
+                    "skipped": stage.skipped,
+                    "reasons": [miss.as_json() for miss in stage.reasons],
+                }
+                for stage in self.stages
+            ],
+            "nearest": [miss.as_json() for miss in self.nearest],
+            "leaders": [
+                {
+                    "host": plain(leader.host),
+                    "total": leader.total,
+                    "scores": [
+                        {
+                            "weigher": s.weigher,
+                            "raw": s.raw,
+                            "multiplier": s.multiplier,
+                            "weighted": s.weighted,
+                        }
+                        for s in leader.scores
+                    ],
+                }
+                for leader in self.leaders
+            ],
+        }

@@ -1,0 +1,111 @@
+"""Turn the weighers' raw values into one order of preference."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from schedsvc.engine.contracts import SKIP, R, Rejection, Weigher
+from schedsvc.engine.filtering import Funnel, broke, prepare
+from schedsvc.engine.fleet import Floats, H, Hosts, Mask
+from schedsvc.engine.record import Score
+
+_NOT_A_NUMBER = Rejection("cannot_be_weighed")
+
+
+class Handler(enum.Enum):
+    ORDERED = "ordered"
+    """Scale each weigher to 0..1; the highest sum wins."""
+    STOCHASTIC = "stochastic"
+    """Draw in proportion to the unscaled sums."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """One weigher's values for the hosts in the running."""
+
+    weigher: str
+    multiplier: float
+    raw: Floats
+    weighted: Floats
+
+    def score(self, index: int) -> Score:
+        return Score(self.weigher, float(self.raw[index]), self.multiplier, float(self.weighted[index]))
+
+    def where(self, keep: Mask) -> Tally:
+        return Tally(self.weigher, self.multiplier, self.raw[keep], self.weighted[keep])
+
+
+def draws(seed: int, purpose: int, count: int) -> Floats:
+    """Repeatable numbers in [0, 1). Each purpose has its own sequence."""
+    return np.random.default_rng((seed, purpose)).random(count)
+
+
+def _raw_values(
+    plugin: Weigher[H, Any], hosts: Hosts[H], prepared: Any
+) -> tuple[Floats, dict[int, Rejection]]:
+    if isinstance(prepared, Rejection):
+        return np.zeros(len(hosts)), dict.fromkeys(range(len(hosts)), prepared)
+    try:
+        values = plugin.weigh_all(hosts, prepared)
+        if values is not None and values.shape == (len(hosts),) and values.min() > -np.inf:
+            return values.astype(np.float64, copy=False), {}
+    except Exception:
+        pass  # Weighing one by one finds the host at fault.
+    values = np.zeros(len(hosts))
+    failures = {}
+    for index, host in enumerate(hosts):
+        try:
+            values[index] = float(plugin.weigh(host, prepared))
+        except Exception as error:
+            failures[index] = broke(error)
+    failures.update(dict.fromkeys(np.flatnonzero(~(values > -np.inf)).tolist(), _NOT_A_NUMBER))
+    return values, failures
+
+
+def _finite(values: Floats) -> Floats:
+    """Put infinite values as far above the rest as Cinder does."""
+    if values.max() < np.inf:
+        return values
+    endless = np.isinf(values)
+    rest = values[~endless] if not endless.all() else np.zeros(1)
+    return np.where(endless, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
+
+
+def _scaled(values: Floats) -> Floats:
+    low, high = values.min(), values.max()
+    return np.zeros(len(values)) if low == high else np.asarray((values - low) / (high - low))
+
+
+def tally(
+    weighers: Sequence[tuple[str, Weigher[H, R]]], handler: Handler, funnel: Funnel[H], request: R
+) -> list[Tally]:
+    """Weigh the funnel's hosts. One that cannot be weighed drops out, and the rest start again."""
+    active = [(name, p, prepared) for name, p in weighers if (prepared := prepare(p, request)) is not SKIP]
+    while funnel.hosts:
+        tallies = []
+        for name, plugin, prepared in active:
+            values, failures = _raw_values(plugin, funnel.hosts, prepared)
+            if failures:
+                funnel.drop_each(name, failures)
+                break
+            values = _finite(values)
+            base = _scaled(values) if handler is Handler.ORDERED else values
+            tallies.append(Tally(name, plugin.multiplier, values, plugin.multiplier * base))
+        else:
+            return tallies
+    return []
+
+
+def preference(handler: Handler, totals: Floats, seed: int) -> Floats:
+    """Higher is chosen first."""
+    if handler is Handler.ORDERED or not len(totals):
+        return totals
+    running = np.cumsum(totals)
+    drawn = int((running > draws(seed, 0, 1)[0] * running[-1]).argmax())
+    # The hosts after the drawn one follow it in turn, for when it is ruled out later.
+    return -np.roll(np.arange(len(totals), dtype=np.float64), drawn)
