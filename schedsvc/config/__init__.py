@@ -1,0 +1,1 @@
+"""Options and plugin loading, shared by the daemons and the command line."""

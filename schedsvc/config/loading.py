@@ -1,0 +1,98 @@
+"""Read configuration files, and turn every fault in them into one clear line."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from oslo_config import cfg
+
+from schedsvc.engine.text import plain, quoted
+
+_SECRET = re.compile(r"password|secret|token|connection$|transport_url")
+
+
+class ConfigError(Exception):
+    """The service must not start on this configuration."""
+
+
+def option_label(name: str, group: str | None = None) -> str:
+    return f"[{group or 'DEFAULT'}] {name}"
+
+
+def nearest(value: str, valid: Iterable[str]) -> str:
+    by_lower = {name.lower(): name for name in valid}
+    return by_lower[difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0)[0]]
+
+
+def unknown_name(label: str, value: str, valid: Iterable[str], what: str) -> ConfigError:
+    return ConfigError(
+        f"{label}: {quoted(value)} is {what}; the nearest valid name is {nearest(value, valid)}"
+    )
+
+
+def one_of(conf: cfg.ConfigOpts, name: str, valid: Iterable[str], group: str | None = None) -> str:
+    """The value of an option that names a class of which we can stand in for only the stock ones."""
+    value = str((conf[group] if group else conf)[name]).strip()
+    if value not in (names := list(valid)):
+        raise unknown_name(
+            option_label(name, group), value, names, "not a class that schedsvc can stand in for"
+        )
+    return value
+
+
+def parse(conf: cfg.ConfigOpts, argv: Sequence[str], **identity: Any) -> None:
+    try:
+        conf(list(argv), **identity)
+    except cfg.ConfigFileParseError as error:
+        # The parser quotes the offending line, which may hold a password.
+        raise ConfigError(
+            plain(re.sub(r"(at \S+:\d+, [^:]*):.*", r"\1", str(error), flags=re.DOTALL), 600)
+        ) from None
+    except cfg.Error as error:
+        raise ConfigError(plain(error, 600)) from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"a configuration file is not UTF-8 text: {error.reason}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {plain(error.filename)}: {error.strerror}") from None
+
+
+def _options(conf: cfg.ConfigOpts) -> Iterator[tuple[str | None, str, Callable[[], object]]]:
+    for name in list(conf):
+        try:
+            group = conf[name]
+        except (cfg.Error, ValueError):
+            group = None
+        if isinstance(group, cfg.ConfigOpts.GroupAttr):
+            for member in group:
+                yield name, member, lambda g=group, m=member: g[m]  # type: ignore[misc]
+        else:
+            yield None, name, lambda n=name: conf[n]  # type: ignore[misc]
+
+
+def _as_written(conf: cfg.ConfigOpts, name: str, group: str | None) -> object:
+    untyped = cfg.ConfigOpts()
+    untyped.register_opt(cfg.StrOpt(name), group=group)
+    try:
+        untyped([], default_config_files=conf.config_file, default_config_dirs=conf.config_dirs)
+        return (untyped[group] if group else untyped)[name]
+    except cfg.Error:
+        return None
+
+
+def validate(conf: cfg.ConfigOpts) -> None:
+    """Read every registered option now, so that none fails later in the middle of a request."""
+    for group, name, read in _options(conf):
+        try:
+            read()
+        except (cfg.Error, ValueError) as error:
+            label = option_label(name, group)
+            if _SECRET.search(name):
+                raise ConfigError(f"{label}: the value is not valid; write a literal $ as $$") from None
+            written = _as_written(conf, name, group)
+            value = "the value" if written is None else quoted(written)
+            reason = plain(str(error).rpartition(" is not valid: ")[2])
+            choices = re.search(r"Valid values are \[(.+)\]", reason)
+            if choices and written is not None:
+                reason = f"the nearest valid name is {nearest(str(written), choices[1].split(', '))}"
+            raise ConfigError(f"{label}: {value} is not valid: {reason}") from None

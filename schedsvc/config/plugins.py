@@ -1,0 +1,59 @@
+"""Load filters and weighers by their entry-point names."""
+
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from oslo_config import cfg
+from stevedore.named import NamedExtensionManager
+
+from schedsvc.config.loading import ConfigError, unknown_name, validate
+from schedsvc.engine.contracts import Plugin
+from schedsvc.engine.text import describe, quoted
+
+P = TypeVar("P", bound=Plugin[Any])
+
+
+def classes(namespace: str, base: type[Any], label: str, names: Iterable[str]) -> list[tuple[str, type[Any]]]:
+    """`label` names the option that listed them, for errors."""
+    wanted = [name.strip() for name in names if name.strip()]
+    known = entry_points(group=namespace).names
+    kind = base.__name__.lower()
+    for name in wanted:
+        if name not in known:
+            raise unknown_name(label, name, known, f"not a known {kind}")
+
+    def refuse(_manager: object, entry_point: Any, error: BaseException) -> None:
+        raise ConfigError(f"{label}: {quoted(entry_point.name)} cannot be loaded: {describe(error)}")
+
+    manager: NamedExtensionManager[Any] = NamedExtensionManager(
+        namespace, wanted, on_load_failure_callback=refuse
+    )
+    found = {extension.name: extension.plugin for extension in manager}
+    for name in wanted:
+        if not (isinstance(found.get(name), type) and issubclass(found[name], base)):
+            raise ConfigError(f"{label}: {quoted(name)} is not a subclass of schedsvc.plugin.{base.__name__}")
+    return [(name, found[name]) for name in wanted]
+
+
+def register_options(conf: cfg.ConfigOpts, plugin: type[Plugin[Any]]) -> None:
+    conf.register_opts(list(plugin.options), group=_group(plugin))
+
+
+def _group(plugin: type[Plugin[Any]]) -> str | None:
+    return None if plugin.option_group == "DEFAULT" else plugin.option_group
+
+
+def instantiate(conf: cfg.ConfigOpts, label: str, name: str, plugin: type[P], facts: Iterable[str]) -> P:
+    """`facts` are the ones that this front end can look up."""
+    if unknown := sorted(set(plugin.needs) - set(facts)):
+        raise unknown_name(f"{label}: {name}.needs", unknown[0], facts, "not a known fact")
+    try:
+        register_options(conf, plugin)
+        validate(conf)
+        section = conf[group] if (group := _group(plugin)) and plugin.options else conf
+        return plugin({option.dest: section[option.dest] for option in plugin.options})
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{label}: {quoted(name)} cannot be set up: {describe(error)}") from error

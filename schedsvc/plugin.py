@@ -1,0 +1,19 @@
+"""All that an outside filter or weigher needs. These names are stable; see docs/plugins.md."""
+
+from schedsvc.engine.contracts import SKIP, Accept, Filter, InvalidRequest, Rejection, Weigher
+from schedsvc.engine.fleet import Hosts
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import Fact, VolumeRequest
+
+__all__ = [
+    "SKIP",
+    "Accept",
+    "Fact",
+    "Filter",
+    "Hosts",
+    "InvalidRequest",
+    "Pool",
+    "Rejection",
+    "VolumeRequest",
+    "Weigher",
+]

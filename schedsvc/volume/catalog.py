@@ -1,0 +1,126 @@
+"""Keep the fleet of pools in step with services, reports and claims."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fleet import Fleet
+from schedsvc.engine.record import MAX_REASONS, Miss
+from schedsvc.engine.text import plain
+from schedsvc.volume import names, reports
+from schedsvc.volume.pool import Pool, Service
+from schedsvc.volume.reports import Reading, Report
+
+LOG = logging.getLogger(__name__)
+
+_SILENT = Rejection("no_report_yet")
+_MOST_LOGGED_PER_REPORT = 10
+
+
+class Catalog:
+    def __init__(self, default_ratio: str) -> None:
+        self.fleet: Fleet[Pool] = Fleet()
+        self.reported: Fleet[Pool] = Fleet()
+        """The same pools without their claims."""
+        self.silent: set[str] = set()
+        """Live backends that have not reported."""
+        self._default_ratio = default_ratio
+        self._services: dict[str, Service] = {}
+        self._unusable: Mapping[str, Rejection] = {}
+        self._reports: dict[str, Report] = {}
+        self._readings: dict[str, Reading] = {}
+        self._claimed: dict[str, int] = {}
+        self._absences: dict[str, Rejection] | None = None
+        self._summary: tuple[Miss, ...] | None = None
+
+    def service(self, backend: str) -> Service | None:
+        return self._services.get(backend)
+
+    def set_services(
+        self, usable: Iterable[Service], unusable: Mapping[str, Rejection] | None = None
+    ) -> None:
+        """`usable` is in id order; `unusable` says why each other backend takes no work."""
+        before = self._services
+        self._services = {}
+        for service in usable:
+            self._services.setdefault(service.backend, service)
+        self._unusable = {name: why for name, why in (unusable or {}).items() if name not in self._services}
+        self._absences = self._summary = None
+        for backend in {**before, **self._services}:
+            if before.get(backend) != self._services.get(backend):
+                self._rebuild(backend)
+
+    def set_report(self, sender: str, report: Report | None) -> None:
+        """`sender` is the cluster, or the host outside one."""
+        if report is None:
+            self._reports.pop(sender, None)
+        else:
+            self._reports[sender] = report
+        if sender in self._services:
+            self._rebuild(sender)
+        else:
+            for service in self._services.values():
+                if service.host == sender:
+                    self._rebuild(service.backend)
+
+    def set_claimed(self, pool: str, gigabytes: int) -> None:
+        if gigabytes:
+            self._claimed[pool] = gigabytes
+        else:
+            self._claimed.pop(pool, None)
+        if (reported := self.reported.get(pool)) is not None:
+            self.fleet.put(reported.less(gigabytes))
+
+    def set_default_ratio(self, ratio: str) -> None:
+        if ratio != self._default_ratio:
+            self._default_ratio = ratio
+            for backend in self._services:
+                self._rebuild(backend)
+
+    def absent(self, target: str | None = None) -> tuple[Miss, ...]:
+        """Why some backends and pools, or those of `target`, are not in the fleet."""
+        if self._absences is None:
+            self._absences = {**self._unusable, **dict.fromkeys(sorted(self.silent), _SILENT)}
+            for reading in self._readings.values():
+                self._absences.update(reading.set_aside)
+        if target is not None:
+            return _summarise(
+                {
+                    n: why
+                    for n, why in self._absences.items()
+                    if names.covers(target, n) or names.covers(n, target)
+                }
+            )
+        if self._summary is None:
+            self._summary = _summarise(self._absences)
+        return self._summary
+
+    def _rebuild(self, backend: str) -> None:
+        service = self._services.get(backend)
+        # A service that has just joined a cluster has so far reported only under its own name.
+        report = service and (self._reports.get(backend) or self._reports.get(service.host))
+        old = self._readings.pop(backend, Reading())
+        new = reports.read(report, service, self._default_ratio) if service and report else Reading()
+        silent = service is not None and report is None
+        if new.set_aside != old.set_aside or silent != (backend in self.silent):
+            self._absences = self._summary = None
+            for name, why in list(new.set_aside.items())[:_MOST_LOGGED_PER_REPORT]:
+                LOG.warning("Set aside %s until its next good report: %s", plain(name), why)
+        (self.silent.add if silent else self.silent.discard)(backend)
+        for name in old.pools.keys() - new.pools.keys():
+            self.fleet.remove(name)
+            self.reported.remove(name)
+        if service is not None:
+            self._readings[backend] = new
+            for position, pool in enumerate(new.pools.values()):
+                self.reported.put(pool, (service.id, position))
+                self.fleet.put(pool.less(self._claimed.get(pool.name, 0)), (service.id, position))
+
+
+def _summarise(absences: Mapping[str, Rejection]) -> tuple[Miss, ...]:
+    examples: dict[str, tuple[str, Rejection]] = {}
+    for name, why in absences.items():
+        examples.setdefault(why.code, (name, why))
+    counts = Counter(why.code for why in absences.values())
+    return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))

@@ -1,0 +1,36 @@
+import numpy as np
+
+from schedsvc.engine.contracts import SKIP, Filter, Rejection
+from schedsvc.engine.fleet import Floats, Hosts, Rows
+from schedsvc.volume import capacity
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import VolumeRequest
+
+_LARGEST = capacity.for_both_kinds(capacity.largest_size)
+
+
+class CapacityFilter(Filter[Pool, VolumeRequest]):
+    """The size fits in what the pool has left, work in flight included."""
+
+    def prepare(self, request: VolumeRequest) -> object:
+        return request if request.size else SKIP
+
+    def check(self, pool: Pool, request: VolumeRequest) -> Rejection | None:
+        largest = capacity.largest_size(pool, request.thick)
+        if largest >= request.size or pool.name == request.current_pool:
+            return None
+        unit = f"GB, with {pool.claimed_gb} in flight" if pool.claimed_gb else "GB"
+        return capacity.defect(pool, request.thick) or Rejection(
+            "not_enough_space", unit, request.size, largest
+        )
+
+    def screen(self, pools: Hosts[Pool], request: VolumeRequest) -> Rows:
+        largest = pools.column(_LARGEST[request.thick])
+        # 1 is full for now; 2 has a defect.
+        reasons = (largest < request.size).astype(np.intp) + (largest < 0)
+        if request.current_pool is not None:
+            reasons[pools.named([request.current_pool])] = 0
+        return reasons
+
+    def shortfall(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
+        return request.size - pools.column(_LARGEST[request.thick])

@@ -1,0 +1,17 @@
+from schedsvc.engine.contracts import SKIP, Filter, Rejection
+from schedsvc.engine.fleet import Hosts, Mask
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import VolumeRequest
+
+
+class RetryFilter(Filter[Pool, VolumeRequest]):
+    """No earlier attempt failed on this pool."""
+
+    def prepare(self, request: VolumeRequest) -> object:
+        return request.tried or SKIP
+
+    def check(self, pool: Pool, tried: tuple[str, ...]) -> Rejection | None:
+        return Rejection("already_tried") if pool.name in tried else None
+
+    def screen(self, pools: Hosts[Pool], tried: tuple[str, ...]) -> Mask:
+        return pools.named(tried)

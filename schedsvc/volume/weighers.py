@@ -1,0 +1,124 @@
+"""The built-in volume weighers."""
+
+import math
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, ClassVar
+
+import numpy as np
+from oslo_config import cfg
+
+from schedsvc.engine.contracts import Weigher
+from schedsvc.engine.expressions import ExpressionError
+from schedsvc.engine.fleet import Floats, Hosts
+from schedsvc.engine.weighing import draws
+from schedsvc.volume import capacity
+from schedsvc.volume.functions import STATS, PoolFunction
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import Fact, VolumeRequest
+
+_ALLOCATED: Callable[[Pool], float] = attrgetter("allocated_capacity_gb")
+
+
+class _ConfiguredWeigher(Weigher[Pool, VolumeRequest]):
+    """Its one option is its multiplier."""
+
+    @property
+    def multiplier(self) -> float:
+        return float(self.settings[self.options[0].dest])
+
+
+class CapacityWeigher(_ConfiguredWeigher):
+    """Gigabytes left. Pools that do not know come last, whether spreading or stacking."""
+
+    options: ClassVar = [
+        cfg.FloatOpt(
+            "capacity_weight_multiplier",
+            default=1.0,
+            help="Weight of a pool's free space. Positive spreads volumes; negative stacks them.",
+        )
+    ]
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._readers = capacity.for_both_kinds(self._room)
+
+    def _room(self, pool: Pool, thick: bool) -> float:
+        if capacity.is_unmeasured(pool):
+            return -1 if self.multiplier > 0 else math.inf
+        return capacity.virtual_free(pool, thick)
+
+    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
+        return self._room(pool, request.thick)
+
+    def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
+        return pools.column(self._readers[request.thick])
+
+
+class AllocatedCapacityWeigher(_ConfiguredWeigher):
+    """Gigabytes that Cinder has put on the pool."""
+
+    options: ClassVar = [
+        cfg.FloatOpt(
+            "allocated_capacity_weight_multiplier",
+            default=-1.0,
+            help="Weight of a pool's allocated space. Negative spreads volumes; positive stacks them.",
+        )
+    ]
+
+    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
+        return pool.allocated_capacity_gb
+
+    def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
+        return pools.column(_ALLOCATED)
+
+
+class VolumeNumberWeigher(_ConfiguredWeigher):
+    """The number of volumes on the pool."""
+
+    needs = (Fact.VOLUME_COUNTS,)
+    options: ClassVar = [
+        cfg.FloatOpt(
+            "volume_number_multiplier",
+            default=-1.0,
+            help="Weight of a pool's number of volumes. Negative spreads volumes; positive stacks them.",
+        )
+    ]
+
+    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
+        return request.facts.volume_counts.get(pool.host, 0)
+
+
+def _rating(value: object) -> float:
+    if isinstance(value, ExpressionError):
+        return 0
+    if isinstance(value, bool):
+        return 100 * value
+    if not isinstance(value, int | float):
+        return math.nan
+    return 0 if value < 0 or value > 100 else value
+
+
+class GoodnessWeigher(Weigher[Pool, VolumeRequest]):
+    """The pool's `goodness_function`, from 0 to 100."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._function = PoolFunction("goodness_function", STATS, _rating)
+
+    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
+        text = self._function.text(pool)
+        return 0 if text is None else float(np.max(list(self._function.answers(text, pool, request))))
+
+    def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
+        return pools.per_value(self._function.inputs, lambda pool: self.weigh(pool, request))
+
+
+class ChanceWeigher(Weigher[Pool, VolumeRequest]):
+    """A random number, repeatable from the request's seed."""
+
+    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
+        return float(np.random.default_rng([request.seed, *pool.name.encode()]).random())
+
+    def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
+        return draws(request.seed, 1, len(pools))
