@@ -1,0 +1,1 @@
+"""Our own tables: reports, claims and decisions."""

@@ -1,0 +1,32 @@
+"""What became of a message, for when the broker delivers it again."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from schedsvc.store import schema
+from schedsvc.store.batches import delete_in_steps
+
+REFUSED = "refused"
+
+_KEPT_FOR = timedelta(days=7)
+_TABLE = schema.journal
+
+
+def note(db: sa.Connection, message_id: str, event: str, now: datetime, detail: object = None) -> None:
+    """Replaces an earlier note of the same event."""
+    values = {"created_at": now, "detail": json.dumps(detail)}
+    same = (_TABLE.c.message_id == message_id) & (_TABLE.c.event == event)
+    if not db.execute(_TABLE.update().where(same).values(values)).rowcount:
+        db.execute(_TABLE.insert().values(message_id=message_id, event=event, **values))
+
+
+def events(db: sa.Connection, message_id: str) -> dict[str, Any]:
+    rows = db.execute(sa.select(_TABLE.c.event, _TABLE.c.detail).where(_TABLE.c.message_id == message_id))
+    return {event: json.loads(detail) for event, detail in rows}
+
+
+def prune(engine: sa.Engine, now: datetime) -> None:
+    delete_in_steps(engine, _TABLE, _TABLE.c.message_id, _TABLE.c.created_at < now - _KEPT_FOR)

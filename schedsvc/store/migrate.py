@@ -1,0 +1,50 @@
+"""Create or upgrade our tables at start."""
+
+import random
+import time
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from alembic.util import CommandError
+from sqlalchemy import exc
+
+from schedsvc.config.loading import ConfigError
+from schedsvc.engine.text import quoted
+from schedsvc.store import database
+
+VERSION_TABLE = "schedsvc_version"
+
+_TRIES = 20
+
+
+def upgrade(engine: sa.Engine) -> None:
+    """Safe beside other replicas doing the same: the loser of a race tries again and finds it done."""
+    config = Config(attributes={"version_table": VERSION_TABLE})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    scripts = ScriptDirectory.from_config(config)
+    known = {script.revision for script in scripts.walk_revisions()}
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            with engine.begin() as connection:
+                context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+                current = context.get_current_revision()
+                if current == scripts.get_current_head():
+                    return
+                if current is not None and current not in known:
+                    raise ConfigError(
+                        f"the schedsvc tables are at revision {quoted(current)}, from a newer release; "
+                        "upgrade schedsvc on this host"
+                    )
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+            return
+        except (exc.DBAPIError, CommandError) as error:
+            if database.is_disconnect(error):
+                raise
+            if not tries_left:
+                raise ConfigError(f"cannot create the schedsvc tables: {database.brief(error)}") from error
+            time.sleep(random.uniform(0.02, 0.3))
