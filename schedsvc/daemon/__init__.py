@@ -1,0 +1,1 @@
+"""What every daemon needs around the engine: the request loop, background work and logging."""

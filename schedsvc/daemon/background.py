@@ -1,0 +1,94 @@
+"""Work that must never hold up a request."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from schedsvc.store.database import brief
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 10
+_COMPLAIN_EVERY = 60
+
+
+def every(seconds: float, name: str, work: Callable[[], object], stopping: threading.Event) -> None:
+    """Run `work` now and then at that interval, on its own thread. A failure is retried sooner."""
+
+    def loop() -> None:
+        failing = False
+        while not stopping.is_set():
+            try:
+                work()
+                if failing:
+                    LOG.info("The %s works again", name)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    LOG.warning("The %s failed, and will be retried: %s", name, brief(error))
+                failing = True
+            stopping.wait(min(seconds, _RETRY_SECONDS) if failing else seconds)
+
+    threading.Thread(target=loop, name=name, daemon=True).start()
+
+
+class Spool(Generic[T]):
+    """A bounded queue with its own thread. What overflows or fails is counted, and dropped."""
+
+    def __init__(
+        self,
+        name: str,
+        handle: Callable[[Sequence[T]], None],
+        batch: int = 1,
+        linger: float = 0,
+        limit: int = 10_000,
+    ) -> None:
+        self.lost = 0
+        self._name = name
+        self._handle = handle
+        self._batch = batch
+        self._linger = linger
+        self._queue: queue.Queue[T] = queue.Queue(limit)
+        self._next_complaint = 0.0
+        threading.Thread(target=self._loop, name=name, daemon=True).start()
+
+    def put(self, item: T) -> None:
+        try:
+            self._queue.put_nowait(item)
+        except queue.Full:
+            self._lose(1, "too many are waiting")
+
+    def drain(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        while self._queue.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _loop(self) -> None:
+        while True:
+            items = [self._queue.get()]
+            if self._linger and self._queue.qsize() < self._batch:
+                time.sleep(self._linger)
+            while len(items) < self._batch and not self._queue.empty():
+                items.append(self._queue.get())
+            try:
+                self._handle(items)
+            except Exception as error:
+                self._lose(len(items), brief(error))
+            for _ in items:
+                self._queue.task_done()
+
+    def _lose(self, count: int, why: str) -> None:
+        self.lost += count
+        if (now := time.monotonic()) >= self._next_complaint:
+            self._next_complaint = now + _COMPLAIN_EVERY
+            LOG.warning("%d %s lost since start: %s", self.lost, self._name, why)
+
+
+def call_each(calls: Sequence[Callable[[], None]]) -> None:
+    for call in calls:
+        call()

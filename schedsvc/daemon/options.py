@@ -1,0 +1,45 @@
+"""Our own options. All live in [schedsvc] and have defaults that work."""
+
+from oslo_config import cfg
+
+GROUP = "schedsvc"
+
+OPTIONS: list[cfg.Opt] = [
+    cfg.IntOpt(
+        "prefetch",
+        default=256,
+        min=1,
+        max=65535,
+        help="The most requests to hold unacknowledged. The rest of a backlog stays in the broker.",
+    ),
+    cfg.IntOpt("batch_size", default=64, min=1, max=900, help="The most requests to commit together."),
+    cfg.IntOpt(
+        "decision_max_age", default=7 * 86400, min=1, help="Seconds for which a decision's record is kept."
+    ),
+    cfg.IntOpt("decision_max_count", default=100_000, min=1, help="The most decision records to keep."),
+]
+
+# oslo.messaging registers this only inside its own dispatcher.
+RPC_PING = cfg.BoolOpt("rpc_ping_enabled", default=False, help="Answer the call oslo_rpc_server_ping.")
+
+CLAIM_OPTIONS: list[cfg.Opt] = [
+    cfg.IntOpt(
+        "report_max_age",
+        default=300,
+        min=0,
+        help="A stored report older than this many seconds is not used at start.",
+    ),
+    cfg.FloatOpt(
+        "startup_grace",
+        default=3.0,
+        min=0,
+        help="Seconds after start for which all requests wait for live backends that have no report. "
+        "After that, only requests that would be refused wait.",
+    ),
+    cfg.FloatOpt(
+        "claim_settle_timeout",
+        default=10.0,
+        min=0,
+        help="The most seconds that a request waits for fresh reports when only claims are in its way.",
+    ),
+]

@@ -1,0 +1,1 @@
+"""Serving and sending over oslo.messaging."""

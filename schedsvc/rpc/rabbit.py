@@ -1,0 +1,157 @@
+"""All that touches the private parts of oslo.messaging's RabbitMQ driver.
+
+Its own listener acknowledges on receipt and publishes on other connections. We keep its connections
+and its queue declarations, so that TLS, failover and queue types match the rest of the cloud, and
+drive the channel ourselves.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import oslo_messaging
+from kombu.messaging import Producer
+from oslo_config import cfg
+from oslo_messaging._drivers import common, impl_rabbit
+
+from schedsvc.config.loading import ConfigError, option_label, validate
+from schedsvc.engine.text import describe, quoted
+from schedsvc.rpc.messages import Outgoing
+
+Transport = Any
+
+
+def open_transport(conf: cfg.ConfigOpts) -> Transport:
+    """Checks the options; nothing connects yet."""
+    label = option_label("transport_url")
+    try:
+        url = oslo_messaging.TransportURL.parse(conf)
+    except Exception:
+        validate(conf)
+        raise ConfigError(f"{label} is not a transport URL") from None
+    if url.transport not in ("rabbit", "kombu"):
+        raise ConfigError(f"{label}: the scheme {quoted(url.transport)} is not supported; use rabbit://")
+    try:
+        transport = oslo_messaging.get_rpc_transport(conf, url)
+    except Exception as error:
+        validate(conf)
+        raise ConfigError(f"{label}: {describe(error)}") from None
+    validate(conf)
+    _check_queue_options(transport._driver.conf.oslo_messaging_rabbit)
+    return transport
+
+
+def _check_queue_options(options: Any) -> None:
+    """The driver finds these only when it connects, which we retry for ever."""
+    section = "[oslo_messaging_rabbit]"
+    if options.rabbit_ha_queues and (options.rabbit_quorum_queue or options.rabbit_transient_quorum_queue):
+        raise ConfigError(f"{section} rabbit_ha_queues: true is not valid together with quorum queues")
+    if options.rabbit_stream_fanout and not (
+        options.rabbit_transient_quorum_queue and options.rabbit_qos_prefetch_count > 0
+    ):
+        raise ConfigError(
+            f"{section} rabbit_stream_fanout: true needs rabbit_transient_quorum_queue = true "
+            "and a rabbit_qos_prefetch_count above 0"
+        )
+
+
+class _Link:
+    def __init__(self, transport: Transport) -> None:
+        """Waits for a broker, by the driver's own rules of retry and failover."""
+        self._driver = transport._driver
+        self._oslo: impl_rabbit.Connection = self._driver._connection_pool.create(common.PURPOSE_LISTEN)
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._oslo.close()
+
+    def abandon(self) -> None:
+        """Drop the socket without a goodbye that a dead broker would never answer."""
+        with contextlib.suppress(Exception):
+            self._oslo.connection.collect(socket_timeout=1)
+
+
+class FanoutLink(_Link):
+    """Acknowledges on receipt: the next report makes up for a lost one."""
+
+    def listen(self, topic: str, on_message: Callable[[object], None]) -> None:
+        def receive(message: Any) -> None:
+            message.acknowledge()
+            on_message(dict(message))
+
+        self._oslo.declare_fanout_consumer(topic, receive)
+
+    def consume(self, seconds: float) -> None:
+        with contextlib.suppress(common.Timeout):
+            self._oslo.consume(timeout=seconds)
+
+
+class RequestLink(_Link):
+    """One transactional channel. It never reconnects: after any error its delivery tags are void."""
+
+    def listen(
+        self,
+        queues: list[str],
+        prefetch: int,
+        on_message: Callable[[Callable[[], object], int, bool], None],
+        on_return: Callable[[Outgoing], None],
+    ) -> None:
+        """`on_message` gets a function that decodes the body, the delivery tag and the redelivery flag."""
+        self._exchange = self._driver._default_exchange
+        for queue in queues:
+            self._oslo.declare_topic_consumer(self._exchange, queue)
+        channel = self._channel = self._oslo.channel
+        # The driver turns publisher confirms on, and a channel cannot have both them and transactions.
+        channel.basic_publish = channel._basic_publish
+        channel.basic_qos(0, prefetch, False)
+        channel.tx_select()
+
+        def returned(_error: object, exchange: str, routing_key: str, raw: Any) -> None:
+            body = channel.message_to_python(raw).body
+            on_return(Outgoing(routing_key, body.encode() if isinstance(body, str) else body, not exchange))
+
+        def receive(raw: Any) -> None:
+            def payload() -> object:
+                message = channel.message_to_python(raw)
+                message.accept = {"application/json"}
+                return message.payload
+
+            on_message(payload, raw.delivery_tag, bool(raw.delivery_info.get("redelivered")))
+
+        self._producer = Producer(channel, on_return=returned, auto_declare=False)
+        for consumer, tag in self._oslo._consumers.items():
+            consumer.queue.consume(callback=receive, consumer_tag=str(tag))
+
+    @property
+    def missing_queue_patience(self) -> float:
+        return float(self._driver.missing_destination_retry_timeout)
+
+    def fileno(self) -> int:
+        return int(self._channel.connection.sock.fileno())
+
+    def drain(self) -> None:
+        """Hand over all that has arrived, without waiting."""
+        with contextlib.suppress(TimeoutError):
+            while True:
+                self._channel.connection.drain_events(timeout=0)
+
+    def heartbeat(self) -> None:
+        if self._oslo._heartbeat_supported_and_enabled():
+            self._oslo._heartbeat_check()
+
+    def publish(self, outgoing: Outgoing) -> None:
+        self._producer.publish(
+            outgoing.body,
+            exchange="" if outgoing.is_reply else self._exchange,
+            routing_key=outgoing.routing_key,
+            content_type="application/json",
+            content_encoding="utf-8",
+            compression=self._oslo.kombu_compression,
+            mandatory=True,
+        )
+
+    def acknowledge(self, tag: int) -> None:
+        self._channel.basic_ack(tag)
+
+    def commit(self) -> None:
+        self._channel.tx_commit()

@@ -1,0 +1,47 @@
+"""Messages that belong to no request's transaction: notifications, and casts of our own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_context.context import RequestContext
+
+from schedsvc.config.loading import ConfigError, option_label, validate
+from schedsvc.rpc.rabbit import Transport
+
+
+def admin_context() -> RequestContext:
+    return RequestContext(is_admin=True, roles=["admin"], overwrite=False)
+
+
+class _Serializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
+    def serialize_context(self, context: RequestContext) -> dict[str, Any]:
+        return {**context.to_dict(), "user_id": context.user_id, "read_deleted": "no"}
+
+
+def cast(transport: Transport, method: str, version: str, **target: object) -> None:
+    """With no arguments, as an administrator. It blocks while the broker is away, for a few tries."""
+    client = oslo_messaging.get_rpc_client(
+        transport, oslo_messaging.Target(version=version, **target), serializer=_Serializer(), retry=3
+    )
+    client.cast(admin_context(), method)
+
+
+class Notifier:
+    def __init__(self, conf: cfg.ConfigOpts, topics: list[str] | None = None) -> None:
+        try:
+            transport = oslo_messaging.get_notification_transport(conf)
+        except Exception:
+            validate(conf)
+            label = option_label("transport_url", "oslo_messaging_notifications")
+            raise ConfigError(f"{label} is not a usable transport URL") from None
+        validate(conf)
+        self.enabled = bool(set(conf.oslo_messaging_notifications.driver) - {"noop"})
+        self._notifier = oslo_messaging.Notifier(transport, serializer=_Serializer(), topics=topics)
+
+    def send(
+        self, context: RequestContext, priority: str, publisher: str, event: str, payload: Mapping[str, Any]
+    ) -> None:
+        """It blocks while the broker is away."""
+        getattr(self._notifier.prepare(publisher_id=publisher), priority)(context, event, payload)
