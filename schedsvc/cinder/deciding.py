@@ -1,0 +1,82 @@
+"""Decide, and do not refuse while a refusal might only be for want of news."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from itertools import islice
+
+from schedsvc.cinder.turn import Turn
+from schedsvc.daemon.recorder import observer_for
+from schedsvc.daemon.worker import NotYet
+from schedsvc.engine.policy import Decision
+from schedsvc.rpc.messages import Message
+from schedsvc.store.claims import Claim
+from schedsvc.volume import names
+from schedsvc.volume.placement import Placer
+from schedsvc.volume.pool import Pool
+
+Choice = Callable[[Placer], Decision[Pool]]
+
+_MOST_BACKENDS_ASKED = 8
+_ASK_AGAIN_AFTER = timedelta(seconds=3)
+
+
+def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> Decision[Pool]:
+    """Raises NotYet where waiting a little could give a better answer."""
+    catalog, settings, state = turn.catalog, turn.settings, turn.state
+    awaited = names.backend_of(target) in catalog.silent if target else bool(catalog.silent)
+    if awaited and state.just_started(settings.startup_grace):
+        raise NotYet
+
+    def attempt() -> Decision[Pool]:
+        return choose(Placer(settings.policy, catalog.fleet.hosts(), observer_for(message)))
+
+    decision = attempt()
+    if decision.host is None and not decision.record.blames_request:
+        if awaited and state.just_started(settings.init_wait):
+            raise NotYet
+        backends = _full_only_of_claims(turn, choose)
+        if turn.review(claim for backend in backends for claim in _claims(turn, backend)):
+            decision = attempt()
+        in_time = time.monotonic() < message.arrived + settings.settle_timeout
+        if decision.host is None and in_time and _start_settling(turn, backends):
+            raise NotYet
+    return replace(decision, record=replace(decision.record, absent=catalog.absent(target)))
+
+
+def _claims(turn: Turn, backend: str) -> list[Claim]:
+    return list(turn.claims.on_backend("volume", backend))
+
+
+def _full_only_of_claims(turn: Turn, choose: Choice) -> list[str]:
+    """The backends that would take the request if nothing were in flight."""
+    if not turn.claims:
+        return []
+    unclaimed = choose(Placer(turn.settings.policy, turn.catalog.reported.hosts()))
+    return list(dict.fromkeys(pool.backend for pool in unclaimed.passing))
+
+
+def _start_settling(turn: Turn, backends: list[str]) -> bool:
+    """Ask for the reports that would settle finished claims. False if no claim is likely to go soon."""
+    with_finished = (b for b in backends if any(claim.finished_at for claim in _claims(turn, b)))
+    asked = list(islice(with_finished, _MOST_BACKENDS_ASKED))
+    for backend in asked:
+        _ask_for_report(turn, backend)
+    recent = turn.now - timedelta(seconds=turn.settings.settle_timeout)
+    return bool(asked) or any(claim.created_at > recent for b in backends for claim in _claims(turn, b))
+
+
+def _ask_for_report(turn: Turn, backend: str) -> None:
+    """One question at a time: gathering a report can be slow work for a storage array."""
+    state = turn.state
+    asked_at, answered_at = (
+        state.asked_for_report.get(backend),
+        state.ledger.reports.received_at("volume", backend),
+    )
+    if asked_at and not (answered_at and answered_at > asked_at) and turn.now < asked_at + _ASK_AGAIN_AFTER:
+        return
+    if service := turn.catalog.service(backend):
+        state.asked_for_report[backend] = turn.now
+        # Of a cluster, always the same member: it takes two reports from one sender to settle a claim.
+        state.outlet.ask_for_report(*state.pins.volume_target(service.host))

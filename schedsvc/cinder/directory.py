@@ -1,0 +1,96 @@
+"""Which services can take work."""
+
+import time
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from schedsvc.cinder import wire
+from schedsvc.cinder.tables import clusters, live, services
+from schedsvc.engine.contracts import Rejection
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.pool import Service
+
+# Only a change of zone or cluster, which takes a restart of that service, can go unseen for this long.
+_REREAD_SECONDS = 5
+
+_EXTRA_COLUMNS = (
+    *("binary", "topic", "uuid", "disabled", "frozen", "disabled_reason", "replication_status"),
+    *("active_backend_id", "rpc_current_version", "object_current_version"),
+)
+_WITH_CLUSTERS = services.outerjoin(
+    clusters,
+    sa.and_(
+        clusters.c.name == services.c.cluster_name, clusters.c.binary == services.c.binary, live(clusters)
+    ),
+)
+
+
+def _flag(name: str) -> sa.ColumnElement[bool]:
+    """For a member, the cluster's flag decides."""
+    flag = sa.case((services.c.cluster_name.is_(None), services.c[name]), else_=clusters.c[name])
+    return sa.func.coalesce(flag, sa.false(), type_=sa.Boolean)
+
+
+def _of_topic(topic: str, *columns: Any) -> sa.Select[Any]:
+    return sa.select(*columns).select_from(_WITH_CLUSTERS).where(services.c.topic == topic, live(services))
+
+
+_ID = sa.cast(services.c.id, sa.BigInteger)
+_ENABLED_AND_UP = sa.and_(
+    _flag("disabled") == sa.false(), services.c.updated_at >= sa.bindparam("alive_since")
+)
+_FINGERPRINT = _of_topic(wire.VOLUME, sa.func.count(), sa.func.sum(_ID), sa.func.sum(_ID * _ID)).where(
+    _ENABLED_AND_UP, _flag("frozen") == sa.false()
+)
+_ALL = _of_topic(
+    wire.VOLUME, services, _flag("disabled").label("is_disabled"), _flag("frozen").label("is_frozen")
+).order_by(services.c.id)
+_BACKUP_HOSTS = _of_topic(wire.BACKUP, services.c.host, services.c.availability_zone).where(_ENABLED_AND_UP)
+
+
+class Directory:
+    """Every batch sees the services as they are, for the price of one row unless something changed."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._fingerprint: tuple[int, ...] = ()
+        self._reread_at = 0.0
+
+    def refresh(self, db: sa.Connection, alive_since: datetime) -> None:
+        if time.monotonic() < self._reread_at:
+            fingerprint = db.execute(_FINGERPRINT, {"alive_since": alive_since}).one()
+            if tuple(int(figure or 0) for figure in fingerprint) == self._fingerprint:
+                return
+        usable, unusable = [], {}
+        for row in db.execute(_ALL).mappings():
+            if why := _why_unusable(row, alive_since):
+                unusable[row["cluster_name"] or row["host"]] = why
+            else:
+                columns = {name: row[name] for name in _EXTRA_COLUMNS}
+                usable.append(
+                    Service(row["id"], row["host"], row["availability_zone"], row["cluster_name"], columns)
+                )
+        self._catalog.set_services(usable, unusable)
+        self._fingerprint = (len(usable), sum(s.id for s in usable), sum(s.id * s.id for s in usable))
+        self._reread_at = time.monotonic() + _REREAD_SECONDS
+
+
+def _why_unusable(row: sa.RowMapping, alive_since: datetime) -> Rejection | None:
+    if row["is_disabled"]:
+        return Rejection("service_disabled", row["disabled_reason"] or "")
+    if row["is_frozen"]:
+        return Rejection("service_frozen")
+    if row["updated_at"] is None:
+        return Rejection("service_down", "no heartbeat yet")
+    if row["updated_at"] < alive_since:
+        return Rejection("service_down", f"last heartbeat {row['updated_at']:%Y-%m-%d %H:%M:%S} UTC")
+    return None
+
+
+def backup_zones(db: sa.Connection, alive_since: datetime) -> dict[str, str | None]:
+    """The zone of each backup service that is up and enabled, by host."""
+    return {
+        row.host: row.availability_zone for row in db.execute(_BACKUP_HOSTS, {"alive_since": alive_since})
+    }

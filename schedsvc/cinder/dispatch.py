@@ -1,0 +1,74 @@
+"""Turn a message into an operation that is ready for the deciding thread."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from oslo_utils.uuidutils import is_uuid_like
+
+from schedsvc.cinder import wire
+from schedsvc.cinder.compute import Compute
+from schedsvc.cinder.operations import admin, backups, cleanup, create, groups, reports, snapshots, volumes
+from schedsvc.cinder.operations.base import Operation, Scheduling
+from schedsvc.rpc.messages import Message
+from schedsvc.rpc.server import Receipt
+
+_METHODS: dict[str, Callable[[Message, Receipt | None], Operation]] = {
+    "create_volume": create.CreateVolume,
+    "extend_volume": volumes.ExtendVolume,
+    "retype": volumes.Retype,
+    "migrate_volume": volumes.MigrateVolume,
+    "migrate_volume_to_host": volumes.MigrateVolume,
+    "manage_existing": volumes.ManageExisting,
+    "create_snapshot": snapshots.CreateSnapshot,
+    "manage_existing_snapshot": snapshots.ManageExistingSnapshot,
+    "create_group": groups.CreateGroup,
+    "validate_host_capacity": groups.ValidateHostCapacity,
+    "create_backup": backups.CreateBackup,
+    "get_pools": reports.GetPools,
+    "update_service_capabilities": reports.UpdateServiceCapabilities,
+    "notify_service_capabilities": reports.NotifyServiceCapabilities,
+    "work_cleanup": cleanup.WorkCleanup,
+    "do_cleanup": cleanup.DoCleanup,
+    "set_log_levels": admin.SetLogLevels,
+    "get_log_levels": admin.GetLogLevels,
+}
+_PING = "oslo_rpc_server_ping"
+_MOST_CALLS_TO_NOVA = 8
+
+
+class Dispatcher:
+    def __init__(self, submit: Callable[[Operation], None], answer_pings: bool) -> None:
+        self.compute: Compute | None = None
+        """Set while a plugin needs to know where servers are."""
+        self._submit = submit
+        self._answer_pings = answer_pings
+        self._callers = ThreadPoolExecutor(_MOST_CALLS_TO_NOVA, "nova")
+
+    def receive(self, message: Message, receipt: Receipt | None) -> None:
+        known = _METHODS.get(message.method) if message.namespace is None else None
+        operation = (known or admin.Ping)(message, receipt)
+        try:
+            if known is not None:
+                message.check_version(wire.RPC_VERSION)
+            elif not (message.method == _PING and self._answer_pings):
+                raise message.no_such_method()
+            operation.decode()
+        except Exception as error:
+            operation.blame(error)
+        if isinstance(operation, Scheduling) and operation.request and not operation.error and self.compute:
+            server_id = operation.request.hints.get("local_to_instance", "")
+            if is_uuid_like(server_id):
+                self._callers.submit(self._locate, self.compute, server_id, operation)
+                return
+        self._submit(operation)
+
+    def stop(self) -> None:
+        self._callers.shutdown(wait=False, cancel_futures=True)
+
+    def _locate(self, compute: Compute, server_id: str, operation: Scheduling) -> None:
+        """Off the deciding thread, so that a slow Nova delays only the requests that name a server."""
+        try:
+            operation.server_host = compute.host_of(server_id, operation.message)
+        except Exception as error:
+            operation.blame(error)
+        self._submit(operation)

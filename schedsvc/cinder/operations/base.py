@@ -1,0 +1,241 @@
+"""What the methods that place something have in common."""
+
+from __future__ import annotations
+
+import logging
+import random
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from schedsvc.cinder import deciding, lookups, specs, user_messages
+from schedsvc.cinder.progress import Work
+from schedsvc.cinder.state import GIGABYTES
+from schedsvc.cinder.turn import Turn
+from schedsvc.cinder.wire import OBJECTS
+from schedsvc.daemon.worker import Outcome, Task
+from schedsvc.engine.policy import Decision
+from schedsvc.engine.record import Record
+from schedsvc.rpc.messages import Message, Outgoing
+from schedsvc.rpc.server import Receipt
+from schedsvc.store import database, journal
+from schedsvc.store.claims import Claim
+from schedsvc.store.decisions import Entry
+from schedsvc.volume.placement import Placer
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import Fact, Facts, VolumeRequest
+
+LOG = logging.getLogger(__name__)
+
+
+class Operation(Task[Turn]):
+    def decode(self) -> None:
+        """Read the arguments, before any transaction. Raising sends the request down its failure path."""
+
+
+class Refusal(Exception):
+    """Nowhere fits. Its text is for operators; a tenant gets only a code."""
+
+
+class BadHint(Refusal):
+    """A filter could make nothing of the request."""
+
+
+class Unwanted(Exception):
+    """The resource was deleted, or has moved on without us."""
+
+
+class Scheduling(Operation):
+    """Ends in a cast to a backend, or in the resource being set back or failed."""
+
+    name: ClassVar[str]
+    subject: ClassVar[str]
+    """The argument that holds the resource."""
+
+    def __init__(self, message: Message, receipt: Receipt | None = None) -> None:
+        super().__init__(message, receipt)
+        self.args = message.args
+        self.resource_id = self.find_resource_id()
+        self.request: VolumeRequest | None = None
+        self.server_host: str | None = None
+        self.seed = random.getrandbits(48)
+        self._record: Record | None = None
+
+    def given(self, argument: str, field: str) -> Any:
+        """A field of an argument, or None: the failure path must cope with any request."""
+        fields = OBJECTS.fields(self.args.get(argument))
+        return fields.get(field) if isinstance(fields, dict) else None
+
+    def find_resource_id(self) -> str | None:
+        return specs.identifier(self.given(self.subject, "id")) or specs.identifier(
+            self.given("request_spec", f"{self.subject}_id")
+        )
+
+    @abstractmethod
+    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        """Write the choice, and return it with the messages that act on it. Raise before writing anything."""
+
+    @abstractmethod
+    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+        """Write the failure, and add to `outcome` whatever tells of it."""
+
+    def run(self, turn: Turn) -> Outcome:
+        if self.resource_id is None:
+            raise ValueError(f"the request names no {self.subject}")
+        if self._refused_before(turn):
+            return Outcome()
+        self._record = None
+        try:
+            chosen, send = self.schedule(turn, self.resource_id)
+        except Refusal as refusal:
+            return self.fail(turn, refusal)
+        except Unwanted as reason:
+            return self._dropped(reason)
+        return Outcome(send, [self._recording(turn, chosen, None)])
+
+    def fail(self, turn: Turn, error: Exception) -> Outcome:
+        outcome = Outcome()
+        if self.resource_id is not None and not self._refused_before(turn):
+            try:
+                self.give_up(turn, self.resource_id, error, outcome)
+            except Unwanted as reason:
+                return self._dropped(reason)
+            self.release_earlier_claims(turn)
+            if not self.message.call_id:
+                journal.note(turn.db, self.message.id, journal.REFUSED, turn.now)
+        cause = str(error) if isinstance(error, Refusal) else database.brief(error)
+        outcome.afterwards.append(self._recording(turn, None, cause))
+        outcome.send = outcome.send or self.message.reply_failure(error)
+        return outcome
+
+    def _refused_before(self, turn: Turn) -> bool:
+        """Then the quota is back and the user knows, so a second opinion must not act."""
+        return self.repeated and journal.REFUSED in journal.events(turn.db, self.message.id)
+
+    def _dropped(self, reason: Unwanted) -> Outcome:
+        details = (self.name, self.subject, self.resource_id, reason)
+        extra = {"context": self.message.identity()}
+        return Outcome(afterwards=[partial(LOG.info, "Dropped %s of %s %s: %s", *details, extra=extra)])
+
+    def _recording(self, turn: Turn, chosen: str | None, cause: str | None) -> partial[None]:
+        subject = f"{self.subject} {self.resource_id or '(unnamed)'}"
+        if self.request is not None and self.request.size:
+            subject += f" ({self.request.size} GB)"
+        summary = self.request.summary() if self.request else {}
+        request_id = self.message.caller_text("request_id")
+        entry = Entry(turn.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record)
+        return partial(turn.state.outlet.record, self.message, subject, entry)
+
+    def informed(self, turn: Turn, request: VolumeRequest | None = None) -> VolumeRequest:
+        """The request with the facts that the configured plugins need."""
+        request = request or self.request
+        assert request is not None
+        needs, hinted = turn.settings.policy.needs, {}
+        if Fact.HINTED_VOLUMES in needs:
+            ids = [
+                each for hint in ("same_host", "different_host") for each in request.hinted_ids(hint) or ()
+            ]
+            if ids:
+                turn.flush()
+                project, is_admin = (
+                    self.message.caller_text("project_id"),
+                    bool(self.message.caller("is_admin")),
+                )
+                hinted = lookups.homes(turn.db, ids, project, is_admin)
+        counts = turn.volume_counts() if Fact.VOLUME_COUNTS in needs else {}
+        extra_specs = request.extra_specs
+        if "extra_specs" not in request.volume_type and (
+            type_id := specs.identifier(request.volume_type.get("id"))
+        ):
+            extra_specs = lookups.extra_specs(turn.db, type_id)
+        return replace(
+            request,
+            extra_specs=extra_specs,
+            facts=Facts(hinted, counts, self.server_host),
+            config_options=turn.settings.json_config.read(),
+            seed=self.seed,
+        )
+
+    def choose(self, turn: Turn, choice: deciding.Choice, target: str | None = None) -> Pool:
+        self.release_earlier_claims(turn)
+        decision: Decision[Pool] = deciding.decide(turn, self.message, choice, target)
+        self._record = decision.record
+        if decision.host is not None:
+            return decision.host
+        raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
+
+    def place(self, turn: Turn, target: str | None = None) -> Pool:
+        request = self.informed(turn)
+        return self.choose(turn, partial(Placer.place, request=request, target=target), target)
+
+    def release_earlier_claims(self, turn: Turn) -> None:
+        earlier = turn.claims.of_resource(self.resource_id or "")
+        turn.claims.release(claim for claim in earlier if claim.message_id == self.message.id)
+
+    def claim(self, turn: Turn, pool: Pool, work: Work, gigabytes: int, goal: int | None = None) -> None:
+        assert self.resource_id is not None
+        if gigabytes > 0:
+            amounts = {GIGABYTES: gigabytes}
+            turn.claims.add(
+                Claim(
+                    "volume",
+                    pool.backend,
+                    pool.name,
+                    amounts,
+                    work,
+                    self.resource_id,
+                    self.message.id,
+                    turn.now,
+                    goal,
+                )
+            )
+
+    def tell_user(
+        self, turn: Turn, action: user_messages.Action, detail: str, project_id: object = None
+    ) -> None:
+        """`project_id` is for a caller that has none, such as a system administrator."""
+        project = (
+            self.message.caller_text("project_id") or project_id or self.given(self.subject, "project_id")
+        )
+        if isinstance(project, str) and self.resource_id is not None:
+            user_messages.add(
+                turn.db,
+                action,
+                detail,
+                self.resource_id,
+                project_id=project,
+                request_id=self.message.caller_text("request_id"),
+                now=turn.now,
+                ttl=turn.settings.message_ttl,
+            )
+
+    def notify_failure(
+        self, turn: Turn, outcome: Outcome, error: Exception, state: object, method: str = ""
+    ) -> None:
+        outlet, method = turn.state.outlet, method or self.name
+
+        def send() -> None:
+            spec = OBJECTS.flattened(self.args.get("request_spec"))
+            spec = spec if isinstance(spec, dict) else {}
+            # Consumers of these events match on Cinder's name for the exception.
+            refused = isinstance(error, Refusal)
+            reason = (
+                f"NoValidBackend({f'No valid backend was found. {error}'!r})"
+                if refused
+                else database.brief(error)
+            )
+            payload = {"request_spec": spec, f"{self.subject}_id": self.resource_id}
+            if self.subject == "volume":
+                payload["volume_properties"] = spec.get("volume_properties", {})
+            rest = {"state": state, "method": method, "reason": reason}
+            outlet.notify(
+                self.message.identity(), "error", "scheduler", f"scheduler.{method}", {**payload, **rest}
+            )
+
+        if outlet.notifying:
+            outcome.afterwards.append(send)
+
+
+def detail_of(error: Exception) -> str:
+    return user_messages.NO_BACKEND if type(error) is Refusal else user_messages.UNKNOWN_ERROR

@@ -1,0 +1,109 @@
+"""Capability reports, and the list of pools that they add up to."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+from oslo_utils.strutils import bool_from_string
+
+from schedsvc.cinder import lookups, specs
+from schedsvc.cinder.operations.base import Operation
+from schedsvc.cinder.turn import Turn
+from schedsvc.daemon.worker import Outcome
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.text import quoted
+from schedsvc.rpc.sending import admin_context
+from schedsvc.store.reports import Arrival
+from schedsvc.volume.reports import MAX_NAME
+from schedsvc.volume.request import VolumeRequest
+
+LOG = logging.getLogger(__name__)
+
+
+class _Report(Operation):
+    def decode(self) -> None:
+        args = self.message.args
+        self.service = args.get("service_name")
+        self.sender = specs.name(args.get("host") or args.get("backend"), "host")
+        self.backend = specs.name(args.get("cluster_name") or self.sender, "cluster_name")
+        if len(self.backend) > MAX_NAME or not self.backend.isprintable():
+            raise InvalidRequest(f"{quoted(self.backend)} cannot be the name of a backend")
+        self.capabilities = {} if args.get("capabilities") is None else args["capabilities"]
+        self.stamp = self._read_stamp(args.get("timestamp")) or self.message.received_at
+
+    def _read_stamp(self, text: object) -> datetime | None:
+        if not text:
+            return None
+        try:
+            stamp = datetime.fromisoformat(str(text))
+            if not 1970 <= stamp.year < 9999:
+                raise ValueError
+        except ValueError:
+            LOG.warning("The report of %s is stamped %s, so its arrival counts", self.backend, quoted(text))
+            return None
+        return stamp.astimezone(UTC).replace(tzinfo=None) if stamp.tzinfo else stamp
+
+
+class UpdateServiceCapabilities(_Report):
+    def run(self, turn: Turn) -> Outcome:
+        if self.service in ("volume", "backup"):
+            message = self.message
+            arrival = Arrival(
+                self.service,
+                self.backend,
+                self.sender,
+                message.id,
+                self.capabilities,
+                self.stamp,
+                message.received_at,
+            )
+            if turn.state.ledger.accept(turn.db, arrival):
+                LOG.debug("Took the %s report of %s", self.service, self.backend)
+                # A backend reports after a delete, which is when claims on the deleted volume can go.
+                turn.review(turn.claims.on_backend(self.service, self.backend))
+        return Outcome()
+
+
+class NotifyServiceCapabilities(_Report):
+    def run(self, turn: Turn) -> Outcome:
+        wanted = self.service == "volume" and turn.state.outlet.notifying
+        return Outcome(afterwards=[partial(self._announce, turn)] if wanted else [])
+
+    def _announce(self, turn: Turn) -> None:
+        state, ratio = turn.state, turn.settings.default_ratio
+        for event, payload in state.capacity_events.announce(
+            self.backend, self.capabilities, self.stamp, ratio
+        ):
+            state.outlet.notify(admin_context(), "info", "capacity", event, payload)
+
+
+def _matches(reported: object, asked: object) -> bool:
+    """Filters come from a URL, so they are usually text."""
+    if reported is None or isinstance(asked, type(reported)):
+        return asked == reported
+    return reported == bool_from_string(asked) if isinstance(reported, bool) else str(asked) == str(reported)
+
+
+class GetPools(Operation):
+    def run(self, turn: Turn) -> Outcome:
+        filters = dict(specs.fields(self.message.args.get("filters"), "filters", optional=True))
+        name, type_name = filters.pop("name", None), filters.pop("volume_type", None)
+        pools = turn.catalog.fleet.hosts()
+        if name:
+            pools = pools.where(pools.named([str(name)]))
+        if type_name:
+            volume_type = lookups.volume_type(turn.db, str(type_name))
+            request = VolumeRequest(
+                0, "get_pools", volume_type=volume_type, extra_specs=volume_type["extra_specs"]
+            )
+            request = replace(
+                request, properties={"size": 0}, config_options=turn.settings.json_config.read()
+            )
+            pools = turn.settings.policy.screen(pools, request).hosts
+        listed = [
+            {"name": pool.name, "capabilities": pool.capabilities}
+            for pool in pools
+            if all(_matches(pool.capabilities.get(key), asked) for key, asked in filters.items())
+        ]
+        return Outcome(self.message.reply(listed))

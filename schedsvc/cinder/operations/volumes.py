@@ -1,0 +1,188 @@
+"""The methods that change a volume that exists: extend, retype, migrate and manage."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from schedsvc.cinder import quota, specs, tables, user_messages, wire
+from schedsvc.cinder.operations.base import Refusal, Scheduling, Unwanted, detail_of
+from schedsvc.cinder.progress import Work
+from schedsvc.cinder.turn import Turn
+from schedsvc.daemon.worker import Outcome
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.text import quoted
+from schedsvc.rpc.messages import Outgoing
+from schedsvc.volume import names
+from schedsvc.volume.placement import Placer
+from schedsvc.volume.pool import Pool
+
+
+class _OnVolume(Scheduling):
+    subject = "volume"
+    pending: tuple[str, tuple[str, ...]]
+    """The column, and its values, by which the API marks that this request is under way."""
+
+    def decode(self) -> None:
+        self.volume = specs.envelope(self.args.get("volume"), "volume")
+        self.home = specs.queue_name(self.volume, "the volume")
+        spec = self.args.get("request_spec") or {
+            **specs.from_volume(self.volume),
+            "resource_properties": None,
+        }
+        self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
+
+    def row(self, turn: Turn, volume_id: str) -> sa.RowMapping:
+        row = tables.find(turn.db, tables.volumes, volume_id)
+        if row is None:
+            self.roll_back_quota(turn)
+            raise Unwanted("it was deleted")
+        column, values = self.pending
+        if self.repeated and row[column] not in values:
+            raise Unwanted(f"its {column} is {quoted(row[column])}")
+        return row
+
+    def reservations(self) -> object:
+        return None
+
+    def roll_back_quota(self, turn: Turn) -> None:
+        listed = self.reservations()
+        uuids = [each for each in listed if specs.identifier(each)] if isinstance(listed, list) else []
+        quota.roll_back(turn.db, uuids, turn.now)
+
+    def to_home(self, turn: Turn, method: str, version: str, /, **args: Any) -> Outgoing:
+        args = {"volume": self.args["volume"], **args}
+        return turn.state.pins.to_volume(self.message, self.home, method, version, **args)
+
+    def move_to(self, turn: Turn, method: str, pool: Pool, /, **args: Any) -> Outgoing:
+        """A move is the source backend's work."""
+        host = {"host": pool.host, "capabilities": pool.capabilities}
+        if not turn.state.pins.allow(wire.VOLUME, "3.5"):
+            return self.to_home(turn, method, "3.0", host=host, **args)
+        return self.to_home(turn, method, "3.5", host={**host, "cluster_name": pool.cluster_name}, **args)
+
+
+class ExtendVolume(_OnVolume):
+    name = "extend_volume"
+    pending = ("status", ("extending",))
+
+    def decode(self) -> None:
+        super().decode()
+        assert self.request is not None
+        self._new_size = specs.size(self.args.get("new_size"), "new_size")
+        if self._new_size < self.request.size:
+            raise InvalidRequest(f"new_size is {self._new_size}, less than the size of {self.request.size}")
+        self.request = replace(self.request, size=self._new_size - self.request.size)
+
+    def reservations(self) -> object:
+        return self.args.get("reservations")
+
+    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        assert self.request is not None
+        self.row(turn, resource_id)
+        pool = self.place(turn, self.home)
+        self.claim(turn, pool, Work.EXTEND, self.request.size, goal=self._new_size)
+        cast = self.to_home(turn, self.name, "3.0", new_size=self._new_size, reservations=self.reservations())
+        return pool.name, [cast]
+
+    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+        row = self.row(turn, resource_id)
+        state = {"status": row["previous_status"] or "available", "previous_status": None}
+        self.roll_back_quota(turn)
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, state, status="extending")
+        self.tell_user(turn, user_messages.EXTEND_VOLUME, detail_of(error), row["project_id"])
+        self.notify_failure(turn, outcome, error, state)
+
+
+class Retype(_OnVolume):
+    name = "retype"
+    pending = ("status", ("retyping",))
+
+    def decode(self) -> None:
+        super().decode()
+        assert self.request is not None
+        self._new_type_id = specs.name(
+            self.given("request_spec", "volume_type") and self.request.volume_type.get("id"), "the new type"
+        )
+        self._policy = self.given("request_spec", "migration_policy") or "never"
+        self.request = replace(self.request, operation="retype_volume", current_pool=self.home)
+
+    def reservations(self) -> object:
+        return self.given("request_spec", "quota_reservations")
+
+    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        self.row(turn, resource_id)
+        request, may_move = self.informed(turn), self._policy != "never"
+        choice = partial(Placer.retype, request=request, may_move=may_move)
+        try:
+            pool = self.choose(turn, choice, None if may_move else self.home)
+        except Refusal as refusal:
+            raise (
+                refusal if may_move else Refusal(f"the migration policy is never, and {refusal}")
+            ) from None
+        if not names.covers(self.home, pool.name):
+            self.claim(turn, pool, Work.RETYPE, request.size)
+        cast = self.move_to(
+            turn,
+            self.name,
+            pool,
+            new_type_id=self._new_type_id,
+            migration_policy=self._policy,
+            reservations=self.reservations(),
+            old_reservations=self.given("request_spec", "old_reservations"),
+        )
+        return pool.name, [cast]
+
+    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+        state = {"status": self.row(turn, resource_id)["previous_status"] or "available"}
+        self.roll_back_quota(turn)
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, state, status="retyping")
+        self.notify_failure(turn, outcome, error, state)
+
+
+class MigrateVolume(_OnVolume):
+    """Also under its old name, migrate_volume_to_host, with `host` and `force_host_copy`."""
+
+    name = "migrate_volume"
+    pending = ("migration_status", ("starting",))
+
+    def decode(self) -> None:
+        super().decode()
+        self._destination = specs.name(self.args.get("backend", self.args.get("host")), "the destination")
+        self._force_copy = self.args.get("force_copy", self.args.get("force_host_copy", False))
+
+    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        assert self.request is not None
+        self.row(turn, resource_id)
+        pool = self.place(turn, self._destination)
+        if pool.name != self.home:
+            self.claim(turn, pool, Work.MIGRATE, self.request.size)
+        return pool.name, [self.move_to(turn, self.name, pool, force_host_copy=self._force_copy)]
+
+    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+        row, state = self.row(turn, resource_id), {"migration_status": "error"}
+        if row["status"] == "maintenance":
+            state["status"] = row["previous_status"] or "maintenance"
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, state)
+        self.notify_failure(turn, outcome, error, state, "migrate_volume_to_host")
+
+
+class ManageExisting(_OnVolume):
+    name = "manage_existing"
+    pending = ("status", ("managing", "creating"))
+
+    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        self.row(turn, resource_id)
+        pool = self.place(turn, self.home)
+        where = {"host": pool.host, "cluster_name": pool.cluster_name}
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, where)
+        volume = wire.OBJECTS.saved(self.args["volume"], **where)
+        return pool.name, [
+            self.to_home(turn, self.name, "3.0", volume=volume, ref=self.given("request_spec", "ref"))
+        ]
+
+    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+        self.row(turn, resource_id)
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, {"status": "error_managing"})
+        self.notify_failure(turn, outcome, error, {"status": "error"})

@@ -1,0 +1,74 @@
+"""What the scheduler knows between batches. Only the deciding thread touches it."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+from oslo_config import cfg
+from oslo_context.context import RequestContext
+
+from schedsvc.cinder.capacity_events import CapacityEvents
+from schedsvc.cinder.directory import Directory
+from schedsvc.cinder.heartbeat import Heartbeat
+from schedsvc.cinder.settings import Settings
+from schedsvc.cinder.wire import Pins
+from schedsvc.rpc.messages import Message
+from schedsvc.store.database import utcnow
+from schedsvc.store.decisions import Entry
+from schedsvc.store.ledger import Ledger
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.reports import Report
+
+GIGABYTES = "gb"
+
+
+class Outlet(Protocol):
+    """The ways out that belong to no transaction. None of them blocks."""
+
+    @property
+    def notifying(self) -> bool: ...
+
+    def notify(
+        self, who: RequestContext, priority: str, source: str, event: str, payload: Mapping[str, Any]
+    ) -> None: ...
+
+    def ask_for_report(self, topic: str, server: str) -> None: ...
+
+    def record(self, message: Message, subject: str, entry: Entry) -> None: ...
+
+
+class State:
+    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, engine: sa.Engine, outlet: Outlet) -> None:
+        self.settings = settings
+        self.outlet = outlet
+        self.catalog = Catalog(settings.default_ratio)
+        self.directory = Directory(self.catalog)
+        self.backup_reports: dict[str, Mapping[str, Any]] = {}
+        self.capacity_events = CapacityEvents()
+        self.heartbeat = Heartbeat(conf)
+        self.service_id: int | None = None
+        self.pins = Pins()
+        self.asked_for_report: dict[str, datetime] = {}
+        self.serving_since = time.monotonic()
+        not_before = utcnow() - timedelta(seconds=conf.schedsvc.report_max_age)
+        self.ledger = Ledger(engine, self._on_report, self._on_totals, not_before)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.catalog.set_default_ratio(settings.default_ratio)
+
+    def just_started(self, seconds: float) -> bool:
+        return time.monotonic() < self.serving_since + seconds
+
+    def _on_report(self, service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
+        if service == "volume":
+            self.catalog.set_report(backend, Report(capabilities, stamp) if stamp else None)
+            self.capacity_events.hear(backend, capabilities)
+        elif service == "backup":
+            self.backup_reports[backend] = capabilities if isinstance(capabilities, dict) else {}
+
+    def _on_totals(self, service: str, pool: str, totals: Mapping[str, int]) -> None:
+        if service == "volume":
+            self.catalog.set_claimed(pool, totals.get(GIGABYTES, 0))

@@ -1,0 +1,88 @@
+"""One batch's transaction, and what its requests share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import sqlalchemy as sa
+
+from schedsvc.cinder import lookups, progress
+from schedsvc.cinder.creations import Creation, Creations
+from schedsvc.cinder.state import State
+from schedsvc.store.claims import Claim
+from schedsvc.store.database import utcnow
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.pool import Pool
+
+
+class Turn:
+    """Each look-up happens on first use, so a batch pays only for what it needs."""
+
+    def __init__(self, state: State, db: sa.Connection, new_volume_ids: Iterable[str]) -> None:
+        self.state = state
+        self.settings = state.settings
+        self.claims = state.ledger.claims
+        self.db = db
+        self.now = utcnow()
+        self.alive_since = self.now - state.settings.down_time
+        self._new_volume_ids = new_volume_ids
+        self._creations: Creations | None = None
+        self._volume_counts: Counter[str] | None = None
+        self._reviewed: set[str] = set()
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        self.state.directory.refresh(self.db, self.alive_since)
+        return self.state.catalog
+
+    def service_id(self) -> int:
+        if self.state.service_id is None:
+            self.state.service_id = self.state.heartbeat.service_id(self.db)
+        return self.state.service_id
+
+    @property
+    def creations(self) -> Creations:
+        if self._creations is None:
+            self._creations = Creations(self.db, self._new_volume_ids, self.now, self.service_id)
+        return self._creations
+
+    def place(self, creation: Creation, pool: Pool) -> None:
+        self.creations.place(creation, pool)
+        if self._volume_counts is not None:
+            self._volume_counts[pool.host] += 1
+
+    def flush(self) -> None:
+        """Write this batch's placements, so that reads of the volumes table see them."""
+        if self._creations is not None:
+            self._creations.flush()
+
+    def volume_counts(self) -> Counter[str]:
+        if self._volume_counts is None:
+            self.flush()
+            self._volume_counts = lookups.volume_counts(self.db)
+        return self._volume_counts
+
+    def review(self, claims: Iterable[Claim]) -> bool:
+        """Bring these claims up to date, once a batch. True if any was released."""
+        due = [claim for claim in claims if claim.id not in self._reviewed]
+        if not due:
+            return False
+        self._reviewed.update(claim.id for claim in due)
+        self.flush()
+        return progress.review(self.db, self.claims, due)
+
+
+@contextmanager
+def begin(state: State, new_volume_ids: Iterable[str] = ()) -> Iterator[Turn]:
+    try:
+        with state.ledger.transaction() as db:
+            turn = Turn(state, db, new_volume_ids)
+            yield turn
+            turn.flush()
+    except BaseException:
+        # The row may have been made in this transaction, or purged before it.
+        state.service_id = None
+        raise
