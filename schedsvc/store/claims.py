@@ -23,6 +23,8 @@ _RELEASED = sa.select(schema.releases.c.claim_ids).where(schema.releases.c.versi
 
 TotalsListener = Callable[[str, str, Mapping[str, int]], None]
 """Told the service, the target and all that is now claimed on it."""
+Watcher = Callable[["Claim | None", "Claim | None"], None]
+"""Told a claim as it was and as it is, whoever changed it, and again if the change is undone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,16 +43,20 @@ class Claim:
     finished_at: datetime | None = None
     """When we saw that the work was done."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    detail: Mapping[str, Any] | None = None
+    """Whatever else the front end must know to finish or undo the work."""
 
 
 def _from_row(row: sa.RowMapping) -> Claim:
     values: dict[str, Any] = {name: row[name] for name in Claim.__slots__}
-    return Claim(**{**values, "amounts": json.loads(row["amounts"])})
+    detail = row["detail"] and json.loads(row["detail"])
+    return Claim(**{**values, "amounts": json.loads(row["amounts"]), "detail": detail})
 
 
 def _to_row(claim: Claim, version: int) -> dict[str, Any]:
     values = {name: getattr(claim, name) for name in Claim.__slots__}
-    return {**values, "amounts": json.dumps(claim.amounts), "version": version}
+    detail = None if claim.detail is None else json.dumps(claim.detail)
+    return {**values, "amounts": json.dumps(claim.amounts), "detail": detail, "version": version}
 
 
 class Claims:
@@ -58,6 +64,7 @@ class Claims:
 
     def __init__(self, listener: TotalsListener) -> None:
         self._listener = listener
+        self.watchers: list[Watcher] = []
         self._by_id: dict[str, Claim] = {}
         self._by_backend: dict[tuple[str, str], dict[str, Claim]] = {}
         self._by_resource: dict[str, dict[str, Claim]] = {}
@@ -86,6 +93,7 @@ class Claims:
         return some
 
     def add(self, claim: Claim) -> None:
+        """Replaces a claim with the same id."""
         self._change(claim.id, claim)
 
     def finish(self, claim: Claim, now: datetime) -> None:
@@ -112,6 +120,8 @@ class Claims:
             self._by_backend.setdefault((new.service, new.backend), {})[claim_id] = new
             self._by_resource.setdefault(new.resource_id, {})[claim_id] = new
             self._count(new, 1)
+        for watcher in self.watchers if old is not new else ():
+            watcher(old, new)
 
     def _count(self, claim: Claim, sign: int) -> None:
         key = (claim.service, claim.target)

@@ -54,6 +54,7 @@ claims = sa.Table(
     sa.Column("goal", sa.BigInteger),
     sa.Column("created_at", Instant, nullable=False),
     sa.Column("finished_at", Instant),
+    sa.Column("detail", Document),
     **MYSQL,
 )
 

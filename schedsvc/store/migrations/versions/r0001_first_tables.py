@@ -41,6 +41,7 @@ def upgrade() -> None:
         sa.Column("goal", sa.BigInteger),
         sa.Column("created_at", Instant, nullable=False),
         sa.Column("finished_at", Instant),
+        sa.Column("detail", Document),
     )
     create_table(
         "schedsvc_releases",
