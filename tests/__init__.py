@@ -1,0 +1,1 @@
+"""Tests of schedsvc. docs/testing.md says how to run them."""

@@ -1,0 +1,114 @@
+"""Markers, and the fixtures that every part of the tests shares."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab.broker import Broker, RabbitMQ
+from tests.lab.databases import DatabaseServer, MariaDB, PostgreSQL
+from tests.lab.environments import environment
+from tests.lab.processes import Lab, open_labs
+
+LAB = Path(__file__).parent / "lab"
+ON_REQUEST = {
+    "drill": "a long failure drill, run by tox -e drills",
+    "long": "a differential run of 20,000 cases, run by tox -e differential",
+}
+LOG_TAIL_BYTES = 6000
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    for name, meaning in ON_REQUEST.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    config.addinivalue_line("markers", "xdist_group(name): tests that share a worker")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.option.markexpr:
+        left_out = [item for item in items if any(map(item.get_closest_marker, ON_REQUEST))]
+        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=left_out)
+    # A cloud is slow to start, so all the tests on it go to one worker.
+    for item in items:
+        for cloud in ("cinder", "nova"):
+            if f"{cloud}_cloud" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group(cloud))
+
+
+def _log_sizes():
+    return {p.log_path: p.log_path.stat().st_size for lab in open_labs for p in lab.processes.values()}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Show, with a failure, what each process logged during the test."""
+    before = _log_sizes()
+    try:
+        return (yield)
+    except BaseException:
+        for path, size in _log_sizes().items():
+            with path.open("rb") as log:
+                log.seek(max(before.get(path, 0), size - LOG_TAIL_BYTES))
+                item.add_report_section("call", str(path), log.read().decode(errors="replace"))
+        raise
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Processes that end with the test."""
+    with Lab(tmp_path / "lab") as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("servers")) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def mariadb(servers):
+    url = os.environ.get("SCHEDSVC_TEST_MARIADB")
+    with contextlib.closing(DatabaseServer(url) if url else MariaDB(servers)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql(servers):
+    url = os.environ.get("SCHEDSVC_TEST_POSTGRESQL")
+    with contextlib.closing(DatabaseServer(url) if url else PostgreSQL(servers)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(servers):
+    url, api_url = os.environ.get("SCHEDSVC_TEST_RABBITMQ"), os.environ.get("SCHEDSVC_TEST_RABBITMQ_API")
+    with contextlib.closing(Broker(url, api_url) if url else RabbitMQ(servers)) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "mariadb", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue(request.param).create()
+
+
+@pytest.fixture(scope="session")
+def cinder_env():
+    return environment(LAB / "cinder-requirements.txt")
+
+
+@pytest.fixture(scope="session")
+def nova_env():
+    return environment(LAB / "nova-requirements.txt")

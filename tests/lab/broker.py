@@ -1,0 +1,148 @@
+"""RabbitMQ: a private node, or one given by URL. Virtual hosts are made through its management API."""
+
+import base64
+import contextlib
+import json
+import urllib.parse
+import urllib.request
+import uuid
+
+import amqp
+
+from tests.lab.basics import HOST, free_port, listening, program, unavailable, wait_for
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def connect(url):
+    """An open py-amqp connection to a rabbit:// URL."""
+    parts = urllib.parse.urlsplit(url)
+    connection = amqp.Connection(
+        f"{parts.hostname}:{parts.port or 5672}",
+        urllib.parse.unquote(parts.username),
+        urllib.parse.unquote(parts.password),
+        virtual_host=parts.path[1:] or "/",
+    )
+    connection.connect()
+    return connection
+
+
+def queue_state(url, queue):
+    """(ready messages, consumers) of a queue; (0, 0) if there is no such queue."""
+    with connect(url) as connection:
+        try:
+            found = connection.channel().queue_declare(queue, passive=True)
+        except amqp.NotFound:
+            return 0, 0
+        return found.message_count, found.consumer_count
+
+
+class Broker:
+    """A node that is already running, reached as an administrator."""
+
+    process = None
+
+    def __init__(self, url, api_url=None):
+        self._parts = urllib.parse.urlsplit(url)
+        self.host, self.port = self._parts.hostname, self._parts.port or 5672
+        self._api_url = api_url or f"http://{self.host}:15672"
+        self._made = []
+
+    def api(self, method, path, body=None):
+        login = urllib.parse.unquote(f"{self._parts.username}:{self._parts.password}")
+        request = urllib.request.Request(
+            f"{self._api_url}/api/{path}",
+            method=method,
+            data=None if body is None else json.dumps(body).encode(),
+            headers={
+                "Authorization": "Basic " + base64.b64encode(login.encode()).decode(),
+                "Content-Type": "application/json",
+            },
+        )
+        with DIRECT.open(request, timeout=120) as reply:
+            return json.loads(reply.read() or "null")
+
+    def url(self, name):
+        return f"rabbit://{self._parts.netloc}/{name}"
+
+    def create(self, prefix="test", tracing=False):
+        """Make an empty virtual host with a name of its own, and give its transport URL.
+
+        With `tracing`, the exchange amq.rabbitmq.trace gets a copy of every message.
+        """
+        name = f"{prefix}_{uuid.uuid4().hex[:8]}"
+        self.api("PUT", f"vhosts/{name}", {"tracing": tracing})
+        rights = dict.fromkeys(("configure", "write", "read"), ".*")
+        self.api("PUT", f"permissions/{name}/{self._parts.username}", rights)
+        self._made.append(name)
+        return self.url(name)
+
+    def drop(self, url):
+        name = url.rpartition("/")[2]
+        self.api("DELETE", f"vhosts/{name}")
+        self._made.remove(name)
+
+    def close(self):
+        for name in [] if self.process else list(self._made):
+            self.drop(self.url(name))
+
+    def start(self):
+        self.process.start()
+        wait_for(
+            "the broker",
+            lambda: listening(self.port) and self.api("GET", "whoami"),
+            timeout=300,
+            step=0.25,
+            ignore=OSError,
+            alive=[self.process],
+        )
+
+    def stop(self):
+        if not self.process:
+            unavailable("this test stops a server, so it cannot use one given by URL")
+        self.process.stop(60)
+
+    @contextlib.contextmanager
+    def away(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+
+class RabbitMQ(Broker):
+    def __init__(self, lab, name="rabbitmq"):
+        # Unlike Debian's wrapper on the PATH, this script does not switch to the system's account.
+        server = program("rabbitmq-server", "rabbitmq-server", "/usr/lib/rabbitmq/bin")
+        port, api_port, epmd_port, node_port = (free_port() for _ in range(4))
+        super().__init__(f"rabbit://lab:lab@{HOST}:{port}/", f"http://{HOST}:{api_port}")
+        home = lab.scratch()
+        (home / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = {HOST}:{port}\ndefault_user = lab\ndefault_pass = lab\n"
+            f"management.tcp.ip = {HOST}\nmanagement.tcp.port = {api_port}\n"
+            "management.disable_stats = true\nmanagement_agent.disable_metrics_collector = true\n"
+        )
+        (home / "plugins").write_text("[rabbitmq_management].\n")
+        epmd = lab.spawn(
+            f"{name}-epmd", [program("epmd", "erlang-base"), "-address", HOST, "-port", epmd_port]
+        )
+        wait_for("epmd", lambda: listening(epmd_port), alive=[epmd])
+        env = {
+            "HOME": home,
+            "ERL_EPMD_PORT": epmd_port,
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_NODENAME": f"lab{port}@localhost",
+            "RABBITMQ_DIST_PORT": node_port,
+            "RABBITMQ_CONF_ENV_FILE": home / "none",
+            "RABBITMQ_CONFIG_FILE": home / "rabbitmq.conf",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": home / "none.config",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": home / "plugins",
+            "RABBITMQ_MNESIA_BASE": home / "data",
+            "RABBITMQ_LOG_BASE": home,
+            "RABBITMQ_LOGS": "-",
+        }
+        self.process = lab.spawn(name, [server], env)
+        self.start()

@@ -1,0 +1,131 @@
+"""MariaDB and PostgreSQL servers: private ones, or ones given by URL."""
+
+import contextlib
+import getpass
+import os
+import pwd
+import signal
+import uuid
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from tests.lab.basics import HOST, free_port, program, unavailable, wait_for
+
+
+def sql(url, statement, **parameters):
+    """Run one statement (with :name parameters) on a connection of its own, and give its rows."""
+    engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        result = connection.execute(sa.text(statement), parameters)
+        return result.all() if result.returns_rows else []
+
+
+class DatabaseServer:
+    """A server that is already running, reached as a user who may create databases."""
+
+    process = None
+
+    def __init__(self, url):
+        self.admin_url = sa.make_url(url)
+        self.host, self.port = self.admin_url.host, self.admin_url.port
+        self._made = []
+
+    def url(self, name):
+        return self.admin_url.set(database=name).render_as_string(hide_password=False)
+
+    def create(self, prefix="test"):
+        """Make an empty database with a name of its own, and give its URL."""
+        name = f"{prefix}_{uuid.uuid4().hex[:8]}"
+        charset = "" if self._is_postgresql else " CHARACTER SET utf8"
+        sql(self.admin_url, f"CREATE DATABASE {name}{charset}")
+        self._made.append(name)
+        return self.url(name)
+
+    def drop(self, url):
+        name = sa.make_url(url).database
+        sql(self.admin_url, f"DROP DATABASE {name}" + (" WITH (FORCE)" if self._is_postgresql else ""))
+        self._made.remove(name)
+
+    def close(self):
+        for name in [] if self.process else list(self._made):
+            self.drop(self.url(name))
+
+    def start(self):
+        self.process.start()
+        wait_for(
+            "a database connection",
+            lambda: sql(self.admin_url, "SELECT 1"),
+            ignore=sa.exc.DBAPIError,
+            alive=[self.process],
+        )
+
+    def stop(self):
+        if not self.process:
+            unavailable("this test stops a server, so it cannot use one given by URL")
+        self.process.stop(60, signal.SIGINT if self._is_postgresql else signal.SIGTERM)
+
+    @contextlib.contextmanager
+    def away(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @property
+    def _is_postgresql(self):
+        return self.admin_url.get_backend_name() == "postgresql"
+
+
+class MariaDB(DatabaseServer):
+    def __init__(self, lab, name="mariadb"):
+        # Without ssl_disabled, PyMySQL loads the system's CA bundle for every connection.
+        super().__init__(f"mysql+pymysql://lab:lab@{HOST}:{free_port()}/?charset=utf8&ssl_disabled=true")
+        server = program("mariadbd", "mariadb-server")
+        home = lab.scratch()
+        common = [
+            "--no-defaults",
+            f"--datadir={home}/data",
+            f"--user={getpass.getuser()}",
+            f"--tmpdir={home}",
+        ]
+        lab.run(
+            f"{name}-install", [program("mariadb-install-db", "mariadb-server"), *common, "--skip-test-db"]
+        )
+        (home / "init.sql").write_text(
+            f"CREATE USER IF NOT EXISTS lab@'{HOST}' IDENTIFIED BY 'lab';\n"
+            f"GRANT ALL ON *.* TO lab@'{HOST}';\n"
+        )
+        options = [
+            f"--bind-address={HOST}",
+            f"--port={self.port}",
+            f"--socket={home}/socket",
+            f"--init-file={home}/init.sql",
+            "--skip-name-resolve",
+            "--max-connections=500",
+            "--innodb-buffer-pool-size=256M",
+            "--innodb-flush-log-at-trx-commit=2",
+        ]
+        self.process = lab.spawn(name, [server, *common, *options])
+        self.start()
+
+
+class PostgreSQL(DatabaseServer):
+    def __init__(self, lab, name="postgresql"):
+        super().__init__(f"postgresql+psycopg2://lab@{HOST}:{free_port()}/postgres")
+        folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb, server = (program(tool, "postgresql", *folders) for tool in ("initdb", "postgres"))
+        # PostgreSQL refuses to run as root.
+        user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
+        data = lab.scratch(user) / "data"
+        setup = ["--username=lab", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+        lab.run(f"{name}-install", [initdb, "-D", data, *setup], user=user)
+        options = ["-h", HOST, "-p", self.port, "-k", "", "-c", "fsync=off"]
+        # Shared memory kept in the data folder goes with it, however the server ends.
+        options += ["-c", "dynamic_shared_memory_type=mmap"]
+        self.process = lab.spawn(name, [server, "-D", data, *options], user=user)
+        self.start()
+
+    def close(self):
+        self.stop()
