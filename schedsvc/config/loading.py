@@ -20,6 +20,12 @@ def option_label(name: str, group: str | None = None) -> str:
     return f"[{group or 'DEFAULT'}] {name}"
 
 
+def is_set(conf: cfg.ConfigOpts, name: str, group: str | None = None) -> bool:
+    """Whether the operator gave the option a value, even the default one."""
+    found = conf.get_location(name, group)
+    return found is not None and found.location not in (cfg.Locations.opt_default, cfg.Locations.set_default)
+
+
 def nearest(value: str, valid: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in valid}
     return by_lower[difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0)[0]]

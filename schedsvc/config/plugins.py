@@ -1,5 +1,6 @@
 """Load filters and weighers by their entry-point names."""
 
+import math
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -7,8 +8,8 @@ from typing import Any, TypeVar
 from oslo_config import cfg
 from stevedore.named import NamedExtensionManager
 
-from schedsvc.config.loading import ConfigError, unknown_name, validate
-from schedsvc.engine.contracts import Plugin
+from schedsvc.config.loading import ConfigError, option_label, unknown_name, validate
+from schedsvc.engine.contracts import Plugin, Weigher
 from schedsvc.engine.text import describe, quoted
 
 P = TypeVar("P", bound=Plugin[Any])
@@ -57,3 +58,10 @@ def instantiate(conf: cfg.ConfigOpts, label: str, name: str, plugin: type[P], fa
         raise
     except Exception as error:
         raise ConfigError(f"{label}: {quoted(name)} cannot be set up: {describe(error)}") from error
+
+
+def check_multipliers(weighers: Iterable[tuple[str, Weigher[Any, Any]]]) -> None:
+    for name, weigher in weighers:
+        if not math.isfinite(weigher.multiplier):
+            label = " or ".join(option_label(o.name, weigher.option_group) for o in weigher.options) or name
+            raise ConfigError(f"{label}: {weigher.multiplier} is not valid: a multiplier is a finite number")

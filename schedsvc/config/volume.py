@@ -1,12 +1,11 @@
 """The options that choose and tune the volume policy."""
 
-import math
 from typing import Any
 
 from oslo_config import cfg
 
 from schedsvc.config import plugins
-from schedsvc.config.loading import ConfigError, one_of, option_label, validate
+from schedsvc.config.loading import one_of, option_label, validate
 from schedsvc.engine.contracts import Filter, Weigher
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.weighing import Handler
@@ -76,8 +75,5 @@ def load_policy(conf: cfg.ConfigOpts) -> VolumePolicy:
         _load(conf, "scheduler_default_weighers", WEIGHERS, Weigher),
         _HANDLERS[one_of(conf, "scheduler_weight_handler", _HANDLERS)],
     )
-    for name, weigher in policy.weighers:
-        if not math.isfinite(weigher.multiplier):
-            label = " or ".join(option_label(o.name, weigher.option_group) for o in weigher.options) or name
-            raise ConfigError(f"{label}: {weigher.multiplier} is not valid: a multiplier is a finite number")
+    plugins.check_multipliers(policy.weighers)
     return policy

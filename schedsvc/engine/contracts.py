@@ -77,8 +77,8 @@ class Plugin(Generic[R]):
 
     option_group: ClassVar[str] = "DEFAULT"
 
-    needs: ClassVar[Collection[str]] = ()
-    """The facts to look up before this plugin runs."""
+    needs: Collection[str] = ()
+    """The facts to look up before this plugin runs. An instance may set its own."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
@@ -92,6 +92,12 @@ class Plugin(Generic[R]):
 
 
 class Filter(Plugin[R], ABC, Generic[H, R]):
+    once_per_request: ClassVar[bool] = False
+    """When one request places several servers, run for the first alone."""
+
+    on_rebuild: ClassVar[bool] = False
+    """Run when a server is rebuilt in place with another image."""
+
     @abstractmethod
     def check(self, host: H, prepared: Any, /) -> Rejection | Accept | None:
         """None if the host passes. Raising rejects this host alone."""
@@ -109,9 +115,16 @@ class Filter(Plugin[R], ABC, Generic[H, R]):
 
 
 class Weigher(Plugin[R], ABC, Generic[H, R]):
+    floor: ClassVar[float | None] = None
+    """If set, lower raw values count as this, and the scale starts here and not at the lowest value."""
+
     @property
     def multiplier(self) -> float:
         return 1.0
+
+    def multipliers(self, hosts: Hosts[H], /) -> Floats | None:
+        """Optionally a multiplier for each host, in place of `multiplier`."""
+        return None
 
     @abstractmethod
     def weigh(self, host: H, prepared: Any, /) -> float:

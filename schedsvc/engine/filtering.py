@@ -64,11 +64,13 @@ def _screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | No
 class Funnel(Generic[H]):
     """The hosts still in the running for one request."""
 
-    def __init__(self, hosts: Hosts[H], observer: Observer | None) -> None:
+    def __init__(
+        self, hosts: Hosts[H], observer: Observer | None, terms: dict[str, Accept] | None = None
+    ) -> None:
         self.hosts = hosts
         self.considered = len(hosts)
         self.stages: list[Stage] = []
-        self.terms: dict[str, Accept] = {}
+        self.terms = {} if terms is None else terms
         self.observer = observer
         self.nearest: Callable[[], tuple[Miss, ...]] = tuple
 
@@ -106,6 +108,10 @@ class Funnel(Generic[H]):
             return verdict
         terms = self.terms[host.name] = self.terms.get(host.name, Accept()) & verdict
         return Rejection("no_allocation_candidate_left") if terms.candidates == frozenset() else None
+
+    def keep(self, name: str, keep: Mask, rejection: Rejection) -> None:
+        if self.hosts:
+            self.drop(name, (~keep).astype(np.intp), lambda _: rejection)
 
     def drop_each(
         self,
@@ -156,6 +162,8 @@ class Funnel(Generic[H]):
 
 def top(values: Floats, count: int) -> list[int]:
     """The indexes of the highest values, best first; of equal values, the earliest."""
+    if count > 16:
+        return list(np.argsort(-values, kind="stable")[:count].tolist())
     left = np.maximum(values, np.finfo(np.float64).min)
     indexes = []
     for _ in range(min(count, len(left))):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
@@ -56,12 +56,12 @@ class _Groups(_Column[H]):
     def __init__(self, key: Callable[[H], Hashable]) -> None:
         super().__init__(self._group_of, np.intp)
         self._key = key
-        self._numbers: dict[Hashable, int] = {}
+        self.numbers: dict[Hashable, int] = {}
         self.examples: list[H] = []
         self.answers: OrderedDict[Hashable, Floats] = OrderedDict()
 
     def _group_of(self, host: H) -> int:
-        number = self._numbers.setdefault(self._key(host), len(self.examples))
+        number = self.numbers.setdefault(self._key(host), len(self.examples))
         if number == len(self.examples):
             self.examples.append(host)
         return number
@@ -203,6 +203,19 @@ class Hosts(Generic[H]):
             if remember is not None:
                 groups.answers[remember] = answers
         return answers.take(numbers)
+
+    def looked_up(self, key: Callable[[H], Hashable], table: Mapping[Any, float]) -> Floats:
+        """`table.get(key(host), 0)`, at the cost of the table's size. `key` is cached as in `column`."""
+        groups = self._fleet._groups(key)
+        answers = np.zeros(len(groups.examples))
+        for value, answer in table.items():
+            if (number := groups.numbers.get(value)) is not None:
+                answers[number] = answer
+        return answers.take(groups.values.take(self._rows))
+
+    def among(self, key: Callable[[H], Hashable], values: Iterable[Hashable]) -> Mask:
+        """True where `key(host)` is one of `values`."""
+        return self.looked_up(key, dict.fromkeys(values, 1)).astype(np.bool_)
 
     def having(
         self, key: Callable[[H], Hashable], test: Callable[[H], bool], remember: Hashable | None = None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
@@ -28,26 +28,32 @@ class Decision(Generic[H]):
 class Ranking(Generic[H]):
     """The hosts that passed, with their scores. Ruling some out later does not rescale the rest."""
 
-    def __init__(self, funnel: Funnel[H], tallies: list[Tally], handler: Handler, seed: int) -> None:
+    def __init__(self, funnel: Funnel[H], tallies: list[Tally], policy: Policy[H, Any], seed: int) -> None:
         self._funnel = funnel
         self._tallies = tallies
         self._seed = seed
         self.totals = np.zeros(len(funnel.hosts))
         for each in tallies:
             self.totals += each.weighted
-        self._preference = weighing.preference(handler, self.totals, seed)
+        self._preference = weighing.preference(policy.handler, self.totals, seed)
+        if policy.shuffle_ties and len(funnel.hosts) > 1:
+            self._preference = weighing.with_ties_shuffled(self._preference, seed)
+        if policy.subset_size > 1 and len(funnel.hosts) > 1:
+            self._preference = weighing.with_one_drawn(self._preference, policy.subset_size, seed)
 
     @property
     def hosts(self) -> Hosts[H]:
         return self._funnel.hosts
 
     def keep(self, stage: str, keep: Mask, rejection: Rejection) -> None:
-        if not self.hosts:
-            return
-        self._funnel.drop(stage, (~keep).astype(np.intp), lambda _: rejection)
+        self._funnel.keep(stage, keep, rejection)
         self._tallies = [each.where(keep) for each in self._tallies]
         self.totals = self.totals[keep]
         self._preference = self._preference[keep]
+
+    def best(self, count: int, among: Mask) -> list[H]:
+        indexes = np.flatnonzero(among)
+        return [self.hosts[indexes[i]] for i in top(self._preference.take(indexes), count)]
 
     def pick(self) -> Decision[H]:
         funnel = self._funnel
@@ -70,6 +76,12 @@ class Policy(Generic[H, R]):
     filters: Sequence[tuple[str, Filter[H, R]]]
     weighers: Sequence[tuple[str, Weigher[H, R]]]
     handler: Handler = Handler.ORDERED
+    subset_size: int = 1
+    """The winner is drawn from this many of the best hosts."""
+    shuffle_ties: bool = False
+    sample_size: int = 0
+    """If not 0, `rank` with `may_sample` weighs only this many of the hosts that pass, drawn at random."""
+    weigh_lone_host: bool = True
 
     @cached_property
     def needs(self) -> frozenset[str]:
@@ -77,17 +89,35 @@ class Policy(Generic[H, R]):
 
     def screen(self, hosts: Hosts[H], request: R, observer: Observer | None = None) -> Funnel[H]:
         funnel = Funnel(hosts, observer)
-        for name, plugin in self.filters:
-            if not funnel.hosts:
-                break
-            funnel.apply(name, plugin, request)
+        self.filter(funnel, request)
         return funnel
 
-    def rank(self, hosts: Hosts[H], request: R, seed: int, observer: Observer | None = None) -> Ranking[H]:
-        funnel = self.screen(hosts, request, observer)
-        tallies = weighing.tally(self.weighers, self.handler, funnel, request)
-        if observer is not None:
+    def filter(
+        self, funnel: Funnel[H], request: R, applies: Callable[[Filter[H, R]], bool] = lambda _: True
+    ) -> None:
+        for name, plugin in self.filters:
+            if funnel.hosts and applies(plugin):
+                funnel.apply(name, plugin, request)
+
+    def weigh(self, funnel: Funnel[H], request: R, seed: int) -> Ranking[H]:
+        weighers = self.weighers if self.weigh_lone_host or len(funnel.hosts) > 1 else ()
+        tallies = weighing.tally(weighers, self.handler, funnel, request)
+        if funnel.observer is not None:
             for each in tallies:
                 for index, host in enumerate(funnel.hosts):
-                    observer.weighed(host.name, each.score(index))
-        return Ranking(funnel, tallies, self.handler, seed)
+                    funnel.observer.weighed(host.name, each.score(index))
+        return Ranking(funnel, tallies, self, seed)
+
+    def rank(
+        self,
+        hosts: Hosts[H],
+        request: R,
+        seed: int,
+        observer: Observer | None = None,
+        may_sample: bool = False,
+    ) -> Ranking[H]:
+        funnel = self.screen(hosts, request, observer)
+        if may_sample and 0 < self.sample_size < len(funnel.hosts):
+            drawn = weighing.sample(len(funnel.hosts), self.sample_size, seed)
+            funnel.keep("Sample", drawn, Rejection("not_in_the_sample"))
+        return self.weigh(funnel, request, seed)

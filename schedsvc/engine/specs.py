@@ -49,3 +49,12 @@ def matcher(spec: str | None) -> Matcher:
             return False
 
     return matches
+
+
+@lru_cache(maxsize=4096)
+def flavor_matcher(spec: str) -> Matcher:
+    """`matcher` in the dialect of flavors, which has `<all-in>` and lacks `<is>`. Values are text."""
+    sign, *words = spec.split() or [""]
+    if sign == "<all-in>":
+        return lambda value: bool(words) and all(word in value for word in words)
+    return (lambda value: bool(value == spec)) if sign == "<is>" else matcher(spec)

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from schedsvc.engine.contracts import SKIP, R, Rejection, Weigher
-from schedsvc.engine.filtering import Funnel, broke, prepare
+from schedsvc.engine.filtering import Funnel, broke, prepare, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
 from schedsvc.engine.record import Score
+
+# The purposes of `draws`; 1 is ChanceWeigher's.
+_LOTTERY, _TIES, _SUBSET, _SAMPLE = 0, 2, 3, 4
 
 _NOT_A_NUMBER = Rejection("cannot_be_weighed")
 
@@ -29,15 +32,17 @@ class Tally:
     """One weigher's values for the hosts in the running."""
 
     weigher: str
-    multiplier: float
+    multiplier: float | Floats
     raw: Floats
     weighted: Floats
 
     def score(self, index: int) -> Score:
-        return Score(self.weigher, float(self.raw[index]), self.multiplier, float(self.weighted[index]))
+        multiplier = self.multiplier[index] if isinstance(self.multiplier, np.ndarray) else self.multiplier
+        return Score(self.weigher, float(self.raw[index]), float(multiplier), float(self.weighted[index]))
 
     def where(self, keep: Mask) -> Tally:
-        return Tally(self.weigher, self.multiplier, self.raw[keep], self.weighted[keep])
+        multiplier = self.multiplier[keep] if isinstance(self.multiplier, np.ndarray) else self.multiplier
+        return Tally(self.weigher, multiplier, self.raw[keep], self.weighted[keep])
 
 
 def draws(seed: int, purpose: int, count: int) -> Floats:
@@ -76,9 +81,19 @@ def _finite(values: Floats) -> Floats:
     return np.where(endless, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
 
 
-def _scaled(values: Floats) -> Floats:
-    low, high = values.min(), values.max()
+def _scaled(values: Floats, floor: float | None) -> Floats:
+    if floor is not None:
+        values = np.maximum(values, floor)
+    low, high = values.min() if floor is None else floor, values.max()
     return np.zeros(len(values)) if low == high else np.asarray((values - low) / (high - low))
+
+
+def _multiplier(plugin: Weigher[H, Any], hosts: Hosts[H]) -> float | Floats:
+    try:
+        each = plugin.multipliers(hosts)
+    except Exception:
+        each = None
+    return plugin.multiplier if each is None or each.shape != (len(hosts),) else each
 
 
 def tally(
@@ -94,8 +109,9 @@ def tally(
                 funnel.drop_each(name, failures)
                 break
             values = _finite(values)
-            base = _scaled(values) if handler is Handler.ORDERED else values
-            tallies.append(Tally(name, plugin.multiplier, values, plugin.multiplier * base))
+            base = _scaled(values, plugin.floor) if handler is Handler.ORDERED else values
+            multiplier = _multiplier(plugin, funnel.hosts)
+            tallies.append(Tally(name, multiplier, values, multiplier * base))
         else:
             return tallies
     return []
@@ -106,6 +122,29 @@ def preference(handler: Handler, totals: Floats, seed: int) -> Floats:
     if handler is Handler.ORDERED or not len(totals):
         return totals
     running = np.cumsum(totals)
-    drawn = int((running > draws(seed, 0, 1)[0] * running[-1]).argmax())
+    drawn = int((running > draws(seed, _LOTTERY, 1)[0] * running[-1]).argmax())
     # The hosts after the drawn one follow it in turn, for when it is ruled out later.
     return -np.roll(np.arange(len(totals), dtype=np.float64), drawn)
+
+
+def with_ties_shuffled(order: Floats, seed: int) -> Floats:
+    """Only the hosts that tie for first place move."""
+    best = order.max()
+    leaders = np.flatnonzero(order == best)
+    shuffled = order.copy()
+    shuffled[leaders] = best + (1 + abs(best)) * (1 + draws(seed, _TIES, len(leaders)))
+    return shuffled
+
+
+def with_one_drawn(order: Floats, subset_size: int, seed: int) -> Floats:
+    """One of the best few moves to the front."""
+    subset = top(order, subset_size)
+    drawn = order.copy()
+    drawn[subset[int(draws(seed, _SUBSET, 1)[0] * len(subset))]] = np.inf
+    return drawn
+
+
+def sample(count: int, size: int, seed: int) -> Mask:
+    keep = np.zeros(count, dtype=np.bool_)
+    keep[top(draws(seed, _SAMPLE, count), size)] = True
+    return keep
