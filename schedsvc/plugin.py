@@ -1,5 +1,7 @@
 """All that an outside filter or weigher needs. These names are stable; see docs/plugins.md."""
 
+from schedsvc.compute.host import Aggregate, Host
+from schedsvc.compute.request import ComputeFact, ComputeRequest
 from schedsvc.engine.contracts import SKIP, Accept, Filter, InvalidRequest, Rejection, Weigher
 from schedsvc.engine.fleet import Hosts
 from schedsvc.volume.pool import Pool
@@ -8,8 +10,12 @@ from schedsvc.volume.request import Fact, VolumeRequest
 __all__ = [
     "SKIP",
     "Accept",
+    "Aggregate",
+    "ComputeFact",
+    "ComputeRequest",
     "Fact",
     "Filter",
+    "Host",
     "Hosts",
     "InvalidRequest",
     "Pool",

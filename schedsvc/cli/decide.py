@@ -6,14 +6,14 @@ import sys
 
 from rich.console import Console
 
-from schedsvc.cli import cases, volume_cases
+from schedsvc.cli import cases, compute_cases, volume_cases
 from schedsvc.cli.cases import CaseError
 from schedsvc.cli.verdict import Verdict
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain, quoted
 
-_DECIDERS = {"volume": volume_cases.decide}
+_DECIDERS = {"volume": volume_cases.decide, "compute": compute_cases.decide}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,95 @@
+"""Keep the fleet of compute hosts in step with what they report and with work in flight."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from schedsvc.compute import hardware
+from schedsvc.compute.host import Host, Incoming
+from schedsvc.compute.request import Candidate, ComputeRequest
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fleet import Fleet
+from schedsvc.engine.record import MAX_REASONS, Miss
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """One server's share of a host that does not report it yet."""
+
+    server: str
+    flavor_id: object
+    vcpus: int
+    memory_mb: int
+    disk_gb: int
+    request: ComputeRequest | None = None
+    """Known only to the process that placed the server. With it, pinned CPUs and devices count too."""
+    candidate: Candidate | None = None
+
+    @classmethod
+    def of(cls, request: ComputeRequest, candidate: Candidate | None = None) -> Charge:
+        flavor = request.flavor
+        disk_gb = flavor.root_gb + flavor.ephemeral_gb
+        return cls(request.server, flavor.id, flavor.vcpus, flavor.memory_mb, disk_gb, request, candidate)
+
+
+class Census:
+    def __init__(self, hardware_settings: Mapping[str, Any]) -> None:
+        self.fleet: Fleet[Host] = Fleet()
+        self.reported: dict[str, Host] = {}
+        """The same hosts without their charges."""
+        self.hardware_settings = hardware_settings
+        self._charges: dict[str, dict[Hashable, Charge]] = {}
+        self._set_aside: dict[str, Rejection] = {}
+
+    def put(self, host: Host, place: tuple[int, int] | None = None) -> None:
+        """Ties go to the lowest `place`."""
+        self._set_aside.pop(host.name, None)
+        self.reported[host.name] = host
+        for charge in self._charges.get(host.name, {}).values():
+            host = self._charged(host, charge)
+        self.fleet.put(host, place)
+
+    def remove(self, name: str, why: Rejection | None = None) -> None:
+        """With `why`, records name the host as not considered."""
+        self.reported.pop(name, None)
+        self.fleet.remove(name)
+        self._set_aside.pop(name, None)
+        if why is not None:
+            self._set_aside[name] = why
+
+    def charge(self, name: str, key: Hashable, charge: Charge) -> None:
+        self.discharge(name, key)
+        self._charges.setdefault(name, {})[key] = charge
+        if (host := self.fleet.get(name)) is not None:
+            self.fleet.put(self._charged(host, charge))
+
+    def discharge(self, name: str, *keys: Hashable) -> None:
+        charges = self._charges.get(name, {})
+        if not [charges.pop(key) for key in keys if key in charges]:
+            return
+        if not charges:
+            del self._charges[name]
+        if name in self.reported:
+            self.put(self.reported[name])
+
+    def absent(self) -> tuple[Miss, ...]:
+        examples = {why.code: (name, why) for name, why in self._set_aside.items()}
+        counts = Counter(why.code for why in self._set_aside.values())
+        return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
+
+    def _charged(self, host: Host, charge: Charge) -> Host:
+        if charge.request is not None:
+            candidate = charge.candidate or {"allocations": {}, "mappings": {}}
+            host = hardware.consume(host, charge.request, candidate, self.hardware_settings)
+        return replace(
+            host,
+            vcpus_used=host.vcpus_used + charge.vcpus,
+            free_ram_mb=host.free_ram_mb - charge.memory_mb,
+            free_disk_mb=host.free_disk_mb - charge.disk_gb * 1024,
+            num_instances=host.num_instances + 1,
+            io_ops=host.io_ops + 1,
+            incoming=(*host.incoming, Incoming(charge.server, charge.flavor_id)),
+        )

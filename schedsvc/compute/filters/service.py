@@ -1,0 +1,40 @@
+from schedsvc.compute.filters.base import HostFilter
+from schedsvc.compute.host import Host
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import SKIP, Rejection
+from schedsvc.engine.fleet import Floats, Hosts
+
+
+def _trouble(host: Host) -> float:
+    service = host.service
+    return 1 if service.disabled else 2 if service.forced_down else 0 if service.up else 3
+
+
+class ComputeFilter(HostFilter):
+    """The host's service is enabled and up."""
+
+    once_per_request = True
+
+    def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
+        service = host.service
+        if service.disabled:
+            return Rejection("service_disabled", service.disabled_reason or "")
+        if service.forced_down:
+            return Rejection("service_forced_down")
+        if service.up:
+            return None
+        seen = service.last_seen
+        return Rejection("service_down", f"last heartbeat {seen:%Y-%m-%d %H:%M:%S} UTC" if seen else "")
+
+    def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
+        return hosts.column(_trouble)
+
+
+class AllHostsFilter(HostFilter):
+    """Every host passes."""
+
+    def prepare(self, request: ComputeRequest) -> object:
+        return SKIP
+
+    def check(self, host: Host, prepared: object) -> None:
+        return None

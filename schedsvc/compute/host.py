@@ -1,0 +1,93 @@
+"""A compute node as filters and weighers see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregate:
+    name: str
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    uuid: str = ""
+    id: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeService:
+    """The nova-compute service that runs a node."""
+
+    disabled: bool = False
+    disabled_reason: str | None = None
+    forced_down: bool = False
+    up: bool = True
+    """Judged when the heartbeat was read. False if forced down."""
+    last_seen: datetime | None = None
+    """Kept only while the service is down, so that a heartbeat does not count as a change."""
+    version: int = 0
+
+
+class Incoming(NamedTuple):
+    """A server on its way to a host."""
+
+    server: str
+    flavor_id: object
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """The usage figures include work in flight."""
+
+    name: str
+    """The service's host, followed by `/` and the node where the two differ."""
+    host: str
+    node: str
+    uuid: str = ""
+    cell: str = ""
+    service: ComputeService = ComputeService()
+    aggregates: tuple[Aggregate, ...] = ()
+    vcpus: int = 0
+    vcpus_used: int = 0
+    memory_mb: int = 0
+    free_ram_mb: int = 0
+    local_gb: int = 0
+    disk_mb_used: int = 0
+    free_disk_mb: int = 0
+    cpu_allocation_ratio: float = 1.0
+    ram_allocation_ratio: float = 1.0
+    disk_allocation_ratio: float = 1.0
+    own_ratios: frozenset[str] = frozenset()
+    """Which of `cpu`, `ram` and `disk` the host reported. The other ratios are the configured ones."""
+    num_instances: int = 0
+    io_ops: int = 0
+    failed_builds: int = 0
+    hypervisor_type: str | None = None
+    hypervisor_version: int | None = None
+    host_ip: str | None = None
+    cpu_info: str | None = None
+    """JSON text, as are `numa_topology` and `pci_stats`."""
+    numa_topology: str | None = None
+    pci_stats: str | None = None
+    supported_instances: tuple[tuple[str, ...], ...] = ()
+    """Triples of architecture, hypervisor and mode."""
+    stats: Mapping[str, str | None] = field(default_factory=dict)
+    metrics: Mapping[str, int] = field(default_factory=dict)
+    updated_at: datetime | None = None
+    incoming: tuple[Incoming, ...] = ()
+    hardware: Any = None
+    """The NUMA and PCI state after work in flight; None while that has taken nothing."""
+
+
+def host_name(host: str, node: str) -> str:
+    return host if node == host else f"{host}/{node}"
+
+
+# Long-lived, because they are the keys of the fleet's columns.
+SERVICE_HOST: Callable[[Host], str] = attrgetter("host")
+NODE: Callable[[Host], str] = attrgetter("node")
+CELL: Callable[[Host], str] = attrgetter("cell")
+AGGREGATES: Callable[[Host], tuple[Aggregate, ...]] = attrgetter("aggregates")

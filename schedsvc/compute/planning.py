@@ -1,0 +1,177 @@
+"""Choose a host for each server of a request, and alternates for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from schedsvc.compute.census import Census, Charge
+from schedsvc.compute.host import CELL, NODE, SERVICE_HOST, Host
+from schedsvc.compute.request import Candidate, ComputeRequest
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.filtering import Funnel, Observer
+from schedsvc.engine.fleet import Hosts
+from schedsvc.engine.policy import Policy, Ranking
+from schedsvc.engine.record import Record
+
+ComputePolicy = Policy[Host, ComputeRequest]
+
+_FULL = Rejection("no_room_left")
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A host, on the terms that the filters set."""
+
+    host: Host
+    candidate: Candidate
+    limits: Mapping[str, object]
+
+
+@dataclass(slots=True)
+class Pick:
+    request: ComputeRequest
+    """As it stood for this server."""
+    chosen: Option
+    record: Record
+    alternates: list[Option] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """All or nothing: with a `refusal`, `picks` only shows how far the request got."""
+
+    picks: list[Pick]
+    passing: Hosts[Host]
+    """For the first server."""
+    refusal: Record | None = None
+
+
+def _lower_host(host: Host) -> str:
+    return host.host.lower()
+
+
+def _narrow(funnel: Funnel[Host], request: ComputeRequest) -> None:
+    wanted = request.destination
+    if wanted.host:
+        named = funnel.hosts.among(SERVICE_HOST, [wanted.host])
+        if wanted.node:
+            named &= funnel.hosts.among(NODE, [wanted.node])
+        funnel.keep("RequestedHost", named, Rejection("not_the_requested_host", wanted=wanted.host))
+    if request.ignore_hosts:
+        ignored = funnel.hosts.among(_lower_host, [name.lower() for name in request.ignore_hosts])
+        funnel.keep("IgnoredHosts", ~ignored, Rejection("ignored_by_the_request"))
+    if request.force_hosts:
+        forced = funnel.hosts.among(_lower_host, [name.lower() for name in request.force_hosts])
+        funnel.keep("ForcedHost", forced, Rejection("not_the_forced_host", wanted=list(request.force_hosts)))
+    if request.force_nodes:
+        forced = funnel.hosts.among(NODE, request.force_nodes)
+        funnel.keep("ForcedNode", forced, Rejection("not_the_forced_node", wanted=list(request.force_nodes)))
+
+
+def _option(request: ComputeRequest, host: Host) -> Option | None:
+    if not (allowed := request.allowed_candidates(host)):
+        return None
+    terms = request.terms.get(host.name)
+    return Option(host, request.candidates(host)[allowed[0]], terms.limits if terms else {})
+
+
+def _with_member_on(request: ComputeRequest, host: Host) -> ComputeRequest:
+    if (group := request.group) is None:
+        return request
+    whereabouts = dict(request.facts.whereabouts)
+    whereabouts[request.server] = {*whereabouts.get(request.server, ()), host.host}
+    return replace(
+        request,
+        group=replace(group, hosts=group.hosts | {host.host}, members=group.members | {request.server}),
+        facts=replace(request.facts, whereabouts=whereabouts),
+    )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Planner:
+    policy: ComputePolicy
+    census: Census
+    observer: Observer | None = None
+
+    def plan(
+        self,
+        request: ComputeRequest,
+        servers: Sequence[str],
+        alternates: int = 0,
+        admit: Callable[[Funnel[Host]], None] = lambda _: None,
+    ) -> Plan:
+        """`admit` first removes the hosts that are not on offer. The census is left as it was found."""
+        request = replace(request, terms={})
+        funnel = Funnel(self.census.fleet.hosts(), self.observer, request.terms)
+        admit(funnel)
+        _narrow(funnel, request)
+        picks: list[Pick] = []
+        try:
+            return self._place_all(funnel, request, servers, alternates, picks)
+        finally:
+            for name in {pick.chosen.host.name for pick in picks}:
+                self.census.discharge(name, *((self, turn) for turn in range(len(picks))))
+
+    def _place_all(
+        self,
+        funnel: Funnel[Host],
+        request: ComputeRequest,
+        servers: Sequence[str],
+        alternates: int,
+        picks: list[Pick],
+    ) -> Plan:
+        passing, several = funnel.hosts, len(servers) > 1
+        for turn, server in enumerate(servers):
+            request = replace(request, server=server, seed=request.seed + bool(turn))
+            ranking = self._rank(funnel, request, first=not turn)
+            survivors = ranking.hosts
+            passing = passing if turn else survivors
+            chosen, record = self._choose(ranking, request)
+            if chosen is None:
+                return Plan(picks, passing, replace(record, absent=self.census.absent()))
+            picks.append(Pick(request, chosen, replace(record, absent=self.census.absent())))
+            if several:
+                self.census.charge(chosen.host.name, (self, turn), Charge.of(request, chosen.candidate))
+                request.offer.take(chosen.candidate)
+                request = _with_member_on(request, chosen.host)
+                funnel = Funnel(survivors, self.observer, request.terms)
+        if alternates and picks:
+            ranking = self._rank(funnel, request, first=False) if several else ranking
+            self._add_alternates(ranking, request, picks, alternates)
+        return Plan(picks, passing)
+
+    def _rank(self, funnel: Funnel[Host], request: ComputeRequest, first: bool) -> Ranking[Host]:
+        forced = (request.force_hosts or request.force_nodes) and not request.hints.get("_nova_check_type")
+        if not forced:
+            rebuild = request.is_rebuild
+            self.policy.filter(
+                funnel,
+                request,
+                lambda plugin: (first or not plugin.once_per_request) and (plugin.on_rebuild or not rebuild),
+            )
+        return self.policy.weigh(funnel, request, request.seed)
+
+    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
+        """A host that this request has filled still sets the scale, as it does in Nova."""
+        decision = ranking.pick()
+        if decision.host is not None and _option(request, decision.host) is None:
+            # Every host is asked only now, because nearly always the best one has room.
+            room = {host.name for host in ranking.hosts if request.allowed_candidates(host)}
+            ranking.keep("Room", ranking.hosts.named(room), _FULL)
+            decision = ranking.pick()
+        return None if decision.host is None else _option(request, decision.host), decision.record
+
+    def _add_alternates(
+        self, ranking: Ranking[Host], request: ComputeRequest, picks: list[Pick], count: int
+    ) -> None:
+        unchosen = ~ranking.hosts.named(pick.chosen.host.name for pick in picks)
+        by_cell: dict[str, list[Option]] = {}
+        for pick in picks:
+            if (cell := pick.chosen.host.cell) not in by_cell:
+                eligible = unchosen & ranking.hosts.among(CELL, [cell])
+                options = [_option(request, host) for host in ranking.best(count, eligible)]
+                if None in options:
+                    options = [_option(request, host) for host in ranking.best(len(eligible), eligible)]
+                by_cell[cell] = [option for option in options if option is not None][:count]
+            pick.alternates = by_cell[cell]

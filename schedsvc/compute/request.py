@@ -1,0 +1,154 @@
+"""A request for a compute host, as filters and weighers see it."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from schedsvc.compute.host import Host
+from schedsvc.engine.contracts import Accept
+from schedsvc.engine.text import plain
+
+Candidate = Mapping[str, Any]
+"""One of Placement's allocation requests: `allocations` and `mappings`."""
+
+_MOST_SUMMARISED = 16
+
+
+class ComputeFact(enum.StrEnum):
+    """What a plugin can list in `needs`. Each fills the field of `ComputeFacts` with the same name."""
+
+    RESIDENTS = "residents"
+    SHARED_IMAGE_PROPERTIES = "shared_image_properties"
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeFacts:
+    whereabouts: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For the group's members and the hinted servers, the hosts that they are on or on their way to."""
+    residents: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """By `Host.host`, the flavor id of each server there."""
+    shared_image_properties: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By `Host.host` and property, how many servers there have the same value as the request's image."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flavor:
+    name: str = ""
+    vcpus: int = 0
+    memory_mb: int = 0
+    root_gb: int = 0
+    ephemeral_gb: int = 0
+    swap: int = 0
+    """In MiB."""
+    extra_specs: Mapping[str, str] = field(default_factory=dict)
+    id: object = None
+    """Nova's row id; the name where there is none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    id: str | None = None
+    disk_format: str | None = None
+    properties: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    uuid: str
+    policy: str
+    members: frozenset[str] = frozenset()
+    hosts: frozenset[str] = frozenset()
+    max_server_per_host: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    host: str | None = None
+    node: str | None = None
+    cell: str | None = None
+    allow_cross_cell_move: bool = False
+
+
+class Offer:
+    """What Placement offers on each host. Without Placement, every host has one empty candidate."""
+
+    def candidates(self, host: Host) -> Sequence[Candidate]:
+        return ({"allocations": {}, "mappings": {}},)
+
+    def fitting(self, host: Host) -> Sequence[int]:
+        """The indexes of the candidates for which there is still room."""
+        return range(len(self.candidates(host)))
+
+    def take(self, candidate: Candidate) -> None:
+        """Leave that much less for the request's later servers."""
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeRequest:
+    flavor: Flavor
+    image: Image = Image()
+    server: str = ""
+    """The id of the server being placed."""
+    project_id: str | None = None
+    availability_zone: str | None = None
+    hints: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    group: Group | None = None
+    destination: Destination = Destination()
+    ignore_hosts: tuple[str, ...] = ()
+    force_hosts: tuple[str, ...] = ()
+    force_nodes: tuple[str, ...] = ()
+    tried: tuple[str, ...] = ()
+    """The `Host.name` of each host on which an earlier attempt failed."""
+    boots_from_volume: bool = False
+    spec: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The request spec's fields as they arrived. It may hold a cell's passwords: never log or store it."""
+    facts: ComputeFacts = ComputeFacts()
+    offer: Offer = field(default_factory=Offer)
+    terms: dict[str, Accept] = field(default_factory=dict)
+    """By `Host.name`, what the filters so far have accepted the host on. The engine writes it."""
+    seed: int = 0
+    """The source of all chance in this decision."""
+
+    @property
+    def is_rebuild(self) -> bool:
+        return list(self.hints.get("_nova_check_type", ())) == ["rebuild"]
+
+    @property
+    def hinted_servers(self) -> set[str]:
+        return {*self.hints.get("same_host", ()), *self.hints.get("different_host", ())}
+
+    def candidates(self, host: Host) -> Sequence[Candidate]:
+        return self.offer.candidates(host)
+
+    def allowed_candidates(self, host: Host) -> list[int]:
+        """The indexes in `candidates` that have room and that no filter has ruled out."""
+        kept = terms.candidates if (terms := self.terms.get(host.name)) else None
+        return [index for index in self.offer.fitting(host) if kept is None or index in kept]
+
+    def count_by_host(self, servers: Collection[str]) -> Counter[str]:
+        """How many of these members or hinted servers each `Host.host` has, or soon will."""
+        return Counter(host for server in servers for host in self.facts.whereabouts.get(server, ()))
+
+    def servers_on(self, host: Host) -> Mapping[str, object]:
+        """Each server's flavor id, work in flight included. It needs the fact `residents`."""
+        return {**self.facts.residents.get(host.host, {}), **dict(host.incoming)}
+
+    def summary(self) -> dict[str, Any]:
+        """Enough to recognise the request in a record."""
+        flavor = self.flavor
+        specs = list(flavor.extra_specs.items())[:_MOST_SUMMARISED]
+        return {
+            "flavor": plain(flavor.name),
+            "vcpus": flavor.vcpus,
+            "memory_mb": flavor.memory_mb,
+            "disk_gb": flavor.root_gb + flavor.ephemeral_gb,
+            "extra_specs": {plain(key, 64): plain(value, 64) for key, value in specs},
+            "image": plain(self.image.id or ""),
+            "project_id": plain(self.project_id or ""),
+            "availability_zone": plain(self.availability_zone or "", 64),
+            "group_policy": plain(self.group.policy if self.group else "", 64),
+        }

@@ -1,0 +1,178 @@
+"""The options that choose and tune the compute policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oslo_config import cfg
+
+from schedsvc.compute import hardware
+from schedsvc.compute.options import GROUP
+from schedsvc.compute.planning import ComputePolicy
+from schedsvc.compute.request import ComputeFact
+from schedsvc.config import plugins
+from schedsvc.config.loading import ConfigError, is_set, option_label, validate
+from schedsvc.engine.contracts import Filter, Weigher
+from schedsvc.engine.policy import Policy
+from schedsvc.engine.text import quoted
+
+FILTERS = "schedsvc.compute.filters"
+WEIGHERS = "schedsvc.compute.weighers"
+
+_STOCK_FILTERS, _STOCK_WEIGHERS = "nova.scheduler.filters.", "nova.scheduler.weights."
+_ALL_WEIGHERS = (
+    *("RAMWeigher", "CPUWeigher", "DiskWeigher", "IoOpsWeigher", "PCIWeigher"),
+    *("ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher", "BuildFailureWeigher"),
+    *("CrossCellWeigher", "HypervisorVersionWeigher", "NumInstancesWeigher", "ImagePropertiesWeigher"),
+    "MetricsWeigher",
+)
+_INITIAL_RATIOS = {"cpu": 4.0, "ram": 1.0, "disk": 1.0}
+
+OPTIONS: list[cfg.Opt] = [
+    cfg.ListOpt(
+        "enabled_filters",
+        default=[
+            *("ComputeFilter", "ComputeCapabilitiesFilter", "ImagePropertiesFilter"),
+            *("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter"),
+        ],
+        help="The filters that a host must pass, in order.",
+    ),
+    cfg.MultiStrOpt(
+        "available_filters",
+        default=[f"{_STOCK_FILTERS}all_filters"],
+        help="Where to find a site's own filters, written against Nova's classes.",
+    ),
+    cfg.ListOpt(
+        "weight_classes",
+        default=[f"{_STOCK_WEIGHERS}all_weighers"],
+        help="The weighers that rank the hosts that pass, by Nova's import path or by name.",
+    ),
+    cfg.IntOpt("host_subset_size", default=1, min=1, help="The winner is drawn from this many of the best."),
+    cfg.BoolOpt(
+        "shuffle_best_same_weighed_hosts", default=False, help="Break a tie for first place at random."
+    ),
+]
+
+# With no default, and read only if set, so that cinder.conf's options of the same names can coexist.
+OLDER_OPTIONS: list[cfg.Opt] = [
+    cfg.ListOpt("scheduler_default_filters", help=f"Used where [{GROUP}] enabled_filters is not set."),
+    cfg.ListOpt("scheduler_default_weighers", help=f"Used where [{GROUP}] weight_classes is not set."),
+    cfg.ListOpt("scheduler_weight_classes", help="An older name for scheduler_default_weighers."),
+    cfg.IntOpt(
+        "scheduler_host_subset_size", min=1, help=f"Used where [{GROUP}] host_subset_size is not set."
+    ),
+]
+
+RATIO_OPTIONS: list[cfg.Opt] = [
+    option
+    for resource, initial in _INITIAL_RATIOS.items()
+    for option in (
+        cfg.FloatOpt(f"{resource}_allocation_ratio", min=0, help="The ratio of a host that reports none."),
+        cfg.FloatOpt(
+            f"initial_{resource}_allocation_ratio", default=initial, min=0, help="Used where that is not set."
+        ),
+    )
+]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Plugins' names, and the option that they came from."""
+
+    label: str
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Choices:
+    filters: Listed
+    weighers: Listed
+    subset_size: int
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts(OPTIONS, group=GROUP)
+    conf.register_opts([option for option in (*OLDER_OPTIONS, *RATIO_OPTIONS) if option.dest not in conf])
+    for group, options in hardware.OPTIONS.items():
+        conf.register_opts(options, group=None if group == "DEFAULT" else group)
+
+
+def _in_force(conf: cfg.ConfigOpts, name: str, *older: str) -> tuple[str, Any]:
+    if not is_set(conf, name, GROUP):
+        for each in older:
+            if is_set(conf, each):
+                return option_label(each), conf[each]
+    return option_label(name, GROUP), conf[GROUP][name]
+
+
+def read_choices(conf: cfg.ConfigOpts) -> Choices:
+    register(conf)
+    validate(conf)
+    return Choices(
+        Listed(*_in_force(conf, "enabled_filters", "scheduler_default_filters")),
+        Listed(*_in_force(conf, "weight_classes", "scheduler_default_weighers", "scheduler_weight_classes")),
+        _in_force(conf, "host_subset_size", "scheduler_host_subset_size")[1] or 1,
+    )
+
+
+def default_ratios(conf: cfg.ConfigOpts) -> dict[str, float]:
+    return {
+        resource: conf[f"{resource}_allocation_ratio"] or conf[f"initial_{resource}_allocation_ratio"]
+        for resource in _INITIAL_RATIOS
+    }
+
+
+def hardware_settings(conf: cfg.ConfigOpts) -> dict[str, Any]:
+    return {
+        option.dest: (conf if group == "DEFAULT" else conf[group])[option.dest]
+        for group, options in hardware.OPTIONS.items()
+        for option in options
+    }
+
+
+def _site_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type[Any]) -> dict[str, type[Any]]:
+    """The classes at an import path outside Nova's tree, by name."""
+    raise ConfigError(f"{label}: {quoted(path)} is written against Nova's classes, and cannot be loaded")
+
+
+def _filter_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
+    names = [name.strip() for name in listed.names]
+    site: dict[str, type[Any]] = {}
+    for path in filter(None, map(str.strip, conf[GROUP].available_filters)):
+        last = path.rpartition(".")[2]
+        # A class that is not enabled need not load. A function may return any of them.
+        if not path.startswith(_STOCK_FILTERS) and (last in names or not last[:1].isupper()):
+            site.update(_site_classes(conf, option_label("available_filters", GROUP), path, Filter))
+    ours = [name for name in names if name not in site]
+    found = {**dict(plugins.classes(FILTERS, Filter, listed.label, ours)), **site}
+    return [(name, found[name]) for name in names if name]
+
+
+def _weigher_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
+    found = []
+    for path in filter(None, map(str.strip, listed.names)):
+        last = path.rpartition(".")[2]
+        if "." in path and not path.startswith(_STOCK_WEIGHERS):
+            found += list(_site_classes(conf, listed.label, path, Weigher).items())
+        else:
+            names = _ALL_WEIGHERS if last == "all_weighers" else [last]
+            found += plugins.classes(WEIGHERS, Weigher, listed.label, names)
+    return found
+
+
+def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> ComputePolicy:
+    choices = choices or read_choices(conf)
+
+    def instances(listed: Listed, classes: list[tuple[str, type[Any]]]) -> list[tuple[str, Any]]:
+        facts = list(ComputeFact)
+        return [(name, plugins.instantiate(conf, listed.label, name, each, facts)) for name, each in classes]
+
+    policy: ComputePolicy = Policy(
+        instances(choices.filters, _filter_classes(conf, choices.filters)),
+        instances(choices.weighers, _weigher_classes(conf, choices.weighers)),
+        subset_size=choices.subset_size,
+        shuffle_ties=conf[GROUP].shuffle_best_same_weighed_hosts,
+        weigh_lone_host=False,
+    )
+    plugins.check_multipliers(policy.weighers)
+    return policy
