@@ -1,0 +1,1 @@
+"""Fit a guest's NUMA cells to a host's."""

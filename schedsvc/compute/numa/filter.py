@@ -1,0 +1,66 @@
+from typing import Any
+
+from schedsvc.compute.hardware import PACK, hardware_of, needs_of, ratios_of
+from schedsvc.compute.hardware_filter import HardwareFilter, Wanted
+from schedsvc.compute.host import Host
+from schedsvc.compute.numa.room import Ratios
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import Accept, Rejection
+
+
+def _wants_sibling_threads(request: ComputeRequest) -> bool:
+    """Flavor and image each count, even where the guest's layout follows only one of them."""
+    specs, properties = request.flavor.extra_specs, request.image.properties
+    return all(
+        value in (specs.get(f"hw:{key}"), properties.get(f"hw_{key}"))
+        for key, value in (("cpu_policy", "dedicated"), ("cpu_thread_policy", "require"))
+    )
+
+
+def _limits(ratios: Ratios, network_metadata: object) -> dict[str, Any]:
+    """What the compute node holds its own fit to."""
+    fields: dict[str, object] = {"cpu_allocation_ratio": ratios.cpu, "ram_allocation_ratio": ratios.ram}
+    if network_metadata:
+        fields["network_metadata"] = network_metadata
+    return {
+        "nova_object.name": "NUMATopologyLimits",
+        "nova_object.namespace": "nova",
+        "nova_object.version": "1.1",
+        "nova_object.data": fields,
+        "nova_object.changes": list(fields),
+    }
+
+
+class NUMATopologyFilter(HardwareFilter):
+    """Each guest cell fits a host cell of its own, near the server's networks and devices."""
+
+    option_group = "compute"
+    options = (PACK,)
+
+    @staticmethod
+    def unreadable(host: Host) -> bool:
+        return isinstance(hardware_of(host).cells, Rejection)
+
+    def prepare(self, request: ComputeRequest) -> Wanted | None:
+        needs = needs_of(request)
+        return Wanted(request, needs) if needs.guest.shapes or _wants_sibling_threads(request) else None
+
+    def check(self, host: Host, wanted: Wanted | None) -> Rejection | Accept | None:
+        hardware = hardware_of(host)
+        cells = hardware.cells
+        if isinstance(cells, Rejection):
+            return cells
+        if wanted is None:
+            return None
+        threaded = (core.threads > 1 for cell in cells for core in cell.cores)
+        if cells and _wants_sibling_threads(wanted.request) and not any(threaded):
+            return Rejection("cpus_cannot_be_pinned", "thread policy require")
+        if not wanted.needs.guest.shapes:
+            return None
+        if not cells:
+            return Rejection("no_numa_topology")
+        ratios, pack = ratios_of(host), self.settings[PACK.dest]
+        kept = wanted.narrow(host, lambda needs: hardware.fit(needs, ratios, pack))
+        if isinstance(kept, Rejection):
+            return kept
+        return Accept(kept, {"numa_topology": _limits(ratios, wanted.request.spec.get("network_metadata"))})

@@ -1,0 +1,1 @@
+"""Match PCI requests to a host's pools of free devices."""
