@@ -1,27 +1,48 @@
 """The `schedsvc` command."""
 
 import argparse
+import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from schedsvc.cli import decide
+# Each is a module of this package with `add_arguments` and `run`. Only the one that is used is imported.
+_COMMANDS = {
+    "decide": "decide case files offline",
+}
+_MODULES = {"try": "dry_run"}
+_DAEMONS = ("serve", "demo")
+_INTERRUPTED = 130
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="schedsvc",
+        description="Tools for the schedsvc scheduler.",
+        epilog="Options follow the command. Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=version("schedsvc"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if [name] == list(argv[:1]):
+            module = importlib.import_module(f"schedsvc.cli.{_MODULES.get(name, name)}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(argv or ["--help"])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="schedsvc", description="Tools for the schedsvc scheduler.")
-    parser.add_argument("--version", action="version", version=version("schedsvc"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    command = commands.add_parser("decide", help="decide case files offline")
-    decide.add_arguments(command)
-    command.set_defaults(run=decide.run)
-    args = parser.parse_args(argv)
-    logging.basicConfig(format="schedsvc: %(message)s", level=logging.WARNING)
     try:
+        args = _parse(sys.argv[1:] if argv is None else argv)
+        if args.command not in _DAEMONS:
+            logging.basicConfig(format="schedsvc: %(message)s", level=logging.WARNING)
         status: int = args.run(args)
         sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except BrokenPipeError:
         # The reader has seen enough; keep Python from complaining again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from schedsvc.daemon import metrics
 from schedsvc.daemon.background import Spool, every
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import PLUGIN_ERROR, Score
@@ -46,6 +47,7 @@ class Recorder:
         self._engine = engine
         self._spool: Spool[Entry] = Spool("decision records", self._write, batch=200, linger=0.2)
         self._broken_plugins: set[str] = set()
+        metrics.watch_losses("records", lambda: self._spool.lost)
 
     def start_pruning(self, stopping: threading.Event) -> None:
         every(_PRUNE_EVERY, "pruning of records", self._prune, stopping)
@@ -71,6 +73,7 @@ class Recorder:
                     LOG.warning(
                         "%s failed on %s; its later failures go only to the records", stage.name, miss
                     )
+        metrics.count_decision(entry.operation, entry.cause_code)
         self._spool.put(entry)
 
     def drain(self, patience: float) -> None:

@@ -1,5 +1,8 @@
 """What a decision leaves behind. Its size does not depend on the fleet's."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +15,16 @@ MAX_LEADERS = 3
 
 PLUGIN_ERROR = "plugin_error"
 INVALID_REQUEST = "invalid_request"
+NO_HOSTS = "no_hosts"
+
+
+class Quoted(str):
+    """An operand read back from JSON, which is a literal already."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +47,13 @@ class Miss:
             "subject": plain(self.rejection.subject),
             **self.rejection.operands(),
         }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Miss:
+        operands = {label: Quoted(data[label]) for label in ("wanted", "found") if label in data}
+        return cls(
+            data["host"], Rejection(data["code"], data.get("subject", ""), **operands), data.get("count", 1)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +108,12 @@ class Record:
         stage = self.last_straw
         return stage is not None and any(miss.rejection.code == INVALID_REQUEST for miss in stage.reasons)
 
+    @property
+    def code(self) -> str:
+        """Why nothing was chosen, as the code of the commonest reason at the last stage."""
+        misses = self.last_straw.reasons if self.last_straw else self.absent
+        return misses[0].rejection.code if misses else NO_HOSTS
+
     def cause(self) -> str:
         """Why nothing was chosen, in one line."""
         absent = "; ".join(map(str, self.absent))
@@ -132,3 +158,19 @@ class Record:
                 for leader in self.leaders
             ],
         }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Record:
+        def misses(entries: list[Mapping[str, Any]]) -> tuple[Miss, ...]:
+            return tuple(map(Miss.from_json, entries))
+
+        stages = [
+            Stage(each["name"], each["before"], each["after"], misses(each["reasons"]), each["skipped"])
+            for each in data["stages"]
+        ]
+        leaders = [
+            Leader(each["host"], each["total"], tuple(Score(**score) for score in each["scores"]))
+            for each in data["leaders"]
+        ]
+        nearest, absent = misses(data["nearest"]), misses(data["absent"])
+        return cls(data["seed"], data["considered"], tuple(stages), nearest, tuple(leaders), absent)
