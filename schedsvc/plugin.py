@@ -3,6 +3,7 @@
 from schedsvc.compute.host import Aggregate, Host
 from schedsvc.compute.request import ComputeFact, ComputeRequest
 from schedsvc.engine.contracts import SKIP, Accept, Filter, InvalidRequest, Rejection, Weigher
+from schedsvc.engine.driver import Driver
 from schedsvc.engine.fleet import Hosts
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact, VolumeRequest
@@ -13,6 +14,7 @@ __all__ = [
     "Aggregate",
     "ComputeFact",
     "ComputeRequest",
+    "Driver",
     "Fact",
     "Filter",
     "Host",

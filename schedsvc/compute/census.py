@@ -42,11 +42,11 @@ class Census:
         """The same hosts without their charges."""
         self.hardware_settings = hardware_settings
         self._charges: dict[str, dict[Hashable, Charge]] = {}
-        self._set_aside: dict[str, Rejection] = {}
+        self.set_aside: dict[str, Rejection] = {}
 
     def put(self, host: Host, place: tuple[int, int] | None = None) -> None:
         """Ties go to the lowest `place`."""
-        self._set_aside.pop(host.name, None)
+        self.set_aside.pop(host.name, None)
         self.reported[host.name] = host
         for charge in self._charges.get(host.name, {}).values():
             host = self._charged(host, charge)
@@ -56,9 +56,9 @@ class Census:
         """With `why`, records name the host as not considered."""
         self.reported.pop(name, None)
         self.fleet.remove(name)
-        self._set_aside.pop(name, None)
+        self.set_aside.pop(name, None)
         if why is not None:
-            self._set_aside[name] = why
+            self.set_aside[name] = why
 
     def charge(self, name: str, key: Hashable, charge: Charge) -> None:
         self.discharge(name, key)
@@ -76,8 +76,8 @@ class Census:
             self.put(self.reported[name])
 
     def absent(self) -> tuple[Miss, ...]:
-        examples = {why.code: (name, why) for name, why in self._set_aside.items()}
-        counts = Counter(why.code for why in self._set_aside.values())
+        examples = {why.code: (name, why) for name, why in self.set_aside.items()}
+        counts = Counter(why.code for why in self.set_aside.values())
         return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
 
     def _charged(self, host: Host, charge: Charge) -> Host:

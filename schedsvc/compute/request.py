@@ -107,6 +107,8 @@ class ComputeRequest:
     spec: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The request spec's fields as they arrived. It may hold a cell's passwords: never log or store it."""
     facts: ComputeFacts = ComputeFacts()
+    gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
+    """By plugin, what its `lookup` found."""
     offer: Offer = field(default_factory=Offer)
     terms: dict[str, Accept] = field(default_factory=dict)
     """By `Host.name`, what the filters so far have accepted the host on. The engine writes it."""

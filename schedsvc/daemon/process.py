@@ -35,6 +35,7 @@ class Process:
 
     def __init__(self, project: str, register: Callable[[cfg.ConfigOpts], None], argv: Sequence[str]) -> None:
         self.stopping = threading.Event()
+        self.name = f"schedsvc-{project}"
         self._project = project
         self._register = register
         self._argv = argv
@@ -50,7 +51,7 @@ class Process:
             conf,
             self._argv,
             project=self._project,
-            prog=f"schedsvc-{self._project}",
+            prog=self.name,
             version=version("schedsvc"),
             description=f"Takes the place of {stock}, on the same configuration files.",
             default_config_files=cfg.find_config_files(self._project, stock),
@@ -109,7 +110,7 @@ class Process:
             except SystemExit as leaving:
                 status[0] = leaving.code if isinstance(leaving.code, int) else 1
             except ConfigError as error:
-                print(f"schedsvc-{self._project}: {error}", file=sys.stderr)
+                print(f"{self.name}: {error}", file=sys.stderr)
                 if self._logging_to_file:
                     LOG.critical("%s", error)
                 status[0] = 1

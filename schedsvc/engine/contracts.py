@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, TypeVar
 
@@ -70,7 +70,7 @@ class Accept:
 
 
 class Plugin(Generic[R]):
-    """One instance serves every request, from one thread, and does no I/O."""
+    """One instance serves every request, from one thread, and does no I/O outside the job of `lookup`."""
 
     options: ClassVar[Sequence[cfg.Opt]] = ()
     """Options to read from the configuration file. Their values arrive in `settings`."""
@@ -82,6 +82,13 @@ class Plugin(Generic[R]):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
+
+    def lookup(self, request: R) -> Callable[[Sequence[str]], Any] | None:
+        """Optionally a job that finds facts outside. It runs on another thread, and may block.
+
+        It gets the hosts' names. Its result is `request.gathered[self]`, which is absent if it failed.
+        """
+        return None
 
     def prepare(self, request: R) -> Any:
         """Do the work that is the same for every host. The result is passed to the other methods.
@@ -121,6 +128,10 @@ class Weigher(Plugin[R], ABC, Generic[H, R]):
     @property
     def multiplier(self) -> float:
         return 1.0
+
+    def scale(self, values: Floats, /) -> Floats | None:
+        """Optionally the raw values brought to 0..1, in place of scaling from the lowest to the highest."""
+        return None
 
     def multipliers(self, hosts: Hosts[H], /) -> Floats | None:
         """Optionally a multiplier for each host, in place of `multiplier`."""

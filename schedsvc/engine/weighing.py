@@ -81,8 +81,10 @@ def _finite(values: Floats) -> Floats:
     return np.where(endless, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
 
 
-def _scaled(values: Floats, floor: float | None) -> Floats:
-    if floor is not None:
+def _scaled(values: Floats, plugin: Weigher[H, Any]) -> Floats:
+    if (own := plugin.scale(values)) is not None:
+        return own
+    if (floor := plugin.floor) is not None:
         values = np.maximum(values, floor)
     low, high = values.min() if floor is None else floor, values.max()
     return np.zeros(len(values)) if low == high else np.asarray((values - low) / (high - low))
@@ -109,7 +111,7 @@ def tally(
                 funnel.drop_each(name, failures)
                 break
             values = _finite(values)
-            base = _scaled(values, plugin.floor) if handler is Handler.ORDERED else values
+            base = _scaled(values, plugin) if handler is Handler.ORDERED else values
             multiplier = _multiplier(plugin, funnel.hosts)
             tallies.append(Tally(name, multiplier, values, multiplier * base))
         else:

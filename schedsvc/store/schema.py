@@ -91,3 +91,14 @@ decisions = sa.Table(
     sa.Column("record", Document, nullable=False),
     **MYSQL,
 )
+
+# The standalone service's requests: where each went, or why it went nowhere.
+requests = sa.Table(
+    "schedsvc_requests",
+    metadata,
+    sa.Column("id", sa.String(300), primary_key=True),
+    sa.Column("state", sa.String(16), nullable=False),
+    sa.Column("updated_at", Instant, nullable=False, index=True),
+    sa.Column("detail", Document, nullable=False),
+    **MYSQL,
+)

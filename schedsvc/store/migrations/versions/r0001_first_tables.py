@@ -66,5 +66,12 @@ def upgrade() -> None:
         sa.Column("chosen", sa.String(255)),
         sa.Column("record", Document, nullable=False),
     )
+    create_table(
+        "schedsvc_requests",
+        sa.Column("id", sa.String(300), primary_key=True),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("updated_at", Instant, nullable=False, index=True),
+        sa.Column("detail", Document, nullable=False),
+    )
     if op.get_bind().scalar(sa.select(ledger.c.id)) is None:
         op.execute(ledger.insert().values(id=1, version=0, releases_pruned_to=0))
