@@ -1,9 +1,9 @@
 """A host's NUMA cells and PCI devices, and what a server in flight takes of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from oslo_config import cfg
 
@@ -31,7 +31,7 @@ PACK = cfg.BoolOpt(
 )
 OPTIONS: dict[str, list[cfg.Opt]] = {"compute": [PACK]}
 
-_MOST_REMEMBERED_FITS = 16
+_MOST_REMEMBERED = 16
 
 
 def _read(read: Callable[[str | None], T], text: str | None, code: str) -> T | Rejection:
@@ -46,7 +46,9 @@ class Hardware:
 
     def __init__(self, numa_topology: str | None, pci_stats: str | None) -> None:
         self.texts = (numa_topology, pci_stats)
-        self._fits: dict[tuple[Needs, Ratios | None, bool], Seats | Rejection] = {}
+        self.in_flight: tuple[tuple[Mapping[str, Any], Candidate], ...] = ()
+        """The spec and the candidate of each server that has been taken off."""
+        self._answers: dict[Hashable, object] = {}
 
     @cached_property
     def cells(self) -> Sequence[Cell] | Rejection:
@@ -56,17 +58,26 @@ class Hardware:
     def pools(self) -> Sequence[DevicePool] | Rejection:
         return _read(read_pools, self.texts[1], "bad_pci_stats")
 
+    def _remembered(self, question: Hashable, work: Callable[[], T]) -> T:
+        if (answer := self._answers.get(question)) is None:
+            if len(self._answers) >= _MOST_REMEMBERED:
+                self._answers.clear()
+            answer = self._answers[question] = work()
+        return cast("T", answer)
+
     def fit(self, needs: Needs, ratios: Ratios | None, pack: bool) -> Seats | Rejection:
-        if isinstance(self.cells, Rejection):
-            return self.cells
-        if isinstance(self.pools, Rejection):
-            return self.pools
-        key = (needs, ratios, pack)
-        if (answer := self._fits.get(key)) is None:
-            if len(self._fits) >= _MOST_REMEMBERED_FITS:
-                self._fits.clear()
-            answer = self._fits[key] = fit(self.cells, self.pools, needs, ratios, pack)
-        return answer
+        cells, pools = self.cells, self.pools
+        if isinstance(cells, Rejection):
+            return cells
+        if isinstance(pools, Rejection):
+            return pools
+        return self._remembered((needs, ratios, pack), lambda: fit(cells, pools, needs, ratios, pack))
+
+    def serve(self, needs: Needs) -> Sequence[DevicePool] | Rejection:
+        """The devices alone, from any cell."""
+        if isinstance(pools := self.pools, Rejection):
+            return pools
+        return self._remembered(needs.devices, lambda: assign(pools, needs.devices))
 
     def less(self, needs: Needs, ratios: Ratios, pack: bool) -> "Hardware":
         """Devices are taken even if the cells do not fit, as they are when the NUMA filter is off."""
@@ -119,9 +130,9 @@ def needs_of(request: ComputeRequest) -> Needs:
 
 def with_candidate(needs: Needs, candidate: Candidate) -> Needs:
     """The needs, held to the devices that Placement chose."""
-    if not needs.devices:
+    if not (needs.devices and (mappings := candidate.get("mappings"))):
         return needs
-    return needs._replace(devices=tuple(each.allocated(candidate.get("mappings")) for each in needs.devices))
+    return needs._replace(devices=tuple(each.allocated(mappings) for each in needs.devices))
 
 
 def consume(host: Host, request: ComputeRequest, candidate: Candidate, settings: Mapping[str, Any]) -> Host:
@@ -134,5 +145,7 @@ def consume(host: Host, request: ComputeRequest, candidate: Candidate, settings:
         return host
     if not (needs.guest.shapes or needs.devices):
         return host
-    left = hardware_of(host).less(needs, ratios_of(host), bool(settings.get(PACK.dest)))
+    before = hardware_of(host)
+    left = before.less(needs, ratios_of(host), bool(settings.get(PACK.dest)))
+    left.in_flight = (*before.in_flight, (request.spec, candidate))
     return replace(host, hardware=left)

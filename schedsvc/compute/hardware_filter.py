@@ -16,6 +16,7 @@ from schedsvc.engine.fleet import Hosts, Mask
 class Wanted(NamedTuple):
     request: ComputeRequest
     needs: Needs
+    sibling_threads: bool = False
 
     def narrow(self, host: Host, test: Callable[[Needs], object]) -> frozenset[int] | Rejection | None:
         """The allocation candidates that `test` does not reject, or the first reason if it rejects all.
@@ -25,17 +26,13 @@ class Wanted(NamedTuple):
         if not any(device.group_prefix for device in self.needs.devices):
             verdict = test(self.needs)
             return verdict if isinstance(verdict, Rejection) else None
-        candidates = self.request.candidates(host)
-        verdicts: dict[Needs, object] = {}
-        kept = []
+        candidates, kept, reason = self.request.candidates(host), [], None
         for index in self.request.allowed_candidates(host):
-            needs = with_candidate(self.needs, candidates[index])
-            if needs not in verdicts:
-                verdicts[needs] = test(needs)
-            if not isinstance(verdicts[needs], Rejection):
+            if isinstance(verdict := test(with_candidate(self.needs, candidates[index])), Rejection):
+                reason = reason or verdict
+            else:
                 kept.append(index)
-        first = next(iter(verdicts.values()), None)
-        return first if not kept and isinstance(first, Rejection) else frozenset(kept)
+        return reason if reason and not kept else frozenset(kept)
 
 
 class HardwareFilter(HostFilter):

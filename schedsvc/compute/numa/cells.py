@@ -1,6 +1,7 @@
 """A host's NUMA cells. CPUs are counted, not named: the compute node picks the actual ones."""
 
 import json
+from functools import lru_cache
 from typing import NamedTuple
 
 from schedsvc.compute.hardware_fields import Fields, cpu_set, fields_of, listed, number, optional_number
@@ -13,6 +14,10 @@ class Core(NamedTuple):
     threads: int
     free: int
     """Dedicated threads that no guest has pinned."""
+
+
+# A fleet has a great many cores, of very few kinds.
+_shared_core = lru_cache(maxsize=256)(Core)
 
 
 class Pages(NamedTuple):
@@ -69,7 +74,7 @@ def _cell(envelope: object) -> Cell:
         shared_cpus=len(shared),
         shared_used=number(fields, "cpu_usage", 0),
         dedicated_free=len(free),
-        cores=tuple(Core(len(core), len(core & free)) for core in siblings),
+        cores=tuple(_shared_core(len(core), len(core & free)) for core in siblings),
         pages=tuple(sorted(map(_pages, listed(fields, "mempages")))),
         networks=read_networks(fields.get("network_metadata")),
         socket=optional_number(fields, "socket"),

@@ -42,8 +42,8 @@ class NUMATopologyFilter(HardwareFilter):
         return isinstance(hardware_of(host).cells, Rejection)
 
     def prepare(self, request: ComputeRequest) -> Wanted | None:
-        needs = needs_of(request)
-        return Wanted(request, needs) if needs.guest.shapes or _wants_sibling_threads(request) else None
+        wanted = Wanted(request, needs_of(request), _wants_sibling_threads(request))
+        return wanted if wanted.needs.guest.shapes or wanted.sibling_threads else None
 
     def check(self, host: Host, wanted: Wanted | None) -> Rejection | Accept | None:
         hardware = hardware_of(host)
@@ -53,7 +53,7 @@ class NUMATopologyFilter(HardwareFilter):
         if wanted is None:
             return None
         threaded = (core.threads > 1 for cell in cells for core in cell.cores)
-        if cells and _wants_sibling_threads(wanted.request) and not any(threaded):
+        if wanted.sibling_threads and cells and not any(threaded):
             return Rejection("cpus_cannot_be_pinned", "thread policy require")
         if not wanted.needs.guest.shapes:
             return None

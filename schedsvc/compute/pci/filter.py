@@ -1,7 +1,6 @@
 from schedsvc.compute.hardware import hardware_of, needs_of
 from schedsvc.compute.hardware_filter import HardwareFilter, Wanted
 from schedsvc.compute.host import Host
-from schedsvc.compute.pci.assignment import assign
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Accept, Rejection
 
@@ -18,8 +17,8 @@ class PciPassthroughFilter(HardwareFilter):
         return Wanted(request, needs) if needs.devices else None
 
     def check(self, host: Host, wanted: Wanted | None) -> Rejection | Accept | None:
-        pools = hardware_of(host).pools
-        if isinstance(pools, Rejection):
-            return pools
-        kept = wanted and wanted.narrow(host, lambda needs: assign(pools, needs.devices))
+        hardware = hardware_of(host)
+        if isinstance(hardware.pools, Rejection):
+            return hardware.pools
+        kept = wanted and wanted.narrow(host, hardware.serve)
         return Accept(kept) if isinstance(kept, frozenset) else kept

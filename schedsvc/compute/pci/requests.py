@@ -49,11 +49,12 @@ class DeviceRequest:
             and (not self.providers or 0 < self.providers.count(pool.provider) <= pool.free)
         )
 
-    def allocated(self, mappings: Mappings | None) -> "DeviceRequest":
+    def allocated(self, mappings: Mappings) -> "DeviceRequest":
         """The request as one allocation candidate would serve it."""
-        if not mappings or self.group_prefix is None:
+        if self.group_prefix is None:
             return self
-        found = tuple(uuids[0] for group, uuids in mappings.items() if group.startswith(self.group_prefix))
+        own = (uuids[0] for group, uuids in mappings.items() if group.startswith(self.group_prefix))
+        found = tuple(sorted(own))
         return self if found == self.providers else replace(self, providers=found)
 
 
