@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
 
+from schedsvc.cinder.directory import SERVICE_DOWN
 from schedsvc.cinder.turn import Turn
 from schedsvc.daemon.recorder import observer_for
 from schedsvc.daemon.worker import NotYet
@@ -35,6 +36,8 @@ def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> 
     decision = attempt()
     if decision.host is None and not decision.record.blames_request:
         if awaited and state.just_started(settings.init_wait):
+            raise NotYet
+        if turn.heartbeats_in_doubt and any(m.rejection.code == SERVICE_DOWN for m in catalog.absent(target)):
             raise NotYet
         backends = _full_only_of_claims(turn, choose)
         if turn.review(claim for backend in backends for claim in _claims(turn, backend)):

@@ -12,6 +12,8 @@ from schedsvc.engine.contracts import Rejection
 from schedsvc.volume.catalog import Catalog
 from schedsvc.volume.pool import Service
 
+SERVICE_DOWN = "service_down"
+
 # Only a change of zone or cluster, which takes a restart of that service, can go unseen for this long.
 _REREAD_SECONDS = 5
 
@@ -83,9 +85,9 @@ def _why_unusable(row: sa.RowMapping, alive_since: datetime) -> Rejection | None
     if row["is_frozen"]:
         return Rejection("service_frozen")
     if row["updated_at"] is None:
-        return Rejection("service_down", "no heartbeat yet")
+        return Rejection(SERVICE_DOWN, "no heartbeat yet")
     if row["updated_at"] < alive_since:
-        return Rejection("service_down", f"last heartbeat {row['updated_at']:%Y-%m-%d %H:%M:%S} UTC")
+        return Rejection(SERVICE_DOWN, f"last heartbeat {row['updated_at']:%Y-%m-%d %H:%M:%S} UTC")
     return None
 
 

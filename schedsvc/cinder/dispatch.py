@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from oslo_utils.uuidutils import is_uuid_like
 
@@ -47,8 +48,17 @@ class Dispatcher:
     def receive(self, message: Message, receipt: Receipt | None) -> None:
         known = _METHODS.get(message.method) if message.namespace is None else None
         operation = (known or admin.Ping)(message, receipt)
+        if message.redelivered:
+            # It may be what killed the last process, so it is read only once it is on trial.
+            operation.deferred = partial(self._decode, operation, known is not None, lambda _: None)
+            self._submit(operation)
+        else:
+            self._decode(operation, known is not None, self._submit)
+
+    def _decode(self, operation: Operation, known: bool, then: Callable[[Operation], None]) -> None:
+        message = operation.message
         try:
-            if known is not None:
+            if known:
                 message.check_version(wire.RPC_VERSION)
             elif not (message.method == _PING and self._answer_pings):
                 raise message.no_such_method()
@@ -58,9 +68,11 @@ class Dispatcher:
         if isinstance(operation, Scheduling) and operation.request and not operation.error and self.compute:
             server_id = operation.request.hints.get("local_to_instance", "")
             if is_uuid_like(server_id):
-                self._callers.submit(self._locate, self.compute, server_id, operation)
+                operation.locating = True
+                call = self._callers.submit(self._locate, self.compute, server_id, operation)
+                call.add_done_callback(lambda _: then(operation))
                 return
-        self._submit(operation)
+        then(operation)
 
     def stop(self) -> None:
         self._callers.shutdown(wait=False, cancel_futures=True)
@@ -71,4 +83,5 @@ class Dispatcher:
             operation.server_host = compute.host_of(server_id, operation.message)
         except Exception as error:
             operation.blame(error)
-        self._submit(operation)
+        else:
+            operation.locating = False

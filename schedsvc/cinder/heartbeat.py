@@ -1,5 +1,7 @@
 """This scheduler's row in the services table."""
 
+import math
+import time
 import uuid
 
 import sqlalchemy as sa
@@ -13,6 +15,8 @@ from schedsvc.store.database import utcnow
 class Heartbeat:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._conf = conf
+        self._overdue_at = math.inf
+        self._resumed_at = -math.inf
         self._versions = {
             "rpc_current_version": wire.RPC_VERSION,
             "object_current_version": wire.OBJECT_VERSION,
@@ -57,4 +61,16 @@ class Heartbeat:
             "availability_zone": self._conf.storage_availability_zone,
         }
         with engine.begin() as db:
-            return bool(db.execute(statement.values(values)).rowcount)
+            found = bool(db.execute(statement.values(values)).rowcount)
+        if time.monotonic() > self._overdue_at:
+            self.note_outage()
+        self._overdue_at = time.monotonic() + 2 * self._conf.report_interval
+        return found
+
+    def note_outage(self) -> None:
+        self._resumed_at = time.monotonic()
+
+    def interrupted_within(self, seconds: float) -> bool:
+        """If we could not write our heartbeat, the backends probably could not write theirs."""
+        now = time.monotonic()
+        return now > self._overdue_at or now < self._resumed_at + seconds

@@ -59,6 +59,16 @@ STATE_PATH = cfg.StrOpt(
     "state_path", default="/var/lib/cinder", help="Read only where another option's value has $state_path."
 )
 
+OUR_OPTIONS: list[cfg.Opt] = [
+    cfg.IntOpt(
+        "lost_request_timeout",
+        default=180,
+        min=0,
+        help="Seconds for which a new volume may stay `creating` with no message left in its queue, "
+        "before it is set to error. Time in a backlog or an outage does not count. 0 for no limit.",
+    ),
+]
+
 NOVA_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt("region_name", help="The region of the Nova that InstanceLocalityFilter asks."),
     cfg.StrOpt(
@@ -74,7 +84,7 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_cli_opt(STATE_PATH)
     conf.register_opts([*OPTIONS, *volume.OPTIONS, ours.RPC_PING])
     conf.register_opts(database.OPTIONS, group="database")
-    conf.register_opts([*ours.OPTIONS, *ours.CLAIM_OPTIONS], group=ours.GROUP)
+    conf.register_opts([*ours.OPTIONS, *ours.CLAIM_OPTIONS, *OUR_OPTIONS], group=ours.GROUP)
     conf.register_opts(NOVA_OPTIONS, group="nova")
     keystone.register_auth_conf_options(conf, "nova")
     keystone.register_session_conf_options(conf, "nova")

@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager
 from importlib.metadata import version
 
 from oslo_config import cfg
+from sqlalchemy.exc import DBAPIError
 
-from schedsvc.cinder import settings, turn, wire, workers
+from schedsvc.cinder import settings, sweeper, turn, wire, workers
 from schedsvc.cinder.compute import Compute
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.housekeeping import Housekeeping
@@ -19,7 +20,9 @@ from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.state import State
 from schedsvc.cinder.turn import Turn
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon.background import every
 from schedsvc.daemon.process import Process
+from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.daemon.worker import Task, Worker
 from schedsvc.rpc import rabbit
 from schedsvc.rpc.server import Server
@@ -46,28 +49,36 @@ class Scheduler:
         """Checks the whole configuration, and connects to nothing."""
         self._process = process
         self._conf = conf
+        self._upgrade_failed = False
         chosen = settings.read(conf)
         self._engine = database.connect(conf)
         transport = rabbit.open_transport(conf)
         self._outlet = BusOutlet(conf, transport, self._engine)
         self._state = State(conf, chosen, self._engine, self._outlet)
+        redeliveries = Redeliveries(self._engine, process.stopping)
         self._worker: Worker[Turn] = Worker(
             lambda batch: begin_batch(self._state, batch),
             lambda settlements: self._server.settle(settlements),
             conf.schedsvc.batch_size,
             process.stopping,
+            redeliveries,
         )
         self._dispatcher = Dispatcher(self._worker.submit, conf.rpc_ping_enabled)
         self._dispatcher.compute = _compute(conf, chosen)
         self._server: Server = Server(
-            transport, wire.SCHEDULER, conf.host, conf.schedsvc.prefetch, self._dispatcher.receive
+            transport,
+            wire.SCHEDULER,
+            conf.host,
+            conf.schedsvc.prefetch,
+            self._dispatcher.receive,
+            redeliveries.doubt,
         )
 
     def run(self) -> None:
         stopping = self._process.stopping
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
-        self._process.with_database(lambda: migrate.upgrade(self._engine))
+        self._process.with_database(self._upgrade_tables)
         self._process.with_database(self._join_cloud)
         Housekeeping(self._state, self._engine, self._worker.submit).start(self._conf, stopping)
         self._outlet.recorder.start_pruning(stopping)
@@ -76,6 +87,9 @@ class Scheduler:
             pass
         self._state.serving_since = time.monotonic()
         self._outlet.ask_everyone_for_reports(self._state.pins)
+        if timeout := self._conf.schedsvc.lost_request_timeout:
+            sweep = sweeper.Sweeper(self._state, self._engine, self._server.empty_queues, self._worker.submit)
+            every(timeout / sweeper.LOOKS, "sweep of lost requests", sweep.look, stopping)
         LOG.info("Ready, with %d pools from stored reports", len(self._state.catalog.fleet.hosts()))
         while not stopping.is_set():
             self._worker.step(_SIGNAL_CHECK_SECONDS)
@@ -85,6 +99,15 @@ class Scheduler:
         self._server.stop()
         self._outlet.drain(_DRAIN_SECONDS)
         LOG.info("Stopped")
+
+    def _upgrade_tables(self) -> None:
+        try:
+            migrate.upgrade(self._engine)
+        except DBAPIError:
+            self._upgrade_failed = True
+            raise
+        if self._upgrade_failed:
+            self._state.heartbeat.note_outage()
 
     def _join_cloud(self) -> None:
         with turn.begin(self._state) as first:

@@ -38,6 +38,11 @@ class Turn:
         self.state.directory.refresh(self.db, self.alive_since)
         return self.state.catalog
 
+    @property
+    def heartbeats_in_doubt(self) -> bool:
+        """After a database outage every service looks down, until it has had time to say otherwise."""
+        return self.state.heartbeat.interrupted_within(self.settings.down_time.total_seconds())
+
     def service_id(self) -> int:
         if self.state.service_id is None:
             self.state.service_id = self.state.heartbeat.service_id(self.db)

@@ -28,17 +28,20 @@ def assign(db: sa.Connection, resource_type: str, resource_id: str, owner: int |
         )
 
 
+def drop(db: sa.Connection, worker_id: int, race_preventer: int | None) -> bool:
+    """False if somebody has taken the row since it was read."""
+    untouched = workers.delete().where(workers.c.id == worker_id, workers.c.race_preventer == race_preventer)
+    return bool(db.execute(untouched).rowcount)
+
+
 def clean_up(db: sa.Connection, which: sa.ColumnElement[bool], now: datetime) -> list[str]:
     """Delete these rows, and return the volumes that were still `creating` and are now `error`."""
     failed = []
     for row in db.execute(
         sa.select(workers).where(which, live(workers), workers.c.resource_type != "SENTINEL")
     ).all():
-        untouched = workers.delete().where(
-            workers.c.id == row.id, workers.c.race_preventer == row.race_preventer
-        )
         if (
-            db.execute(untouched).rowcount
+            drop(db, row.id, row.race_preventer)
             and (row.resource_type, row.status) == ("Volume", "creating")
             and tables.update(db, volumes, row.resource_id, now, {"status": "error"}, status="creating")
         ):

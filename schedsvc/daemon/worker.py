@@ -11,10 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Generic, TypeVar
 
 from sqlalchemy import exc
 
+from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message, Outgoing, RemoteError
 from schedsvc.rpc.server import Receipt, Settlement
@@ -29,10 +31,17 @@ _LONGEST_TURN_SECONDS = 0.5
 _LONGEST_OUTAGE_PAUSE = 2.0
 _TRIES = 3
 _MOST_UNACKNOWLEDGEABLE = 10_000
+_MOST_CRASHES = 3
+_MOST_CRASHES_WHILE_FAILING = 2
+_LONGEST_SEND_SECONDS = 5
 
 
 class NotYet(Exception):
     """Raised by a task, before it has written anything, to be run again shortly."""
+
+
+class SetAside(ValueError):
+    """The process has died every time that it took this message."""
 
 
 @dataclass(slots=True)
@@ -52,6 +61,8 @@ class Task(ABC, Generic[T]):
         """An earlier run may have committed, but has sent nothing."""
         self.error: Exception | None = None
         self.tries = 0
+        self.deferred: Callable[[], None] | None = None
+        """Decoding that was put off until a redelivered message is on trial. It may `blame` the task."""
 
     @abstractmethod
     def run(self, turn: T) -> Outcome: ...
@@ -80,7 +91,10 @@ class Worker(Generic[T]):
         settle: Callable[[Iterable[Settlement]], None],
         batch_size: int,
         stopping: threading.Event,
+        redeliveries: Redeliveries | None = None,
     ) -> None:
+        """With `redeliveries`, a message that keeps killing the process is failed instead of run."""
+        self._redeliveries = redeliveries
         self._begin = begin
         self._settle = settle
         self._batch_size = batch_size
@@ -102,14 +116,18 @@ class Worker(Generic[T]):
         """Carry out one batch, waiting up to `idle` seconds for one."""
         self._wake.clear()
         if batch := self._next_batch():
-            self._carry_out(batch)
+            for again, tasks in groupby(batch, lambda task: task.message.redelivered):
+                if again and self._redeliveries is not None:
+                    self._try_out(list(tasks), self._redeliveries)
+                else:
+                    self._carry_out(list(tasks))
         elif not (self._updates or self._requests):
             self._wake.wait(min(idle, _RECHECK_SECONDS) if self._waiting else idle)
 
     def _next_batch(self) -> list[Task[T]]:
         if self._waiting and (now := time.monotonic()) >= self._recheck_at:
             self._recheck_at = now + _RECHECK_SECONDS
-            self._requests.extendleft(reversed(self._waiting))
+            self._requests.extend(self._waiting)
             self._waiting.clear()
         return [
             source.popleft()
@@ -117,7 +135,44 @@ class Worker(Generic[T]):
             for _ in range(min(len(source), self._batch_size))
         ]
 
+    def _try_out(self, batch: list[Task[T]], redeliveries: Redeliveries) -> None:
+        """Count a crash against the tasks beforehand, and take it back on surviving them.
+
+        So only a death counts, never an outage. A broker restart marks a whole backlog as redelivered,
+        so those with a clean record go together; after one crash, each goes alone.
+        """
+        batch = [task for task in batch if task.receipt is None or task.receipt.valid]
+        counts = redeliveries.crashes([task.message.id for task in batch])
+        clean = [task for task in batch if task.message.id not in counts]
+        for group in filter(None, [clean, *([task] for task in batch if task.message.id in counts)]):
+            if self._stopping.is_set():
+                return
+            ids = [task.message.id for task in group]
+            crashes, suspect = counts.get(ids[0], 0), group[0]
+            if crashes >= _MOST_CRASHES:
+                cause = SetAside(f"message {ids[0]} is set aside: the process died on it {crashes} times")
+                suspect.deferred = None
+                suspect.blame(cause)
+                if crashes >= _MOST_CRASHES + _MOST_CRASHES_WHILE_FAILING:
+                    self._settle([(suspect.receipt, suspect.message.reply_failure(cause))])
+                    continue
+            redeliveries.set_crashes(ids, crashes + 1)
+            self._carry_out(group)
+            self._await_sending(group)
+            redeliveries.set_crashes(ids, crashes)
+
+    def _await_sending(self, tasks: list[Task[T]]) -> None:
+        deadline = time.monotonic() + _LONGEST_SEND_SECONDS
+        receipts = [task.receipt for task in tasks if task.receipt and task not in self._waiting]
+        while any(receipt.pending for receipt in receipts) and time.monotonic() < deadline:
+            if self._stopping.wait(0.002):
+                return
+
     def _carry_out(self, batch: list[Task[T]]) -> None:
+        for task in batch:
+            deferred, task.deferred = task.deferred, None
+            if deferred is not None:
+                deferred()
         while not self._stopping.is_set():
             batch = [task for task in batch if task.receipt is None or task.receipt.valid]
             if not batch:

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import amqp
 import oslo_messaging
 from kombu.messaging import Producer
 from oslo_config import cfg
@@ -69,6 +70,18 @@ class _Link:
         """Drop the socket without a goodbye that a dead broker would never answer."""
         with contextlib.suppress(Exception):
             self._oslo.connection.collect(socket_timeout=1)
+
+
+class ProbeLink(_Link):
+    def depth(self, queue: str) -> int:
+        """The messages that wait in a queue. Those that a consumer holds are not among them."""
+        channel = self._oslo.connection.channel()
+        try:
+            return int(channel.queue_declare(queue, passive=True).message_count)
+        except amqp.NotFound:
+            return 0
+        finally:
+            channel.close()
 
 
 class FanoutLink(_Link):

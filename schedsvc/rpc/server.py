@@ -9,25 +9,32 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from schedsvc.engine.text import describe, plain
 from schedsvc.rpc.messages import Message, Outgoing, Undecodable
-from schedsvc.rpc.rabbit import FanoutLink, RequestLink, Transport
+from schedsvc.rpc.rabbit import FanoutLink, ProbeLink, RequestLink, Transport
 
 LOG = logging.getLogger(__name__)
 
 _TICK = 0.5
 _RECONNECT_PAUSE = 1.0
 _IDS_REMEMBERED = 64
+# A broker that dies can keep a cast and yet forget the acknowledgement that was committed with it.
+_DOUBTFUL_SECONDS = 10
+_MOST_DOUBTFUL = 10_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Session:
     """The life of one connection."""
 
     alive: bool = True
+    held: dict[int, str] = field(default_factory=dict)
+    """The message id of each unacknowledged delivery, by tag."""
+    cast_for: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_MOST_DOUBTFUL))
+    """The latest requests for which a cast was committed, and when."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +49,11 @@ class Receipt:
         """False once the connection has gone, and the broker has taken the message back."""
         return self._session.alive
 
+    @property
+    def pending(self) -> bool:
+        """True until the acknowledgement is committed, or the connection has gone."""
+        return self.valid and self._tag in self._session.held
+
 
 Settlement = tuple[Receipt | None, Sequence[Outgoing]]
 Receiver = Callable[[Message, Receipt | None], None]
@@ -50,15 +62,24 @@ Receiver = Callable[[Message, Receipt | None], None]
 
 class Server:
     def __init__(
-        self, transport: Transport, topic: str, host: str, prefetch: int, receiver: Receiver
+        self,
+        transport: Transport,
+        topic: str,
+        host: str,
+        prefetch: int,
+        receiver: Receiver,
+        on_doubt: Callable[[Sequence[str]], None] = lambda _: None,
     ) -> None:
+        """`on_doubt` is told, on losing the broker, which requests may come back though their casts went."""
+        self._on_doubt = on_doubt
+        self._session = _Session(alive=False)
         self._transport = transport
         self._topic = topic
         self._queues = [topic, f"{topic}.{host}"]
         self._prefetch = prefetch
         self._receiver = receiver
         self._outbox: deque[Settlement] = deque()
-        self._recent_ids: deque[str] = deque(maxlen=_IDS_REMEMBERED)
+        self._recent_ids: deque[tuple[str, _Session]] = deque(maxlen=_IDS_REMEMBERED)
         self._returned: list[Outgoing] = []
         self._undeliverable_since: dict[Outgoing, float] = {}
         self._bell, self._bell_push = socket.socketpair()
@@ -84,6 +105,19 @@ class Server:
         """Send each list and acknowledge its request, together. Nothing is sent for a void receipt."""
         self._outbox.extend(settlements)
         self._ring()
+
+    def empty_queues(self, queues: Collection[str]) -> set[str]:
+        """Those with nothing waiting, or that do not exist. Ours counts only while we hold no request."""
+        session = self._session
+        if not self.listening:
+            return set()
+        link = ProbeLink(self._transport)
+        try:
+            empty = {queue for queue in queues if not link.depth(queue)}
+            link.close()
+        finally:
+            link.abandon()
+        return empty - {self._topic} if session.held or not session.alive else empty
 
     def stop(self, patience: float = 5) -> None:
         """Send what is settled. The broker takes back whatever is not."""
@@ -121,7 +155,8 @@ class Server:
             link.abandon()
 
     def _serve_requests(self) -> None:
-        link, session = RequestLink(self._transport), _Session()
+        link = RequestLink(self._transport)
+        session = self._session = _Session()
         try:
             link.listen(
                 self._queues,
@@ -133,9 +168,13 @@ class Server:
             LOG.info("Listening on %s", " and ".join(self._queues))
             self._pump(link)
             session.alive = False
+            session.cast_for.clear()
             link.close()
         finally:
             session.alive = False
+            if session.cast_for:
+                since = session.cast_for[-1][0] - _DOUBTFUL_SECONDS
+                self._on_doubt([message_id for at, message_id in session.cast_for if at >= since])
             self._hearing_requests.clear()
             link.abandon()
 
@@ -162,8 +201,16 @@ class Server:
                 link.publish(outgoing)
             if receipt is not None:
                 link.acknowledge(receipt._tag)
-        if batch:
-            link.commit()
+        if not batch:
+            return
+        session, now = self._session, time.monotonic()
+        tags = {receipt._tag: sends for receipt, sends in batch if receipt}
+        for tag, sends in tags.items():
+            if (message_id := session.held.get(tag)) and not all(each.is_reply for each in sends):
+                session.cast_for.append((now, message_id))
+        link.commit()
+        for tag in tags:
+            session.held.pop(tag, None)
 
     def _resend_returned(self, patience: float, now: float) -> None:
         """After a broker restart we may be back before the receiver has declared its queue again."""
@@ -189,9 +236,11 @@ class Server:
             return
         if receipt is not None:
             # A sender that is unsure of a publish repeats it.
-            if message.id in self._recent_ids and not redelivered:
+            earlier = [session for message_id, session in self._recent_ids if message_id == message.id]
+            if receipt._session in earlier or (earlier and not redelivered):
                 LOG.warning("Dropped a second copy of %s %s", plain(message.method), message.id)
                 self.settle([(receipt, ())])
                 return
-            self._recent_ids.append(message.id)
+            self._recent_ids.append((message.id, receipt._session))
+            receipt._session.held[receipt._tag] = message.id
         self._receiver(message, receipt)

@@ -1,15 +1,18 @@
 """What became of a message, for when the broker delivers it again."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from schedsvc.store import schema
-from schedsvc.store.batches import delete_in_steps
+from schedsvc.store.batches import chunks, delete_in_steps
 
 REFUSED = "refused"
+MAYBE_SENT = "maybe sent"
+CRASHES = "crashes"
 
 _KEPT_FOR = timedelta(days=7)
 _TABLE = schema.journal
@@ -21,6 +24,30 @@ def note(db: sa.Connection, message_id: str, event: str, now: datetime, detail: 
     same = (_TABLE.c.message_id == message_id) & (_TABLE.c.event == event)
     if not db.execute(_TABLE.update().where(same).values(values)).rowcount:
         db.execute(_TABLE.insert().values(message_id=message_id, event=event, **values))
+
+
+def note_all(
+    db: sa.Connection, message_ids: Sequence[str], event: str, now: datetime, detail: object = None
+) -> None:
+    forget(db, message_ids, event)
+    values = {"event": event, "created_at": now, "detail": json.dumps(detail)}
+    for ids in chunks(sorted(set(message_ids))):
+        db.execute(_TABLE.insert(), [{"message_id": each, **values} for each in ids])
+
+
+def forget(db: sa.Connection, message_ids: Sequence[str], event: str) -> None:
+    for ids in chunks(message_ids):
+        db.execute(_TABLE.delete().where(_TABLE.c.message_id.in_(ids), _TABLE.c.event == event))
+
+
+def details(db: sa.Connection, message_ids: Sequence[str], event: str) -> dict[str, Any]:
+    """By message id, for the messages that have that event."""
+    query = sa.select(_TABLE.c.message_id, _TABLE.c.detail).where(_TABLE.c.event == event)
+    return {
+        message_id: json.loads(detail)
+        for ids in chunks(message_ids)
+        for message_id, detail in db.execute(query.where(_TABLE.c.message_id.in_(ids)))
+    }
 
 
 def events(db: sa.Connection, message_id: str) -> dict[str, Any]:

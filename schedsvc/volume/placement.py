@@ -30,12 +30,12 @@ class Placer:
     pools: Hosts[Pool]
     observer: Observer | None = None
 
-    def rank(self, request: VolumeRequest) -> Ranking[Pool]:
-        return self.policy.rank(self.pools, request, request.seed, self.observer)
+    def rank(self, request: VolumeRequest, may_sample: bool = False) -> Ranking[Pool]:
+        return self.policy.rank(self.pools, request, request.seed, self.observer, may_sample)
 
     def place(self, request: VolumeRequest, target: str | None = None) -> Decision[Pool]:
         """The best pool; with `target`, the best of that pool or backend."""
-        return self.choose(self.rank(request), request, target)
+        return self.choose(self.rank(request, may_sample=not target), request, target)
 
     def choose(self, ranking: Ranking[Pool], request: VolumeRequest, target: str | None) -> Decision[Pool]:
         if target:

@@ -55,6 +55,8 @@ class CreateBackup(Creating):
         if turn.settings.backup_use_same_host and volume["host"]:
             if (own := names.node_of(volume["host"])) in up:
                 return own
+            if turn.heartbeats_in_doubt:
+                raise NotYet
             raise Refusal(
                 f"backup_use_same_host is set, and {quoted(own)} has no live backup service in {quoted(zone)}"
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import random
+import time
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from schedsvc.cinder.progress import Work
 from schedsvc.cinder.state import GIGABYTES
 from schedsvc.cinder.turn import Turn
 from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.worker import Outcome, Task
+from schedsvc.daemon.worker import NotYet, Outcome, Task
 from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.rpc.messages import Message, Outgoing
@@ -27,6 +28,9 @@ from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact, Facts, VolumeRequest
 
 LOG = logging.getLogger(__name__)
+
+# Time for the replica that last held a message to note that its connection broke.
+_PEER_NEWS_SECONDS = 2
 
 
 class Operation(Task[Turn]):
@@ -59,6 +63,8 @@ class Scheduling(Operation):
         self.resource_id = self.find_resource_id()
         self.request: VolumeRequest | None = None
         self.server_host: str | None = None
+        self.locating = False
+        """Nova has yet to say where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
 
@@ -83,8 +89,10 @@ class Scheduling(Operation):
     def run(self, turn: Turn) -> Outcome:
         if self.resource_id is None:
             raise ValueError(f"the request names no {self.subject}")
-        if self._refused_before(turn):
-            return Outcome()
+        if self.locating:
+            raise NotYet
+        if ended := self._ended_before(turn):
+            return ended
         self._record = None
         try:
             chosen, send = self.schedule(turn, self.resource_id)
@@ -96,7 +104,9 @@ class Scheduling(Operation):
 
     def fail(self, turn: Turn, error: Exception) -> Outcome:
         outcome = Outcome()
-        if self.resource_id is not None and not self._refused_before(turn):
+        if self.resource_id is not None:
+            if ended := self._ended_before(turn):
+                return ended
             try:
                 self.give_up(turn, self.resource_id, error, outcome)
             except Unwanted as reason:
@@ -109,14 +119,29 @@ class Scheduling(Operation):
         outcome.send = outcome.send or self.message.reply_failure(error)
         return outcome
 
-    def _refused_before(self, turn: Turn) -> bool:
-        """Then the quota is back and the user knows, so a second opinion must not act."""
-        return self.repeated and journal.REFUSED in journal.events(turn.db, self.message.id)
+    def _ended_before(self, turn: Turn) -> Outcome | None:
+        """What is left to do where an earlier delivery has already had its effect, or may have."""
+        if not self.repeated:
+            return None
+        events = journal.events(turn.db, self.message.id)
+        if journal.REFUSED in events:
+            # The quota is back and the user knows, so a second opinion must not act.
+            return Outcome()
+        if journal.MAYBE_SENT in events:
+            reason = Unwanted("the broker failed as it was passed on, so the backend may have it already")
+            return self._dropped(reason, logging.WARNING)
+        just_back = self.message.redelivered and time.monotonic() < self.message.arrived + _PEER_NEWS_SECONDS
+        if just_back and self._own_claims(turn):
+            raise NotYet
+        return None
 
-    def _dropped(self, reason: Unwanted) -> Outcome:
+    def _own_claims(self, turn: Turn) -> list[Claim]:
+        return [c for c in turn.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id]
+
+    def _dropped(self, reason: Unwanted, level: int = logging.INFO) -> Outcome:
         details = (self.name, self.subject, self.resource_id, reason)
         extra = {"context": self.message.identity()}
-        return Outcome(afterwards=[partial(LOG.info, "Dropped %s of %s %s: %s", *details, extra=extra)])
+        return Outcome(afterwards=[partial(LOG.log, level, "Dropped %s of %s %s: %s", *details, extra=extra)])
 
     def _recording(self, turn: Turn, chosen: str | None, cause: str | None) -> partial[None]:
         subject = f"{self.subject} {self.resource_id or '(unnamed)'}"
@@ -170,8 +195,7 @@ class Scheduling(Operation):
         return self.choose(turn, partial(Placer.place, request=request, target=target), target)
 
     def release_earlier_claims(self, turn: Turn) -> None:
-        earlier = turn.claims.of_resource(self.resource_id or "")
-        turn.claims.release(claim for claim in earlier if claim.message_id == self.message.id)
+        turn.claims.release(self._own_claims(turn))
 
     def claim(self, turn: Turn, pool: Pool, work: Work, gigabytes: int, goal: int | None = None) -> None:
         assert self.resource_id is not None
