@@ -8,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.lab.broker import Broker, RabbitMQ
+from tests.lab.cinder.cloud import Cloud
+from tests.lab.cinder.rig import Rig
 from tests.lab.databases import DatabaseServer, MariaDB, PostgreSQL
 from tests.lab.environments import environment
 from tests.lab.processes import Lab, open_labs
@@ -112,3 +114,20 @@ def cinder_env():
 @pytest.fixture(scope="session")
 def nova_env():
     return environment(LAB / "nova-requirements.txt")
+
+
+@pytest.fixture(scope="session")
+def cinder_cloud(tmp_path_factory, cinder_env, mariadb, rabbitmq):
+    notifying = {"oslo_messaging_notifications": {"driver": "messagingv2"}}
+    with Lab(tmp_path_factory.mktemp("cinder")) as made:
+        yield Cloud(made, cinder_env, mariadb.create("cinder"), rabbitmq.create("cinder"), notifying).up()
+
+
+@pytest.fixture
+def cinder_rig(lab, mariadb, rabbitmq):
+    transport_url = rabbitmq.create("rig")
+    rig = Rig(lab, mariadb.create("rig"), transport_url)
+    yield rig
+    lab.close()
+    rig.rows.engine.dispose()
+    rabbitmq.drop(transport_url)

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.cinder.desk import Desk
+from tests.lab.cinder.rows import Rows
+
+
+@pytest.fixture
+def rows(lab):
+    made = Rows(f"sqlite:///{lab.scratch()}/cinder.db").create_tables()
+    yield made
+    made.engine.dispose()
+
+
+@pytest.fixture
+def desk(rows):
+    return Desk(rows)
+
+
+@pytest.fixture
+def rig(cinder_rig):
+    return cinder_rig
+
+
+@pytest.fixture
+def api(cinder_cloud):
+    return cinder_cloud.api
+
+
+@pytest.fixture
+def cloud(cinder_cloud):
+    """For a test that stops or replaces schedulers. Afterwards the usual one alone is running."""
+    yield cinder_cloud
+    for name, process in cinder_cloud.lab.processes.items():
+        if name.startswith("scheduler"):
+            process.kill()
+    cinder_cloud.scheduler()

@@ -1,0 +1,187 @@
+"""Reports, the claims that bridge the time between them, and the list of pools."""
+
+import logging
+import time
+from datetime import timedelta
+
+import pytest
+
+from schedsvc.store import reports as stored_reports
+from schedsvc.store.database import utcnow
+from tests.cinder.desk import Desk
+from tests.lab.cinder import messages
+from tests.lab.cinder.messages import create_volume, pool, report
+
+
+def pools(desk, **filters):
+    listed = desk.send(messages.call("get_pools", filters=filters or None)).result
+    return {each["name"]: each["capabilities"] for each in listed}
+
+
+def test_replicas_count_each_others_work_in_flight(desk, rows):
+    other = Desk(rows, host="other")
+    desk.backend("a@lvm")
+    placed = []
+    for replica in [desk, other] * 6:
+        placed.append(replica.create(10))
+        replica.send(report("a@lvm", pool(free=100)))
+    assert placed == ["a@lvm#main"] * 10 + [None] * 2
+    assert "with 100 in flight" in other.cause
+    assert pools(desk)["a@lvm#main"]["free_capacity_gb"] == 100
+
+
+def test_a_claim_lasts_until_the_second_report_after_the_build(desk, rows):
+    desk.backend("a@lvm")
+    volume = rows.new_volume(40)
+    desk.send(create_volume(volume))
+    rows.built(volume)
+    desk.review()
+    claimed = []
+    for _ in range(2):
+        heard = report("a@lvm", pool(free=60))
+        desk.send(heard)
+        Desk(rows, host="other").send(heard)
+        claimed.append(desk.claimed())
+    assert claimed == [40, 0]
+
+
+@pytest.mark.parametrize("change", [{"status": "error"}, {"deleted": True}, {"host": "b@lvm#main"}])
+def test_a_claim_ends_when_the_work_fails_moves_or_is_deleted(desk, rows, change):
+    desk.backend("a@lvm")
+    assert desk.create(100)
+    rows.change("volumes", {}, **change)
+    assert desk.create(100) == "a@lvm#main"
+    assert desk.claimed() == 100
+
+
+def test_claims_are_settled_against_fresh_reports_before_a_refusal(rows):
+    desk = Desk(rows, claim_settle_timeout=600)
+    desk.backend("a@lvm")
+    first = rows.new_volume(50)
+    desk.send(create_volume(first))
+    rows.built(first)
+    desk.send(report("a@lvm", pool(free=50)))
+    second = desk.submit(create_volume(rows.new_volume(50)))
+    assert desk.holds(second)
+    assert desk.outlet.asked == ["cinder-volume.a@lvm.a"]
+    for _ in range(2):
+        desk.send(report("a@lvm", pool(free=50)))
+    assert desk.finish(second)[0].sent
+    assert desk.create(51) is None
+
+
+def test_an_older_report_is_ignored(desk):
+    desk.backend("a@lvm", pool(free=10))
+    desk.send(report("a@lvm", pool(free=99), at=utcnow() - timedelta(minutes=1)))
+    assert pools(desk)["a@lvm#main"]["free_capacity_gb"] == 10
+
+
+def test_a_report_from_the_future_does_not_block_the_next(desk):
+    desk.backend("a@lvm")
+    desk.send(report("a@lvm", pool(free=0), at=utcnow() + timedelta(hours=1)))
+    assert desk.create() is None
+    desk.send(report("a@lvm", pool(free=100)))
+    assert desk.create() == "a@lvm#main"
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        ({"total_capacity_gb": 1}, "(pool_name): wanted 'a name', found None"),
+        ({**pool("odd"), "free_capacity_gb": "n/a"}, "(free_capacity_gb)"),
+        (pool("odd", thin_provisioning_support=True, max_over_subscription_ratio="lots"), "found 'lots'"),
+        (pool("odd", reserved_percentage=None), "(reserved_percentage)"),
+        (pool("x" * 300), "at most 255 characters"),
+        ("a pool", "an object for each pool"),
+    ],
+)
+def test_one_odd_pool_is_set_aside_until_its_next_good_report(desk, caplog, odd, cause):
+    desk.backend("a@lvm", odd, pool("sound"))
+    with caplog.at_level(logging.WARNING):
+        assert desk.create() == "a@lvm#sound"
+    assert cause in caplog.text
+    assert desk.create(500) is None
+    assert cause in desk.cause
+    desk.send(report("a@lvm", pool("odd", 900), pool("sound")))
+    assert desk.create(500) == "a@lvm#odd"
+
+
+def test_a_report_past_the_size_limit_is_set_aside(desk):
+    desk.backend("a@lvm", pool(notes="x" * stored_reports.MAX_BYTES))
+    assert desk.create() is None
+    assert "over the limit of 8388608" in desk.cause
+
+
+def test_a_restart_uses_stored_reports_unless_they_are_old(desk, rows):
+    desk.backend("a@lvm")
+    assert desk.create(60)
+    restarted = Desk(rows)
+    assert [restarted.create(60), restarted.create(40)] == [None, "a@lvm#main"]
+    rows.change("schedsvc_reports", {}, received_at=utcnow() - timedelta(seconds=301))
+    assert pools(Desk(rows)) == {}
+
+
+def test_start_up_waits_briefly_for_a_silent_backend_and_longer_before_refusing(rows):
+    desk = Desk(rows, startup_grace=100, scheduler_driver_init_wait_time=1000)
+    desk.backend("a@lvm")
+    rows.service("silent@lvm")
+    desk.state.serving_since = time.monotonic()
+    fitting, too_big = (desk.submit(create_volume(rows.new_volume(size))) for size in (1, 500))
+    assert desk.holds(fitting)
+    desk.state.serving_since -= 100
+    assert desk.finish(fitting)[0].sent
+    assert desk.holds(too_big)
+    desk.state.serving_since -= 1000
+    assert not desk.finish(too_big)[0].sent
+    assert "silent@lvm: no report yet" in desk.cause
+
+
+def test_after_a_database_outage_stale_heartbeats_refuse_nothing(desk, rows):
+    desk.backend("a@lvm", updated_at=utcnow() - timedelta(seconds=75))
+    desk.state.heartbeat.note_outage()
+    delivery = desk.submit(create_volume(rows.new_volume()))
+    assert desk.holds(delivery)
+    rows.change("services", {}, updated_at=utcnow())
+    assert desk.finish(delivery)[0].sent
+
+
+def test_get_pools_filters(desk, rows):
+    desk.backend(
+        "a@lvm", pool("x", tier="ssd", multiattach=True), pool("y", 7, tier="hdd", multiattach=False)
+    )
+    kind = rows.add("volume_types", name="Fast")
+    rows.add("volume_type_extra_specs", volume_type_id=kind["id"], key="tier", value="ssd")
+    for filters in ({"name": "a@lvm#x"}, {"multiattach": "true"}, {"free_capacity_gb": "100"}):
+        assert list(pools(desk, **filters)) == ["a@lvm#x"]
+    assert list(pools(desk, volume_type="Fast")) == list(pools(desk, volume_type=kind["id"])) == ["a@lvm#x"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "name"),
+    [("gold", "VolumeTypeNotFoundByName"), (messages.new_id(), "VolumeTypeNotFound")],
+    ids=["name", "id"],
+)
+def test_get_pools_of_an_unknown_type_is_cinders_404(desk, asked, name):
+    failure = desk.send(messages.call("get_pools", filters={"volume_type": asked})).result
+    assert (failure["module"], failure["class"], failure["kwargs"]["code"]) == ("cinder.exception", name, 404)
+
+
+def test_capacity_is_announced_when_a_pool_changes(desk):
+    def announce(free):
+        figures = {
+            "allocated_capacity_gb": 5,
+            "provisioned_capacity_gb": 20,
+            "thin_provisioning_support": True,
+            "thick_provisioning_support": False,
+            "max_over_subscription_ratio": "2.0",
+            "reserved_percentage": 10,
+        }
+        capabilities = {"pools": [pool("x", free, **figures), pool("y", 50, **figures)]}
+        desk.outlet.notifications.clear()
+        args = {"service_name": "volume", "backend": "a@lvm", "capabilities": capabilities}
+        desk.send(messages.cast("notify_service_capabilities", "3.5", **args))
+        return [(e, p["name_to_id"], p["free"], p["virtual_free"]) for _, e, p in desk.outlet.notifications]
+
+    assert len(announce(80)) == 3
+    assert announce(80) == []
+    assert announce(70) == [("capacity.pool", "a@lvm#x", 70, 160), ("capacity.backend", "a@lvm", 120, 320)]

@@ -1,0 +1,84 @@
+"""A diskless volume driver, loaded by cinder-volume in Cinder's own environment.
+
+Its pools come from a JSON file. A pool's keys go into the report as they are, over the computed ones.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from cinder import context, exception, objects
+from cinder.volume import driver, volume_utils
+
+FOLDER = Path(os.environ["LAB_FOLDER"])
+
+# The real function probes the host's initiators as root.
+volume_utils.brick_get_connector_properties = lambda *_, **__: {"host": "lab", "ip": "127.0.0.1"}
+
+
+class LabDriver(driver.VolumeDriver):
+    VERSION = "1.0"
+    SUPPORTS_ACTIVE_ACTIVE = True
+
+    def get_volume_stats(self, refresh=False):
+        name = self.configuration.config_group
+        volumes = objects.VolumeList.get_all_by_host(context.get_admin_context(), self.host)
+        pools = []
+        for pool, given in json.loads((FOLDER / "backends.json").read_text())[name]["pools"].items():
+            built = [
+                v
+                for v in volumes
+                if v.host == f"{self.host}#{pool}" and v.status not in ("creating", "error")
+            ]
+            used, thin = sum(v.size for v in built), given.get("thin_provisioning_support", False)
+            computed = {
+                "pool_name": pool,
+                "free_capacity_gb": given["total_capacity_gb"] - (used / 10 if thin else used),
+                "provisioned_capacity_gb": used,
+                "reserved_percentage": 0,
+                "max_over_subscription_ratio": "1.0",
+                "thin_provisioning_support": thin,
+                "thick_provisioning_support": not thin,
+            }
+            pools.append({**computed, **given})
+        return {
+            "volume_backend_name": name,
+            "vendor_name": "Open Source",
+            "driver_version": self.VERSION,
+            "storage_protocol": "iSCSI",
+            "pools": pools,
+        }
+
+    def create_volume(self, volume):
+        with (FOLDER / "builds").open("a") as builds:
+            print(volume.id, self.host, file=builds)
+        if volume.metadata.get("fail_on") in ("all", self.configuration.config_group):
+            raise exception.VolumeBackendAPIException(data="this backend was told to fail")
+
+    def migrate_volume(self, ctxt, volume, host):
+        return True, None
+
+    def retype(self, ctxt, volume, new_type, diff, host):
+        return host["host"] == volume.host
+
+    def manage_existing_get_size(self, volume, existing_ref):
+        return int(existing_ref.get("size", 1))
+
+    def manage_existing_snapshot_get_size(self, snapshot, existing_ref):
+        return 1
+
+    def initialize_connection(self, volume, connector, **kwargs):
+        """Every volume reads as the same small file, which is enough for a backup."""
+        (FOLDER / "device").write_bytes(bytes(64 * 1024))
+        return {"driver_volume_type": "local", "data": {"device_path": str(FOLDER / "device")}}
+
+    def secure_file_operations_enabled(self):
+        return True
+
+    def _nothing(self, *args, **kwargs):
+        return None
+
+    check_for_setup_error = delete_volume = extend_volume = create_cloned_volume = _nothing
+    create_snapshot = delete_snapshot = create_volume_from_snapshot = _nothing
+    manage_existing = manage_existing_snapshot = _nothing
+    ensure_export = create_export = remove_export = terminate_connection = _nothing
