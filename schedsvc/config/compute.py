@@ -10,11 +10,10 @@ from schedsvc.compute import hardware
 from schedsvc.compute.options import GROUP
 from schedsvc.compute.planning import ComputePolicy
 from schedsvc.compute.request import ComputeFact
-from schedsvc.config import plugins
-from schedsvc.config.loading import ConfigError, is_set, option_label, validate
+from schedsvc.config import plugins, site
+from schedsvc.config.loading import is_set, option_label, validate
 from schedsvc.engine.contracts import Filter, Weigher
 from schedsvc.engine.policy import Policy
-from schedsvc.engine.text import quoted
 
 FILTERS = "schedsvc.compute.filters"
 WEIGHERS = "schedsvc.compute.weighers"
@@ -130,34 +129,41 @@ def hardware_settings(conf: cfg.ConfigOpts) -> dict[str, Any]:
     }
 
 
-def _site_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type[Any]) -> dict[str, type[Any]]:
-    """The classes at an import path outside Nova's tree, by name."""
-    raise ConfigError(f"{label}: {quoted(path)} is written against Nova's classes, and cannot be loaded")
-
-
 def _filter_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
     names = [name.strip() for name in listed.names]
-    site: dict[str, type[Any]] = {}
-    for path in filter(None, map(str.strip, conf[GROUP].available_filters)):
+    label, lacking = option_label("available_filters", GROUP), plugins.lacking(FILTERS, names)
+    theirs: dict[str, type[Any]] = {}
+    paths = ",".join(conf[GROUP].available_filters).replace(",", " ").split()
+    for path in paths:
         last = path.rpartition(".")[2]
         # A class that is not enabled need not load. A function may return any of them.
         if not path.startswith(_STOCK_FILTERS) and (last in names or not last[:1].isupper()):
-            site.update(_site_classes(conf, option_label("available_filters", GROUP), path, Filter))
-    ours = [name for name in names if name not in site]
-    found = {**dict(plugins.classes(FILTERS, Filter, listed.label, ours)), **site}
-    return [(name, found[name]) for name in names if name]
+            theirs.update(site.nova_classes(conf, label, path, Filter))
+    for path in paths:
+        # Sites and vendors also put filters into Nova's own folder.
+        if path.startswith(_STOCK_FILTERS) and set(lacking) - set(theirs) and site.installed("nova"):
+            found = site.nova_classes(conf, label, path, Filter)
+            theirs = {**{name: found[name] for name in lacking if name in found}, **theirs}
+    return plugins.classes(FILTERS, Filter, listed.label, names, theirs)
+
+
+def _weighers_at(conf: cfg.ConfigOpts, label: str, path: str) -> list[tuple[str, type[Any]]]:
+    last = path.rpartition(".")[2]
+    if "." in path and not path.startswith(_STOCK_WEIGHERS):
+        return list(site.nova_classes(conf, label, path, Weigher).items())
+    if last == "all_weighers":
+        added = "." in path and site.nova_has_other_weighers()
+        theirs = site.nova_classes(conf, label, path, Weigher) if added else {}
+        ours = plugins.classes(WEIGHERS, Weigher, label, _ALL_WEIGHERS)
+        return [*ours, *(each for each in theirs.items() if each[0] not in _ALL_WEIGHERS)]
+    if "." in path and plugins.lacking(WEIGHERS, [last]) and site.installed("nova"):
+        return list(site.nova_classes(conf, label, path, Weigher).items())
+    return plugins.classes(WEIGHERS, Weigher, label, [last])
 
 
 def _weigher_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
-    found = []
-    for path in filter(None, map(str.strip, listed.names)):
-        last = path.rpartition(".")[2]
-        if "." in path and not path.startswith(_STOCK_WEIGHERS):
-            found += list(_site_classes(conf, listed.label, path, Weigher).items())
-        else:
-            names = _ALL_WEIGHERS if last == "all_weighers" else [last]
-            found += plugins.classes(WEIGHERS, Weigher, listed.label, names)
-    return found
+    paths = filter(None, map(str.strip, listed.names))
+    return [each for path in paths for each in _weighers_at(conf, listed.label, path)]
 
 
 def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> ComputePolicy:

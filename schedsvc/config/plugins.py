@@ -1,13 +1,15 @@
 """Load filters and weighers by their entry-point names."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import entry_points
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from oslo_config import cfg
 from stevedore.named import NamedExtensionManager
 
+from schedsvc.config import site
 from schedsvc.config.loading import ConfigError, option_label, unknown_name, validate
 from schedsvc.engine.contracts import Plugin, Weigher
 from schedsvc.engine.text import describe, quoted
@@ -15,10 +17,16 @@ from schedsvc.engine.text import describe, quoted
 P = TypeVar("P", bound=Plugin[Any])
 
 
-def classes(namespace: str, base: type[Any], label: str, names: Iterable[str]) -> list[tuple[str, type[Any]]]:
-    """`label` names the option that listed them, for errors."""
+def classes(
+    namespace: str,
+    base: type[Any],
+    label: str,
+    names: Iterable[str],
+    theirs: Mapping[str, type[Any]] = MappingProxyType({}),
+) -> list[tuple[str, type[Any]]]:
+    """`label` names the option that listed them, for errors. A site's classes in `theirs` come first."""
     wanted = [name.strip() for name in names if name.strip()]
-    known = entry_points(group=namespace).names
+    known = {*entry_points(group=namespace).names, *theirs}
     kind = base.__name__.lower()
     for name in wanted:
         if name not in known:
@@ -28,13 +36,26 @@ def classes(namespace: str, base: type[Any], label: str, names: Iterable[str]) -
         raise ConfigError(f"{label}: {quoted(entry_point.name)} cannot be loaded: {describe(error)}")
 
     manager: NamedExtensionManager[Any] = NamedExtensionManager(
-        namespace, wanted, on_load_failure_callback=refuse
+        namespace, [name for name in wanted if name not in theirs], on_load_failure_callback=refuse
     )
-    found = {extension.name: extension.plugin for extension in manager}
+    found = {extension.name: extension.plugin for extension in manager} | dict(theirs)
     for name in wanted:
         if not (isinstance(found.get(name), type) and issubclass(found[name], base)):
             raise ConfigError(f"{label}: {quoted(name)} is not a subclass of schedsvc.plugin.{base.__name__}")
     return [(name, found[name]) for name in wanted]
+
+
+def lacking(namespace: str, names: Iterable[str]) -> list[str]:
+    known = entry_points(group=namespace).names
+    return [name for name in map(str.strip, names) if name and name not in known]
+
+
+def volume_classes(
+    conf: cfg.ConfigOpts, namespace: str, base: type[Any], label: str, names: Collection[str]
+) -> list[tuple[str, type[Any]]]:
+    """`classes`, turning to Cinder's entry points for the names that we lack."""
+    theirs = site.cinder_classes(conf, label, lacking(namespace, names), base)
+    return classes(namespace, base, label, names, theirs)
 
 
 def register_options(conf: cfg.ConfigOpts, plugin: type[Plugin[Any]]) -> None:

@@ -1,0 +1,76 @@
+"""Find the plugins that a site wrote against Nova's or Cinder's classes. Only this imports the bridge."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from schedsvc.config.loading import ConfigError, validate
+from schedsvc.engine.contracts import Filter
+from schedsvc.engine.text import describe, plain, quoted
+
+_NOVA_WEIGHER_MODULES = {
+    *("__init__", "affinity", "compute", "cpu", "cross_cell", "disk", "hypervisor_version", "image_props"),
+    *("io_ops", "metrics", "num_instances", "pci", "ram"),
+}
+
+
+def installed(package: str) -> bool:
+    """A folder that merely has the name, such as one of configuration files, does not count."""
+    spec = find_spec(package) if package.isidentifier() else None
+    return spec is not None and (spec.origin is not None or package not in ("cinder", "nova"))
+
+
+@contextlib.contextmanager
+def _loading(conf: cfg.ConfigOpts, service: str, label: str, name: str, module: str) -> Iterator[None]:
+    packages = dict.fromkeys((module.partition(".")[0], service))
+    if missing := [package for package in packages if not installed(package)]:
+        needed = f"package {missing[0]}" if len(missing) == 1 else f"packages {' and '.join(missing)}"
+        raise ConfigError(
+            f"{label}: {quoted(name)} needs the Python {plain(needed)}, installed beside schedsvc"
+        )
+    from schedsvc.bridge import environment
+
+    try:
+        environment.start(service, conf)
+        with environment.quiet_imports():
+            yield
+    except Exception as error:
+        raise ConfigError(f"{label}: {quoted(name)} cannot be loaded: {describe(error)}") from error
+    # The plugin has registered its options by now.
+    validate(cfg.CONF)
+
+
+def nova_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type[Any]) -> dict[str, type[Any]]:
+    """By name, the class at an import path, or those that the function there returns."""
+    with _loading(conf, "nova", label, path, path):
+        from schedsvc.bridge import nova_plugins
+
+        return {each.__name__: each for each in nova_plugins.load(path, base)}
+
+
+def nova_has_other_weighers() -> bool:
+    """Whether a vendor or a later release has added to Nova's own folder. This does not import Nova."""
+    spec = find_spec("nova")
+    folder = Path(spec.origin).parent / "scheduler/weights" if spec and spec.origin else None
+    return folder is not None and any(file.stem not in _NOVA_WEIGHER_MODULES for file in folder.rglob("*.py"))
+
+
+def cinder_classes(
+    conf: cfg.ConfigOpts, label: str, names: Iterable[str], base: type[Any]
+) -> dict[str, type[Any]]:
+    """Those of the names that Cinder's entry points have. Like Cinder, it goes by the name of the class."""
+    group = "cinder.scheduler.filters" if base is Filter else "cinder.scheduler.weights"
+    found: dict[str, type[Any]] = {}
+    for name in names:
+        for entry_point in entry_points(group=group):
+            if name not in found and entry_point.value.replace(":", ".").endswith(f".{name}"):
+                with _loading(conf, "cinder", label, name, entry_point.module):
+                    from schedsvc.bridge import cinder_plugins
+
+                    found[name] = cinder_plugins.load(entry_point, base)
+    return found

@@ -1,0 +1,43 @@
+"""Run beside Nova or Cinder: read a JSON list of cases, and print what we make of each."""
+
+import json
+import sys
+
+from schedsvc.cli import compute_cases, volume_cases
+from schedsvc.config.loading import ConfigError
+
+
+def _reasons(record):
+    return {miss.host: f"{stage.name}: {miss.rejection}" for stage in record.stages for miss in stage.reasons}
+
+
+def _volume(case):
+    verdict = volume_cases.decide(case)
+    return {"passing": verdict.passing, "reasons": _reasons(verdict.record)}
+
+
+def _compute(case):
+    made = compute_cases.plan(case, case["servers"])
+    return {
+        "passing": sorted(host.name for host in made.passing),
+        "picks": [
+            {
+                "host": pick.chosen.host.name,
+                "weight": round(pick.record.leaders[0].total, 9),
+                "limits": sorted(pick.chosen.limits),
+            }
+            for pick in made.picks
+        ],
+        "reasons": _reasons(made.picks[0].record if made.picks else made.refusal),
+    }
+
+
+def main():
+    answers = []
+    for case in json.load(sys.stdin):
+        try:
+            answers.append((_volume if case["service"] == "volume" else _compute)(case))
+        except ConfigError as error:
+            answers.append({"error": str(error)})
+        answers[-1]["imported"] = sorted({"nova", "cinder", "schedsvc.bridge"} & set(sys.modules))
+    json.dump(answers, sys.stdout)
