@@ -28,6 +28,19 @@ def quiet_imports() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def undone_on_error() -> Iterator[None]:
+    """A reload that fails must leave the running plugins their old values."""
+    before = _theirs._namespace
+    try:
+        yield
+    except BaseException:
+        if before is not None:
+            _theirs._namespace = before
+            _theirs.register_opts([])  # Empties the cache of values.
+        raise
+
+
 def _file_arguments(conf: cfg.ConfigOpts) -> list[str]:
     """Only the command line knows how files and folders were interleaved, and the last one wins."""
     parser = argparse.ArgumentParser(add_help=False)

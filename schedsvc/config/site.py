@@ -35,14 +35,15 @@ def _loading(conf: cfg.ConfigOpts, service: str, label: str, name: str, module: 
         )
     from schedsvc.bridge import environment
 
-    try:
-        environment.start(service, conf)
-        with environment.quiet_imports():
-            yield
-    except Exception as error:
-        raise ConfigError(f"{label}: {quoted(name)} cannot be loaded: {describe(error)}") from error
-    # The plugin has registered its options by now.
-    validate(cfg.CONF)
+    with environment.undone_on_error():
+        try:
+            environment.start(service, conf)
+            with environment.quiet_imports():
+                yield
+        except Exception as error:
+            raise ConfigError(f"{label}: {quoted(name)} cannot be loaded: {describe(error)}") from error
+        # The plugin has registered its options by now.
+        validate(cfg.CONF)
 
 
 def nova_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type[Any]) -> dict[str, type[Any]]:
