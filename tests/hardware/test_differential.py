@@ -9,6 +9,9 @@ from tests.hardware import ours
 from tests.hardware.oracle import ask_stock
 from tests.hardware.random_cases import random_case
 
+# Rare turns of stock's search, which the long run found.
+ONCE_WRONG = (1001707, 1002805, 1004039, 1017729)
+
 
 def _comparable(envelope):
     """Without the lists of changed fields, and with sets in order."""
@@ -50,7 +53,7 @@ def _differences(case, stock, seen):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param(range(1200), id="quick"),
+        pytest.param([*range(1200), *ONCE_WRONG], id="quick"),
         pytest.param(
             range(10**6, 10**6 + 20_000), id="20000", marks=[pytest.mark.long, pytest.mark.timeout(3600)]
         ),

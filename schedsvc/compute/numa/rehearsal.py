@@ -36,6 +36,9 @@ def rehearse(
             if size := page_size(cell, shapes[index]):
                 shapes[index] = shapes[index]._replace(page_kb=size)
             verdicts[key] = lack(cell, shapes[index], ratios) is None
+            # A mixed cell takes the id once it is pinned, before its shared CPUs meet the ratios.
+            if not verdicts[key] and shapes[index].pins and lack(cell, shapes[index], None) is None:
+                ids[index] = cell.id
         if verdicts[key]:
             ids[index] = cell.id
         return verdicts[key]
