@@ -1,8 +1,9 @@
 PYTHON ?= python3
 TOOLS := .cache/tools
+DEMO := .cache/demo
 TOX := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" tox
 
-.PHONY: test lint drills differential
+.PHONY: test lint drills differential demo
 
 test: $(TOOLS)/bin/tox
 	$(TOX) run
@@ -13,3 +14,11 @@ lint drills differential: $(TOOLS)/bin/tox
 $(TOOLS)/bin/tox:
 	$(PYTHON) -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet 'tox>=4.22' tox-uv
+
+demo: $(DEMO)/bin/schedsvc
+	@$(DEMO)/bin/schedsvc demo $(if $(URL),--transport-url '$(URL)')
+
+$(DEMO)/bin/schedsvc: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --editable .
+	touch $@

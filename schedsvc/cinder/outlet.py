@@ -9,6 +9,7 @@ from oslo_config import cfg
 from oslo_context.context import RequestContext
 
 from schedsvc.cinder import wire
+from schedsvc.daemon import metrics
 from schedsvc.daemon.background import Spool, call_each
 from schedsvc.daemon.recorder import Recorder
 from schedsvc.rpc import sending
@@ -27,6 +28,7 @@ class BusOutlet:
         self._notifier = sending.Notifier(conf)
         self._notifications: Spool[Callable[[], None]] = Spool("notifications", call_each, limit=30_000)
         self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
+        metrics.watch_losses("notifications", lambda: self._notifications.lost)
 
     @property
     def notifying(self) -> bool:

@@ -20,6 +20,7 @@ from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.state import State
 from schedsvc.cinder.turn import Turn
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon import metrics
 from schedsvc.daemon.background import every
 from schedsvc.daemon.process import Process
 from schedsvc.daemon.redeliveries import Redeliveries
@@ -78,6 +79,9 @@ class Scheduler:
         stopping = self._process.stopping
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
+        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch(self._state.ledger.claims.__len__, self._state.report_times)
+        metrics.listen(self._conf, stopping)
         self._process.with_database(self._upgrade_tables)
         self._process.with_database(self._join_cloud)
         Housekeeping(self._state, self._engine, self._worker.submit).start(self._conf, stopping)
@@ -133,7 +137,9 @@ class Scheduler:
             self._dispatcher.compute = _compute(fresh, chosen)
         except ConfigError as error:
             LOG.error("Keeping the old configuration: %s", error)
+            metrics.count_reload(taken=False)
             return
+        metrics.count_reload(taken=True)
         self._state.reconfigure(chosen)
         self._process.reload_logging(self._conf)
         LOG.info("Reloaded the configuration")

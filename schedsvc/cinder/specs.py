@@ -89,6 +89,7 @@ def request(operation: str, request_spec: object, filter_properties: object) -> 
         properties=properties,
         hints=fields(given.get("scheduler_hints"), "scheduler_hints", optional=True),
         tried=names(retry.get("backends", retry.get("hosts")), "retry.backends"),
+        origin={"request_spec": request_spec, "filter_properties": given},
     )
 
 

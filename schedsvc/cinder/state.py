@@ -62,6 +62,11 @@ class State:
     def just_started(self, seconds: float) -> bool:
         return time.monotonic() < self.serving_since + seconds
 
+    def report_times(self) -> list[tuple[str, str, datetime]]:
+        """Unlike the rest, safe from any thread."""
+        times = {name: self.ledger.reports.received_at("volume", name) for name in self.catalog.backends()}
+        return [("volume", name, at) for name, at in times.items() if at is not None]
+
     def _on_report(self, service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if service == "volume":
             self.catalog.set_report(backend, Report(capabilities, stamp) if stamp else None)

@@ -16,6 +16,7 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import exc
 
+from schedsvc.daemon import metrics
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message, Outgoing, RemoteError
@@ -63,6 +64,8 @@ class Task(ABC, Generic[T]):
         self.tries = 0
         self.deferred: Callable[[], None] | None = None
         """Decoding that was put off until a redelivered message is on trial. It may `blame` the task."""
+        self.ran = (0.0, 0.0)
+        """When its latest run began and ended."""
 
     @abstractmethod
     def run(self, turn: T) -> Outcome: ...
@@ -114,6 +117,7 @@ class Worker(Generic[T]):
 
     def step(self, idle: float) -> None:
         """Carry out one batch, waiting up to `idle` seconds for one."""
+        metrics.pulse()
         self._wake.clear()
         if batch := self._next_batch():
             for again, tasks in groupby(batch, lambda task: task.message.redelivered):
@@ -199,21 +203,25 @@ class Worker(Generic[T]):
         with self._begin(batch) as turn:
             deadline = time.monotonic() + _LONGEST_TURN_SECONDS
             for task in batch:
-                self._running = task
+                self._running, began = task, time.monotonic()
                 try:
                     done.append((task, task.run(turn) if task.error is None else task.fail(turn, task.error)))
                 except NotYet:
                     waiting.append(task)
                 except RemoteError as answer:
                     done.append((task, task.fail(turn, answer)))
-                if time.monotonic() > deadline:
+                task.ran = began, time.monotonic()
+                if task.ran[1] > deadline:
                     break
             self._running = None
         return done, waiting
 
     def _finish(self, done: list[tuple[Task[T], Outcome]]) -> None:
         self._settle([(task.receipt, outcome.send) for task, outcome in done])
+        now = time.monotonic()
         for task, outcome in done:
+            if task.receipt is not None:
+                metrics.time_request(task.message.arrived, *task.ran, now)
             for step in outcome.afterwards:
                 try:
                     step()
@@ -223,6 +231,7 @@ class Worker(Generic[T]):
     def _is_passing(self, error: Exception, batch: list[Task[T]], culprit: Task[T] | None) -> bool:
         """Whether the database, and no task, was at fault. Returns once it is worth trying again."""
         if database.is_conflict(error):
+            metrics.CONFLICTS.inc()
             LOG.debug("Trying a batch again: %s", database.brief(error))
             time.sleep(random.uniform(0, 0.02))
             return True
@@ -240,6 +249,7 @@ class Worker(Generic[T]):
                 with self._begin(()):
                     pass
             except Exception as error:
+                metrics.pulse(database_up=False)
                 if not pause:
                     LOG.error("Holding requests until the database is back: %s", database.brief(error))
                 pause = min(2 * pause + 0.1, _LONGEST_OUTAGE_PAUSE)

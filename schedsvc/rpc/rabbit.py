@@ -6,6 +6,7 @@ drive the channel ourselves.
 """
 
 import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,27 @@ def _check_queue_options(options: Any) -> None:
             f"{section} rabbit_stream_fanout: true needs rabbit_transient_quorum_queue = true "
             "and a rabbit_qos_prefetch_count above 0"
         )
+
+
+def addresses(transport: Transport) -> list[str]:
+    """Of the brokers in the URL."""
+    return [f"{host.hostname}:{host.port or 5672}" for host in transport._driver._url.hosts] or [
+        "localhost:5672"
+    ]
+
+
+def count_consumers(transport: Transport, broker: int, queue: str) -> int | None:
+    """Log in once to that one of `addresses`, and declare nothing. None if it has no such queue."""
+    url = copy.copy(transport._driver._url)
+    url.hosts = url.hosts[broker : broker + 1]
+    connection = impl_rabbit.Connection(transport._driver.conf, url, common.PURPOSE_LISTEN, retry=0)
+    try:
+        return int(connection.channel.queue_declare(queue, passive=True).consumer_count)
+    except amqp.NotFound:
+        return None
+    finally:
+        with contextlib.suppress(Exception):
+            connection.close()
 
 
 class _Link:
@@ -120,6 +142,8 @@ class RequestLink(_Link):
         channel.tx_select()
 
         def returned(_error: object, exchange: str, routing_key: str, raw: Any) -> None:
+            # kombu expects every message to have this, and a returned one does not.
+            raw.delivery_info = {}
             body = channel.message_to_python(raw).body
             on_return(Outgoing(routing_key, body.encode() if isinstance(body, str) else body, not exchange))
 

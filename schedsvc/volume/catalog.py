@@ -37,6 +37,10 @@ class Catalog:
     def service(self, backend: str) -> Service | None:
         return self._services.get(backend)
 
+    def backends(self) -> list[str]:
+        """Those whose service can take work."""
+        return list(self._services)
+
     def set_services(
         self, usable: Iterable[Service], unusable: Mapping[str, Rejection] | None = None
     ) -> None:
@@ -78,22 +82,26 @@ class Catalog:
             for backend in self._services:
                 self._rebuild(backend)
 
-    def absent(self, target: str | None = None) -> tuple[Miss, ...]:
-        """Why some backends and pools, or those of `target`, are not in the fleet."""
+    def absences(self) -> Mapping[str, Rejection]:
+        """Why each backend or pool that is not in the fleet is not."""
         if self._absences is None:
             self._absences = {**self._unusable, **dict.fromkeys(sorted(self.silent), _SILENT)}
             for reading in self._readings.values():
                 self._absences.update(reading.set_aside)
+        return self._absences
+
+    def absent(self, target: str | None = None) -> tuple[Miss, ...]:
+        """A summary of the absences, or of those of `target`."""
         if target is not None:
             return _summarise(
                 {
                     n: why
-                    for n, why in self._absences.items()
+                    for n, why in self.absences().items()
                     if names.covers(target, n) or names.covers(n, target)
                 }
             )
         if self._summary is None:
-            self._summary = _summarise(self._absences)
+            self._summary = _summarise(self.absences())
         return self._summary
 
     def _rebuild(self, backend: str) -> None:

@@ -18,7 +18,7 @@ _LARGEST_FIGURE = 1e30
 _UNMEASURED = ("infinite", "unknown")
 _RATIO_BEFORE_FIRST_VOLUME = 20
 _INHERITED_IF_EMPTY = ("volume_backend_name", "vendor_name", "driver_version", "storage_protocol")
-_INHERITED_IF_ABSENT = ("filter_function", "goodness_function")
+_INHERITED_IF_ABSENT = ("filter_function", "goodness_function", "volume_type")
 _SPELLINGS = {
     spelling: family
     for family in (

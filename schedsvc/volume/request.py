@@ -11,6 +11,7 @@ from schedsvc.engine.text import plain
 
 MAX_HINTED_VOLUMES = 1000
 _MOST_SUMMARISED = 16
+_OUR_SCOPES = ("capabilities:", "provisioning:type")
 
 
 class Fact(enum.StrEnum):
@@ -56,7 +57,11 @@ class VolumeRequest:
     """For a retype, the pool that already holds the volume."""
     config_options: Mapping[str, Any] = field(default_factory=dict)
     """The content of the file at `scheduler_json_config_location`."""
+    origin: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """`request_spec`, `filter_properties` and `context` as they came. It has a token: never log it."""
     facts: Facts = field(default_factory=Facts)
+    gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
+    """By plugin, what its `lookup` found."""
     seed: int = 0
     """The source of all chance in this decision."""
 
@@ -74,7 +79,7 @@ class VolumeRequest:
 
     def summary(self) -> dict[str, Any]:
         """Enough to recognise the request in a record. Drivers' specs may hold secrets, and are left out."""
-        matched = [key for key in self.extra_specs if ":" not in key or key.startswith("capabilities:")]
+        matched = [key for key in self.extra_specs if ":" not in key or key.startswith(_OUR_SCOPES)]
         return {
             "size": self.size,
             "volume_type": plain(self.volume_type.get("name") or ""),
@@ -83,4 +88,6 @@ class VolumeRequest:
                 plain(key, 64): plain(self.extra_specs[key], 64) for key in matched[:_MOST_SUMMARISED]
             },
             "tried": [plain(pool) for pool in self.tried[-3:]],
+            "hints": [plain(hint, 64) for hint in list(self.hints)[:_MOST_SUMMARISED]],
+            "current_pool": self.current_pool and plain(self.current_pool),
         }

@@ -20,7 +20,7 @@ from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
-from schedsvc.store import database, journal
+from schedsvc.store import database, decisions, journal
 from schedsvc.store.claims import Claim
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.placement import Placer
@@ -40,6 +40,13 @@ class Operation(Task[Turn]):
 
 class Refusal(Exception):
     """Nowhere fits. Its text is for operators; a tenant gets only a code."""
+
+    code: str | None = None
+    """For the metrics and `explain`, where no funnel tells the cause."""
+
+
+class AttemptsSpent(Refusal):
+    code = "attempts_spent"
 
 
 class BadHint(Refusal):
@@ -67,6 +74,7 @@ class Scheduling(Operation):
         """Nova has yet to say where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
+        self._confined_to: str | None = None
 
     def given(self, argument: str, field: str) -> Any:
         """A field of an argument, or None: the failure path must cope with any request."""
@@ -115,7 +123,8 @@ class Scheduling(Operation):
             if not self.message.call_id:
                 journal.note(turn.db, self.message.id, journal.REFUSED, turn.now)
         cause = str(error) if isinstance(error, Refusal) else database.brief(error)
-        outcome.afterwards.append(self._recording(turn, None, cause))
+        code = error.code if isinstance(error, Refusal) else decisions.code_of(error)
+        outcome.afterwards.append(self._recording(turn, None, cause, code))
         outcome.send = outcome.send or self.message.reply_failure(error)
         return outcome
 
@@ -143,13 +152,19 @@ class Scheduling(Operation):
         extra = {"context": self.message.identity()}
         return Outcome(afterwards=[partial(LOG.log, level, "Dropped %s of %s %s: %s", *details, extra=extra)])
 
-    def _recording(self, turn: Turn, chosen: str | None, cause: str | None) -> partial[None]:
+    def _recording(
+        self, turn: Turn, chosen: str | None, cause: str | None, code: str | None = None
+    ) -> partial[None]:
         subject = f"{self.subject} {self.resource_id or '(unnamed)'}"
         if self.request is not None and self.request.size:
             subject += f" ({self.request.size} GB)"
         summary = self.request.summary() if self.request else {}
+        if self._confined_to:
+            summary["target"] = self._confined_to
         request_id = self.message.caller_text("request_id")
-        entry = Entry(turn.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record)
+        entry = Entry(
+            turn.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
+        )
         return partial(turn.state.outlet.record, self.message, subject, entry)
 
     def informed(self, turn: Turn, request: VolumeRequest | None = None) -> VolumeRequest:
@@ -179,13 +194,14 @@ class Scheduling(Operation):
             extra_specs=extra_specs,
             facts=Facts(hinted, counts, self.server_host),
             config_options=turn.settings.json_config.read(),
+            origin={**request.origin, "context": self.message.context},
             seed=self.seed,
         )
 
     def choose(self, turn: Turn, choice: deciding.Choice, target: str | None = None) -> Pool:
         self.release_earlier_claims(turn)
         decision: Decision[Pool] = deciding.decide(turn, self.message, choice, target)
-        self._record = decision.record
+        self._record, self._confined_to = decision.record, target
         if decision.host is not None:
             return decision.host
         raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
@@ -262,4 +278,5 @@ class Scheduling(Operation):
 
 
 def detail_of(error: Exception) -> str:
-    return user_messages.NO_BACKEND if type(error) is Refusal else user_messages.UNKNOWN_ERROR
+    no_room = isinstance(error, Refusal) and not isinstance(error, BadHint)
+    return user_messages.NO_BACKEND if no_room else user_messages.UNKNOWN_ERROR

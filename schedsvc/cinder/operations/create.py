@@ -7,7 +7,7 @@ from typing import Any
 
 from schedsvc.cinder import specs, tables, user_messages
 from schedsvc.cinder.creations import Creation
-from schedsvc.cinder.operations.base import Refusal, Scheduling, Unwanted, detail_of
+from schedsvc.cinder.operations.base import AttemptsSpent, Scheduling, Unwanted, detail_of
 from schedsvc.cinder.progress import Work
 from schedsvc.cinder.turn import Turn
 from schedsvc.cinder.wire import OBJECTS
@@ -77,7 +77,7 @@ class CreateVolume(Scheduling):
         creation = self._ours_to_place(turn, resource_id)
         most = turn.settings.max_attempts
         if most > 1 and self._earlier_attempts >= most:
-            raise Refusal("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
+            raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
         pool = self.place(turn, self._target)
         turn.place(creation, pool)
         self.claim(turn, pool, Work.CREATE, self.request.size)

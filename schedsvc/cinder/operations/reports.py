@@ -1,7 +1,6 @@
 """Capability reports, and the list of pools that they add up to."""
 
 import logging
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -95,10 +94,13 @@ class GetPools(Operation):
         if type_name:
             volume_type = lookups.volume_type(turn.db, str(type_name))
             request = VolumeRequest(
-                0, "get_pools", volume_type=volume_type, extra_specs=volume_type["extra_specs"]
-            )
-            request = replace(
-                request, properties={"size": 0}, config_options=turn.settings.json_config.read()
+                0,
+                "get_pools",
+                volume_type=volume_type,
+                extra_specs=volume_type["extra_specs"],
+                properties={"size": 0},
+                config_options=turn.settings.json_config.read(),
+                origin={"context": self.message.context},
             )
             pools = turn.settings.policy.screen(pools, request).hosts
         listed = [

@@ -2,7 +2,6 @@
 
 import json
 
-from tests.lab import broker
 from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
 from tests.lab.cinder.site import Site
@@ -28,8 +27,7 @@ class Rig(Site):
         return scheduler
 
     def declare(self, queue):
-        with broker.connect(self.transport_url) as connection:
-            channel = connection.channel()
+        with self.channel() as channel:
             channel.queue_declare(queue, durable=True, auto_delete=False)
             channel.queue_bind(queue, "openstack", queue)
 

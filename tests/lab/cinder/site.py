@@ -1,5 +1,6 @@
 """What the real cloud and the rig share: a database, a virtual host, and our schedulers on them."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Site:
     def __init__(self, lab, database_url, transport_url, *layers):
         self.lab, self.database_url, self.transport_url = lab, database_url, transport_url
         self.rows = Rows(database_url)
+        self._connection = None
         self.layers = [
             {
                 "DEFAULT": {"host": "lab", "transport_url": transport_url, "state_path": lab.folder},
@@ -40,10 +42,23 @@ class Site:
             process.wait_for_log("Ready, with")
         return process
 
+    @contextlib.contextmanager
+    def channel(self):
+        """On one connection, made again after the broker has been away."""
+        try:
+            channel = (self._connection or self._connect()).channel()
+        except (OSError, amqp.AMQPError):
+            channel = self._connect().channel()
+        with contextlib.closing(channel):
+            yield channel
+
+    def _connect(self):
+        self._connection = broker.connect(self.transport_url)
+        return self._connection
+
     def publish(self, payloads, exchange="openstack", key=QUEUE):
         """Returns once the broker has them all. Text is sent as it is."""
-        with broker.connect(self.transport_url) as connection:
-            channel = connection.channel()
+        with self.channel() as channel:
             channel.tx_select()
             for count, payload in enumerate(payloads, 1):
                 body = payload if isinstance(payload, str) else messages.wrap(payload)
@@ -62,16 +77,11 @@ class Site:
     def take(self, queue):
         """Empty a queue, and give its messages."""
         taken = []
-        with broker.connect(self.transport_url) as connection:
-            channel = connection.channel()
-            try:
-                while (delivery := channel.basic_get(queue, no_ack=False)) is not None:
-                    taken.append(messages.unwrap(delivery.body))
-                    channel.basic_ack(delivery.delivery_tag)
-            except amqp.NotFound:
-                pass
+        with self.channel() as channel, contextlib.suppress(amqp.NotFound):
+            while (delivery := channel.basic_get(queue, no_ack=True)) is not None:
+                taken.append(messages.unwrap(delivery.body))
         return taken
 
     def purge(self, queue=QUEUE):
-        with broker.connect(self.transport_url) as connection:
-            connection.channel().queue_purge(queue)
+        with self.channel() as channel:
+            channel.queue_purge(queue)

@@ -1,0 +1,112 @@
+"""The daemon dies, or loses its broker or database, at a chosen step."""
+
+import signal
+
+import pytest
+
+from tests.lab.basics import wait_for
+from tests.lab.cinder import messages
+from tests.lab.cinder.rig import POOL, ids
+from tests.lab.faults import STRUCK, Fault
+
+LINK = "schedsvc.rpc.rabbit:RequestLink"
+VICTIM = "the-marked-request"
+STEPS = {
+    "received": Fault("schedsvc.cinder.dispatch:Dispatcher.receive", matching=VICTIM),
+    "decoded": Fault("schedsvc.cinder.operations.create:CreateVolume.decode", "after", matching=VICTIM),
+    "decided": Fault("schedsvc.cinder.deciding:decide", "after", matching=VICTIM),
+    "written": Fault("schedsvc.cinder.creations:Creations.flush", "after"),
+    "committed": Fault("schedsvc.daemon.worker:Worker._finish", matching=VICTIM),
+    "published": Fault(f"{LINK}.publish", "after", matching=VICTIM),
+    "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
+    "sent": Fault(f"{LINK}.commit", "after"),
+}
+SWEEP_SOON = {"schedsvc": {"lost_request_timeout": 2}}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_kill_at_any_step_ends_in_one_cast_and_one_claim(rig, step):
+    doomed = rig.start(free=10, faults=[STEPS[step]])
+    volumes = rig.create(size=10, hints={"note": VICTIM})
+    assert doomed.wait() == -signal.SIGKILL
+    assert rig.casts() == (ids(volumes) if step == "sent" else [])
+    survivor = rig.scheduler(name="scheduler2")
+    rig.await_casts(volumes)
+    assert survivor.stop() == 0
+    assert (rig.casts(), rig.waiting()) == (ids(volumes), 0)
+    assert rig.rows.state(volumes[0]) == ("creating", POOL)
+    assert rig.rows.one("schedsvc_claims").amounts == '{"gb": 10}'
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        pytest.param("decoded", marks=pytest.mark.drill),
+        "decided",
+        pytest.param("published", marks=pytest.mark.drill),
+    ],
+)
+def test_a_message_that_always_kills_is_set_aside_and_its_neighbours_are_not(rig, step):
+    rig.start().stop()
+    neighbours = rig.create(3)
+    (poison,) = rig.create(hints={"note": VICTIM})
+    neighbours += rig.create(3)
+    scheduler, deaths = rig.scheduler(faults=[STEPS[step]], wait=False), 0
+    while wait_for("a death or a verdict", lambda: not scheduler.running or rig.rows.told(poison)) is True:
+        deaths += 1
+        assert deaths <= 4
+        scheduler.start()
+    rig.await_casts(neighbours)
+    scheduler.wait_for_log("is set aside: the process died on it 3 times")
+    assert scheduler.stop() == 0
+    assert (rig.casts(), rig.waiting()) == (ids(neighbours), 0)
+    assert (rig.rows.state(poison), rig.rows.told(poison)) == (("error", None), ["VOLUME_VOLUME_001_001"])
+    assert sorted(claim.resource_id for claim in rig.rows.all("schedsvc_claims")) == ids(neighbours)
+
+
+def test_a_connection_lost_before_the_commit_is_no_cause_for_doubt(rig):
+    scheduler = rig.start(faults=[Fault(f"{LINK}.publish", "after", "disconnect")])
+    volumes = rig.create()
+    rig.await_casts(volumes)
+    assert STRUCK in scheduler.log()
+    assert (scheduler.stop(), rig.casts(), rig.waiting()) == (0, ids(volumes), 0)
+
+
+def test_a_broker_that_keeps_the_cast_and_forgets_the_acknowledgement_gets_no_second_cast(rig):
+    faults = [Fault(f"{LINK}.acknowledge", action="skip"), Fault(f"{LINK}.commit", "after", "disconnect")]
+    scheduler = rig.start(faults=faults)
+    volumes = rig.create()
+    scheduler.wait_for_log("the backend may have it already")
+    assert (scheduler.stop(), rig.casts(), rig.waiting()) == (0, ids(volumes), 0)
+    assert rig.rows.state(volumes[0]) == ("creating", POOL)
+
+
+def test_a_commit_that_never_arrived_ends_in_error_with_a_message(rig):
+    rig.start(SWEEP_SOON, faults=[Fault(f"{LINK}.commit", action="disconnect")])
+    (volume,) = rig.create()
+    rig.await_status(volume, "error")
+    assert (rig.casts(), rig.rows.told(volume)) == ([], ["VOLUME_VOLUME_001_001"])
+    assert not rig.rows.all("schedsvc_claims")
+
+
+def test_the_sweep_takes_the_lost_and_spares_a_cast_that_waits_in_its_queue(rig):
+    rig.start(SWEEP_SOON)
+    (queued,) = rig.create()
+    for _ in range(2):
+        rig.await_status(rig.rows.new_volume(), "error")
+    assert rig.rows.state(queued) == ("creating", POOL)
+
+
+def test_requests_are_held_through_an_outage_of_the_database(rig, mariadb):
+    scheduler = rig.start()
+    volumes = rig.rows.new_volumes(10)
+    with mariadb.away():
+        rig.publish(map(messages.create_volume, volumes))
+        scheduler.wait_for_log("Holding requests until the database is back")
+        second = rig.scheduler(name="scheduler2", wait=False)
+        second.wait_for_log("Waiting for the database")
+        assert rig.waiting() == 0
+    rig.await_casts(volumes)
+    second.wait_for_log("Ready")
+    assert rig.casts() == ids(volumes)
+    assert not rig.rows.all("schedsvc_journal")
