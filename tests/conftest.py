@@ -41,9 +41,9 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=left_out)
     # A cloud is slow to start, so all the tests on it go to one worker.
     for item in items:
-        for cloud in ("cinder", "nova"):
-            if f"{cloud}_cloud" in item.fixturenames and not item.get_closest_marker("xdist_group"):
-                item.add_marker(pytest.mark.xdist_group(cloud))
+        for fixture in ("cinder_cloud", "nova_cloud", "nova_sim"):
+            if fixture in item.fixturenames and not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group(fixture))
 
 
 def _log_sizes():

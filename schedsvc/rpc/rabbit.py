@@ -155,6 +155,8 @@ class RequestLink(_Link):
 
             on_message(payload, raw.delivery_tag, bool(raw.delivery_info.get("redelivered")))
 
+        # The driver's own handler of returned messages raises, which would cost us the connection.
+        channel.events["basic_return"].clear()
         self._producer = Producer(channel, on_return=returned, auto_declare=False)
         for consumer, tag in self._oslo._consumers.items():
             consumer.queue.consume(callback=receive, consumer_tag=str(tag))

@@ -118,9 +118,12 @@ def test_the_brokers_mishaps_lose_and_double_nothing(rig):
     volumes = rig.create()
     scheduler.wait_for_log("successfully scheduled create_volume")
     rig.call("get_pools")
+    rig.publish([{**messages.call("get_pools"), "_reply_q": "a-caller-who-has-gone"}])
     rig.declare(BACKEND_QUEUE)
     rig.await_casts(volumes)
+    rig.call("get_pools")
     assert rig.casts() == ids(volumes)
+    assert scheduler.log().count("Lost the broker") == 1
 
 
 @pytest.mark.parametrize(
