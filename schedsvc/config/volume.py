@@ -1,14 +1,17 @@
 """The options that choose and tune the volume policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from oslo_config import cfg
 
-from schedsvc.config import plugins
+from schedsvc.config import drivers, plugins
 from schedsvc.config.loading import one_of, option_label, validate
 from schedsvc.engine.contracts import Filter, Weigher
+from schedsvc.engine.driver import ChanceScheduler, Driver, FilterScheduler, driven
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.weighing import Handler
+from schedsvc.volume.extras import types
 from schedsvc.volume.placement import VolumePolicy
 from schedsvc.volume.request import Fact
 
@@ -20,8 +23,12 @@ _HANDLERS = {
     _ORDERED: Handler.ORDERED,
     "cinder.scheduler.weights.stochastic.StochasticHostWeightHandler": Handler.STOCHASTIC,
 }
+_STOCK_DRIVER = "cinder.scheduler.filter_scheduler.FilterScheduler"
+_CINDER_DRIVERS: dict[str, type[Driver]] = {
+    _STOCK_DRIVER: FilterScheduler,
+    "cinder.scheduler.chance.ChanceScheduler": ChanceScheduler,
+}
 _STOCK_CLASSES = {
-    "scheduler_driver": "cinder.scheduler.filter_scheduler.FilterScheduler",
     "scheduler_host_manager": "cinder.scheduler.host_manager.HostManager",
     "scheduler_manager": "cinder.scheduler.manager.SchedulerManager",
 }
@@ -48,6 +55,20 @@ OPTIONS: list[cfg.Opt] = [
         regex=r"^(auto|\d*\.?\d+)$",
         help="The ratio of a thin pool that reports none: a number, or auto.",
     ),
+    cfg.IntOpt(
+        "scheduler_host_subset_size", default=1, min=1, help="The winner is drawn from this many of the best."
+    ),
+    cfg.IntOpt(
+        "scheduler_host_sample_size",
+        default=0,
+        min=0,
+        help="Weigh only this many of the pools that pass, drawn at random; 0 for all.",
+    ),
+    cfg.StrOpt(
+        "scheduler_driver",
+        default=_STOCK_DRIVER,
+        help="FilterScheduler, or ChanceScheduler for any live pool at random. `schedsvc serve` has more.",
+    ),
     *(
         cfg.StrOpt(
             name, default=stock, help="Any other class stops start-up, because it needs Cinder's code."
@@ -57,23 +78,56 @@ OPTIONS: list[cfg.Opt] = [
 ]
 
 
-def _load(conf: cfg.ConfigOpts, option: str, namespace: str, base: type[Any]) -> list[tuple[str, Any]]:
-    label = option_label(option)
-    return [
+def _declared_types(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
+    """By section, the `volume_type` of those that have one."""
+    found = {}
+    for section in conf.list_all_sections():
+        # A section must not hide the option of the same name.
+        if section != "DEFAULT" and (section not in conf or isinstance(conf[section], conf.GroupAttr)):
+            conf.register_opt(types.OPTION, group=section)
+            found[section] = conf[section][types.OPTION.dest]
+    return found
+
+
+def _load(
+    conf: cfg.ConfigOpts, label: str, names: Sequence[str], namespace: str, base: type[Any]
+) -> list[tuple[str, Any]]:
+    loaded = [
         (name, plugins.instantiate(conf, label, name, plugin, list(Fact)))
-        for name, plugin in plugins.classes(namespace, base, label, conf[option])
+        for name, plugin in plugins.volume_classes(conf, namespace, base, label, names)
     ]
+    for _, plugin in loaded:
+        if isinstance(plugin, types.BackendVolumeTypeFilter):
+            plugin.by_section = _declared_types(conf)
+    return loaded
+
+
+def listed_policy(
+    conf: cfg.ConfigOpts, filters: tuple[str, Sequence[str]], weighers: tuple[str, Sequence[str]]
+) -> VolumePolicy:
+    """Before any driver has had its say. Each list of names comes after the label of its option."""
+    policy: VolumePolicy = Policy(
+        _load(conf, *filters, FILTERS, Filter),
+        _load(conf, *weighers, WEIGHERS, Weigher),
+        _HANDLERS[one_of(conf, "scheduler_weight_handler", _HANDLERS)],
+        subset_size=conf.scheduler_host_subset_size,
+        sample_size=conf.scheduler_host_sample_size,
+    )
+    plugins.check_multipliers(policy.weighers)
+    return policy
 
 
 def load_policy(conf: cfg.ConfigOpts) -> VolumePolicy:
+    """As `schedsvc-cinder` reads it."""
     conf.register_opts(OPTIONS)
     validate(conf)
     for name, stock in _STOCK_CLASSES.items():
         one_of(conf, name, [stock])
-    policy: VolumePolicy = Policy(
-        _load(conf, "scheduler_default_filters", FILTERS, Filter),
-        _load(conf, "scheduler_default_weighers", WEIGHERS, Weigher),
-        _HANDLERS[one_of(conf, "scheduler_weight_handler", _HANDLERS)],
+    by_name = {each.__name__: each for each in _CINDER_DRIVERS.values()}
+    driver = by_name.get(drivers.canonical(conf.scheduler_driver, by_name))
+    driver = driver or _CINDER_DRIVERS[one_of(conf, "scheduler_driver", _CINDER_DRIVERS)]
+    filters, weighers = (
+        (option_label(name), conf[name])
+        for name in ("scheduler_default_filters", "scheduler_default_weighers")
     )
-    plugins.check_multipliers(policy.weighers)
-    return policy
+    return driven(listed_policy(conf, filters, weighers), driver({}), "volume")

@@ -1,0 +1,122 @@
+"""The request fits in total x ratio - used."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from oslo_config import cfg
+
+from schedsvc.compute import aggregates
+from schedsvc.compute.filters.base import HostFilter
+from schedsvc.compute.host import Host
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fleet import Floats, Hosts, Mask, Rows
+
+CLASSIC_RATIOS = {"cpu": 16.0, "ram": 1.5, "disk": 1.0}
+# Without defaults, because Nova's own differ and share these options.
+RATIO_OPTIONS = {
+    resource: cfg.FloatOpt(
+        f"{resource}_allocation_ratio", min=0, help="The ratio of a host that reports none."
+    )
+    for resource in CLASSIC_RATIOS
+}
+
+
+class _Resource:
+    def __init__(self, name: str, code: str, unit: str) -> None:
+        self.name, self.code, self.unit = name, code, unit
+
+    def wanted(self, request: ComputeRequest) -> int:
+        flavor = request.flavor
+        disk_gb = (0 if request.boots_from_volume else flavor.root_gb) + flavor.ephemeral_gb
+        return {"cpu": flavor.vcpus, "ram": flavor.memory_mb, "disk": disk_gb * 1024}[self.name]
+
+    def room(self, host: Host, ratio: float = 1.0) -> float:
+        if self.name == "cpu":
+            total, used = host.vcpus, host.vcpus_used
+        elif self.name == "ram":
+            total, used = host.memory_mb, host.memory_mb - host.free_ram_mb
+        else:
+            total, used = host.local_gb * 1024, host.local_gb * 1024 - host.free_disk_mb
+        # Rounded, or 100 x 1.15 would come to less than 115.
+        return round(total * ratio - used, 6)
+
+    def check(self, request: ComputeRequest, room: float, terms: str) -> Rejection | None:
+        wanted = self.wanted(request)
+        return None if wanted <= room else Rejection(self.code, f"{self.unit}, {terms}", wanted, room)
+
+
+_CPU = _Resource("cpu", "not_enough_cores", "vCPUs")
+_RAM = _Resource("ram", "not_enough_memory", "MB")
+_DISK = _Resource("disk", "not_enough_disk", "MB")
+_ALL = (_CPU, _RAM, _DISK)
+
+
+class _RatioFilter(HostFilter):
+    option_group = "DEFAULT"
+    resource: ClassVar[_Resource]
+    aggregates_override: ClassVar[bool] = False
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._key = f"{self.resource.name}_allocation_ratio"
+        self._configured = float(settings[self._key] or CLASSIC_RATIOS[self.resource.name])
+
+    def _ratio(self, host: Host) -> float:
+        ratio = getattr(host, self._key) if self.resource.name in host.own_ratios else self._configured
+        return aggregates.smallest(host, self._key, float, ratio) if self.aggregates_override else ratio
+
+    def _room(self, host: Host) -> float:
+        return self.resource.room(host, self._ratio(host))
+
+    def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
+        return self.resource.check(request, self._room(host), f"at ratio {self._ratio(host):g}")
+
+    def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Mask:
+        return self.shortfall(hosts, request) > 0
+
+    def shortfall(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
+        return self.resource.wanted(request) - hosts.column(self._room)
+
+
+class CoreFilter(_RatioFilter):
+    resource = _CPU
+    options: ClassVar = [RATIO_OPTIONS["cpu"]]
+
+
+class RamFilter(_RatioFilter):
+    resource = _RAM
+    options: ClassVar = [RATIO_OPTIONS["ram"]]
+
+
+class DiskFilter(_RatioFilter):
+    """Root plus ephemeral. A root disk on a volume takes nothing."""
+
+    resource = _DISK
+    options: ClassVar = [RATIO_OPTIONS["disk"]]
+
+
+class AggregateCoreFilter(CoreFilter):
+    """The smallest `cpu_allocation_ratio` among the host's aggregates comes first."""
+
+    aggregates_override = True
+
+
+class AggregateRamFilter(RamFilter):
+    """The smallest `ram_allocation_ratio` among the host's aggregates comes first."""
+
+    aggregates_override = True
+
+
+class InstanceTypeFilter(HostFilter):
+    """The flavor fits with no overcommit."""
+
+    def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
+        return next(filter(None, (r.check(request, r.room(host), "no overcommit") for r in _ALL)), None)
+
+    def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Rows:
+        first_short = np.zeros(len(hosts), dtype=np.intp)
+        for number, resource in reversed(list(enumerate(_ALL, 1))):
+            first_short[hosts.column(resource.room) < resource.wanted(request)] = number
+        return first_short

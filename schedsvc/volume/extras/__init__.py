@@ -1,0 +1,1 @@
+"""Volume filters and weighers that Cinder lacks. None is on by default."""
