@@ -10,6 +10,8 @@ from importlib.metadata import version
 
 # Each is a module of this package with `add_arguments` and `run`. Only the one that is used is imported.
 _COMMANDS = {
+    "serve": "run the standalone scheduler",
+    "demo": "try the standalone scheduler on a simulated cloud",
     "decide": "decide case files offline",
 }
 _MODULES = {"try": "dry_run"}

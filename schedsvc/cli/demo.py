@@ -1,0 +1,184 @@
+"""`schedsvc demo`: the real server, and a small simulated cloud."""
+
+import argparse
+import logging
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from textwrap import fill
+
+from oslo_config import cfg
+
+from schedsvc.client import Client, Flavor, Outcome, Reporter, ServerSpec, VolumeSpec
+from schedsvc.config.loading import ConfigError
+from schedsvc.standalone.process import serve_process
+from schedsvc.standalone.service import Scheduler
+from schedsvc.standalone.simulation import ComputeBackend, Simulated, VolumeBackend
+
+_PATIENCE = 30
+_CONF = """\
+[DEFAULT]
+host = demo
+transport_url = {url}
+scheduler_topic = {topic}
+default_volume_type = standard
+
+[database]
+connection = sqlite:///{folder}/schedsvc.db
+
+[schedsvc]
+startup_grace = 0
+
+[volume_type:standard]
+extra_spec = tier=hdd
+
+[volume_type:fast]
+extra_spec = tier=ssd
+"""
+_SMALL: Flavor = {"name": "small", "vcpus": 2, "memory_mb": 4096, "root_gb": 20}
+_LARGE: Flavor = {"name": "large", "vcpus": 8, "memory_mb": 32768, "root_gb": 80}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Run the real scheduler with simulated LVM, Ceph and compute hosts in two zones."
+    parser.add_argument(
+        "--transport-url",
+        default="fake:/",
+        metavar="URL",
+        help="a rabbit:// URL, to run on RabbitMQ; give it a virtual host of its own (default: in process)",
+    )
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="DIR",
+        help="leave the conf file and database here, for `schedsvc explain`",
+    )
+
+
+def _cloud() -> list[Simulated]:
+    def lvm(host: str, zone: str, gigabytes: int) -> Simulated:
+        pools = {"vg0": {"total_capacity_gb": gigabytes, "tier": "ssd"}}
+        return VolumeBackend(host, availability_zone=zone, storage_protocol="iSCSI", pools=pools)
+
+    def ceph(host: str, zone: str) -> Simulated:
+        thin = {"thin_provisioning_support": True, "max_over_subscription_ratio": 2}
+        pools = {"rbd": {"total_capacity_gb": 4000, "tier": "hdd", **thin}}
+        return VolumeBackend(host, availability_zone=zone, storage_protocol="ceph", pools=pools)
+
+    def compute(host: str, zone: str, gibibytes: int) -> Simulated:
+        aggregates = [{"name": zone, "metadata": {"availability_zone": zone}}]
+        return ComputeBackend(host, aggregates=aggregates, vcpus=32, memory_mb=gibibytes * 1024, local_gb=500)
+
+    return [
+        *(lvm("east1@lvm", "east", 500), lvm("west1@lvm", "west", 400)),
+        *(ceph("east2@ceph", "east"), ceph("west2@ceph", "west")),
+        *(compute("east3", "east", 128), compute("east4", "east", 96), compute("west3", "west", 64)),
+    ]
+
+
+@contextmanager
+def _serving(conf_file: Path) -> Iterator[None]:
+    process = serve_process(["--config-file", str(conf_file)])
+    scheduler = Scheduler(process, process.read_options(cfg.ConfigOpts()))
+    thread = threading.Thread(target=scheduler.run, name="decider", daemon=True)
+    thread.start()
+    try:
+        deadline = time.monotonic() + _PATIENCE
+        while not scheduler.listening:
+            if time.monotonic() > deadline or not thread.is_alive():
+                raise TimeoutError("the scheduler did not start; is the broker's URL right?")
+            time.sleep(0.01)
+        yield
+    finally:
+        process.stopping.set()
+        thread.join(_PATIENCE)
+
+
+def _show(asked: str, outcome: Outcome) -> None:
+    if outcome.fault:
+        print(f"  {asked:<44} {outcome.fault['name']}")
+        print(fill(outcome.fault["message"], 79, initial_indent=" " * 6, subsequent_indent=" " * 6))
+    else:
+        retried = f" (attempt {outcome.attempts})" if outcome.attempts > 1 else ""
+        print(f"  {asked:<44} -> {'#'.join(filter(None, (outcome.host, outcome.pool)))}{retried}")
+
+
+def _play(client: Client, cloud: Sequence[Simulated]) -> None:
+    def volume(asked: str, spec: VolumeSpec) -> None:
+        _show(f"{spec['id']}: {asked}", client.wait(client.create_volume(spec), done=True, timeout=_PATIENCE))
+
+    def servers(asked: str, spec: ServerSpec) -> None:
+        for each in client.run_instance(spec):
+            _show(f"{each}: {asked}", client.wait(each, done=True, timeout=_PATIENCE))
+
+    print("\nVolumes")
+    volume("1000 GB, standard, in west", {"id": "archive", "size": 1000, "availability_zone": "west"})
+    volume("300 GB, fast", {"id": "db-1", "size": 300, "volume_type": "fast"})
+    volume("300 GB, fast", {"id": "db-2", "size": 300, "volume_type": "fast"})
+    print("\nServers")
+    group = {"uuid": "web", "policy": "anti-affinity"}
+    servers("small, apart", {"ids": ["web-1", "web-2", "web-3"], "flavor": _SMALL, "instance_group": group})
+    broken = next(each for each in cloud if each.host == "east3")
+    broken.broken = "the hypervisor is not answering"
+    servers(
+        f"large, in east; {broken.host} fails", {"id": "batch", "flavor": _LARGE, "availability_zone": "east"}
+    )
+    print("\nOne that cannot fit")
+    volume("300 GB, fast", {"id": "db-3", "size": 300, "volume_type": "fast"})
+
+
+def _run_in(folder: Path, url: str) -> None:
+    # A topic of its own, so that it takes no request from a real scheduler on the same broker.
+    conf_file, topic = folder / "schedsvc.conf", f"schedsvc-demo-{uuid.uuid4().hex[:8]}"
+    values = {"url": url, "topic": topic, "folder": str(folder)}
+    conf_file.touch(0o600)
+    conf_file.write_text(_CONF.format(**{key: value.replace("$", "$$") for key, value in values.items()}))
+    cloud = _cloud()
+    with _serving(conf_file), Client(url, topic=topic, timeout=_PATIENCE) as client, ExitStack() as stack:
+        reporters = [Reporter(client, b.topic, b.host, b.capabilities, b.handle).start() for b in cloud]
+        stack.callback(_stop_all, reporters)
+        print("Hosts")
+        for each in cloud:
+            client.update_service_capabilities(each.topic, each.host, each.capabilities(), wait=True)
+            print(f"  {each.host:<12} {_described(each)}")
+        _play(client, cloud)
+
+
+def _stop_all(reporters: Sequence[Reporter]) -> None:
+    with ThreadPoolExecutor(len(reporters)) as threads:
+        list(threads.map(Reporter.stop, reporters))
+
+
+def _described(backend: Simulated) -> str:
+    fixed = backend.fixed
+    if backend.topic == "compute":
+        [zone] = fixed["aggregates"]
+        return f"{zone['name']}  {fixed['vcpus']} vCPUs, {fixed['memory_mb'] // 1024} GB of RAM"
+    [pool] = fixed["pools"].values()
+    kind = "thin" if pool.get("thin_provisioning_support") else "thick"
+    return f"{fixed['availability_zone']}  {pool['total_capacity_gb']} GB of {pool['tier']}, {kind}"
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(format="schedsvc demo: %(message)s", level=logging.ERROR)
+    try:
+        with tempfile.TemporaryDirectory(prefix="schedsvc-demo-") as scratch:
+            folder = (args.keep or Path(scratch)).resolve()
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.glob("schedsvc.*")):
+                raise ConfigError(f"{folder} already has a demo in it; name another folder")
+            _run_in(folder, args.transport_url)
+    except BrokenPipeError:
+        raise
+    except (ConfigError, OSError) as error:
+        print(f"schedsvc demo: {error}", file=sys.stderr)
+        return 1
+    if args.keep:
+        print(f"\nNow ask why: schedsvc explain --config-file {args.keep / 'schedsvc.conf'} db-3")
+    return 0

@@ -1,0 +1,40 @@
+"""`schedsvc serve`: the standalone scheduler."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Run a whole scheduler for volume, compute and network hosts. SIGHUP reloads its drivers, "
+        "filters and weighers. See docs/standalone.md."
+    )
+    parser.add_argument(
+        "--config-file",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a configuration file; later ones win (default: /etc/schedsvc/schedsvc.conf)",
+    )
+    parser.add_argument(
+        "--config-dir", action="append", default=[], metavar="DIR", help="a folder of *.conf files, read last"
+    )
+    parser.add_argument("--debug", action="store_true", help="log each host's fate at each filter")
+
+
+def run(args: argparse.Namespace) -> int:
+    from oslo_config import cfg
+
+    from schedsvc.standalone.process import serve_process
+    from schedsvc.standalone.service import Scheduler
+
+    argv = [f"--config-file={path}" for path in args.config_file]
+    argv += [f"--config-dir={path}" for path in args.config_dir]
+    process = serve_process([*argv, "--debug"] if args.debug else argv)
+
+    def serve() -> None:
+        # The global object, because oslo.messaging's queue manager finds its lock path only there.
+        conf = process.read_options(cfg.CONF)
+        process.start_logging(conf)
+        Scheduler(process, conf).run()
+
+    return process.run(serve)

@@ -1,0 +1,1 @@
+"""`schedsvc serve`: a whole scheduler, with its own RPC API."""

@@ -1,0 +1,1 @@
+"""The drivers that only the standalone service runs."""

@@ -1,0 +1,57 @@
+"""Hosts of which one request takes the whole."""
+
+from schedsvc.compute.classic.resources import InstanceTypeFilter
+from schedsvc.compute.filters.base import HostFilter
+from schedsvc.compute.host import Host
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.driver import Driver, Filters
+from schedsvc.engine.fleet import Hosts, Rows
+
+_FIT = InstanceTypeFilter({})
+_TAKEN = 9
+
+
+def is_bare_metal(host: Host) -> bool:
+    return host.hypervisor_type in ("baremetal", "ironic")
+
+
+def _occupied(host: Host) -> bool:
+    return host.num_instances > 0
+
+
+class WholeNodeFilter(HostFilter):
+    """A bare-metal node is empty, and the flavor fits it with no overcommit. Every driver runs it."""
+
+    @staticmethod
+    def applies(host: Host) -> bool:
+        return is_bare_metal(host)
+
+    def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
+        if not self.applies(host):
+            return None
+        return Rejection("node_is_taken") if _occupied(host) else _FIT.check(host, request)
+
+    def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Rows:
+        whole = hosts.column(self.applies) > 0
+        if not whole.any():
+            return whole.astype(int)
+        reasons = _FIT.screen(hosts, request)
+        reasons[hosts.column(_occupied) > 0] = _TAKEN
+        reasons[~whole] = 0
+        return reasons
+
+
+class _EveryNodeFilter(WholeNodeFilter):
+    @staticmethod
+    def applies(host: Host) -> bool:
+        return True
+
+
+class BareMetalScheduler(Driver):
+    """FilterScheduler, where every compute host is bare metal whatever it reports."""
+
+    topics = ("compute",)
+
+    def filters(self, topic: str, configured: Filters) -> Filters:
+        return [("BareMetal", _EveryNodeFilter({})), *configured]

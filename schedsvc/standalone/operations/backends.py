@@ -1,0 +1,103 @@
+"""What backends say: their reports, and that work has finished."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from schedsvc.compute.reading import BadField
+from schedsvc.daemon.worker import Outcome
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.text import plain, quoted
+from schedsvc.standalone import orders, outcomes, reports
+from schedsvc.standalone.operations.base import Operation, fault_of
+from schedsvc.standalone.outcomes import DONE, FAULT, PLACED, Row
+from schedsvc.standalone.policies import TOPICS
+from schedsvc.standalone.settings import Settings
+from schedsvc.standalone.turn import Turn
+from schedsvc.store.reports import Arrival
+
+LOG = logging.getLogger(__name__)
+
+
+def _stamp(value: object) -> datetime | None:
+    try:
+        stamp = None if value is None else datetime.fromisoformat(value)  # type: ignore[arg-type]
+        return stamp.astimezone(UTC).replace(tzinfo=None) if stamp and stamp.tzinfo else stamp
+    except (TypeError, ValueError, OverflowError):
+        raise BadField("timestamp", "a time in ISO 8601", value) from None
+
+
+class _Reporting(Operation):
+    def decode(self, settings: Settings) -> None:
+        self.host = reports.host_of(self.args.get("host"))
+        self.stamp = _stamp(self.args.get("timestamp")) or self.message.received_at
+
+    def take_report(self, turn: Turn, topic: str, backend: str) -> InvalidRequest | None:
+        """A bad report is stored too, so that every replica sets its host aside. Gives its flaw."""
+        capabilities, state, message = self.args.get("capabilities"), turn.state, self.message
+        arrival = Arrival(topic, backend, backend, message.id, capabilities, self.stamp, message.received_at)
+        before, fault_id = state.flaw(topic, backend), f"{topic}:{backend}"
+        taken = state.ledger.accept(turn.db, arrival)
+        flaw = InvalidRequest(text) if (text := state.flaw(topic, backend)) else None
+        if flaw is not None and text != before:
+            LOG.warning("A bad %s report from %s: %s", topic, plain(backend), flaw)
+            row = Row(fault_id, FAULT, message.id, topic, host=self.host, fault=fault_of(flaw))
+            outcomes.save(turn.db, [row], turn.now)
+        elif flaw is None and before:
+            outcomes.forget(turn.db, [fault_id])
+        if taken and flaw is None and (claims := turn.claims.on_backend(topic, backend)):
+            listed = reports.listed_ids(topic, self.args["capabilities"])
+            turn.claims.release(claim for claim in claims if claim.resource_id in listed)
+        return flaw
+
+
+class UpdateServiceCapabilities(_Reporting):
+    def decode(self, settings: Settings) -> None:
+        super().decode(settings)
+        if (topic := self.args.get("service_name")) not in TOPICS:
+            raise BadField("service_name", f"one of {', '.join(TOPICS)}", topic)
+        self._topic = str(topic)
+        self._backend = reports.backend_of(self._topic, self.host, self.args.get("capabilities"))
+
+    def run(self, turn: Turn) -> Outcome:
+        self._applied(turn)
+        flaw = self.take_report(turn, self._topic, self._backend)
+        if flaw is not None and self.message.reply_queue:
+            return self.fail(turn, flaw)
+        return Outcome(self.message.reply(None))
+
+    def fail(self, turn: Turn, error: Exception) -> Outcome:
+        self._applied(turn)
+        return super().fail(turn, error)
+
+    def _applied(self, turn: Turn) -> None:
+        if self.receipt is None:
+            turn.around.reports_applied = self.message.arrived
+
+
+class FinishRequest(_Reporting):
+    """With a report gathered after the work, the claim goes at once. Without, at the second report."""
+
+    def decode(self, settings: Settings) -> None:
+        super().decode(settings)
+        self._id = orders.identifier(self.args.get("id"), "id")
+
+    def run(self, turn: Turn) -> Outcome:
+        row = outcomes.find(turn.db, [self._id]).get(self._id)
+        if row is None or row.host != self.host:
+            return self.fail(
+                turn, InvalidRequest(f"id {quoted(self._id)} is not placed on {quoted(self.host)}")
+            )
+        topic, reported = str(row.topic), None
+        if (capabilities := self.args.get("capabilities")) is not None:
+            backend = reports.backend_of(topic, self.host, capabilities)
+            # A report that is not taken has been overtaken by a later one, which counts the work too.
+            reported = backend if self.take_report(turn, topic, backend) is None else None
+        for claim in turn.claims.of_resource(self._id):
+            if claim.backend == reported:
+                turn.claims.release([claim])
+            elif claim.finished_at is None:
+                turn.claims.finish(claim, turn.now)
+        if row.state == PLACED:
+            outcomes.save(turn.db, [replace(row, state=DONE)], turn.now)
+        return Outcome(self.message.reply(None))

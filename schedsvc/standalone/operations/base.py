@@ -1,0 +1,64 @@
+"""What all methods share: reading arguments, and what becomes of an error."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from schedsvc.daemon.worker import Outcome, Task
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.text import plain
+from schedsvc.rpc.messages import RemoteError
+from schedsvc.standalone import orders, outcomes
+from schedsvc.standalone.outcomes import FAULT, Row
+from schedsvc.standalone.settings import Settings
+from schedsvc.standalone.turn import Turn
+
+NO_VALID_HOST = "NoValidHost"
+
+_LONGEST_FAULT = 2000
+
+
+def remote(name: str, text: str) -> RemoteError:
+    return RemoteError("schedsvc.client", name, text)
+
+
+def fault(name: str, text: object) -> dict[str, str]:
+    return {"name": name, "message": plain(text, _LONGEST_FAULT)}
+
+
+def fault_of(error: Exception) -> dict[str, str]:
+    if isinstance(error, InvalidRequest):
+        return fault("InvalidRequest", error)
+    if isinstance(error, RemoteError):
+        return fault(error.name, error)
+    return fault("Error", "The scheduler failed; see its log.")
+
+
+class Operation(Task[Turn]):
+    def decode(self, settings: Settings) -> None:
+        """Check the arguments, on the thread that received them."""
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return self.message.args
+
+    @property
+    def caller_context(self) -> dict[str, Any]:
+        """For a call on the same caller's behalf."""
+        return {key.removeprefix("_context_"): value for key, value in self.message.context.items()}
+
+    def fault_ids(self) -> Sequence[str]:
+        """Where the sender of a cast will look for its fault, besides under the context's request id."""
+        return ()
+
+    def fail(self, turn: Turn, error: Exception) -> Outcome:
+        """A caller gets the error. For a cast it is kept, but never in place of a request that was placed."""
+        if self.message.reply_queue is None:
+            request_id = self.message.caller("request_id")
+            ids = [*self.fault_ids(), request_id if orders.is_id(request_id) else self.message.id]
+            taken = {row.id for row in outcomes.find(turn.db, ids).values() if row.state != FAULT}
+            free = [each for each in dict.fromkeys(ids) if each not in taken]
+            rows = [Row(each, FAULT, self.message.id, fault=fault_of(error)) for each in free]
+            outcomes.save(turn.db, rows, turn.now)
+        if isinstance(error, InvalidRequest):
+            error = remote("InvalidRequest", plain(error, _LONGEST_FAULT))
+        return Outcome(self.message.reply_failure(error))

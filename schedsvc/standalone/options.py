@@ -1,0 +1,79 @@
+"""The standalone service's options."""
+
+import socket
+
+from oslo_config import cfg
+
+from schedsvc.client import TOPIC
+from schedsvc.compute.classic.location import DEFAULT_ZONE
+from schedsvc.config import compute, volume
+from schedsvc.daemon import options as ours
+from schedsvc.store import database
+
+OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "host",
+        default=socket.gethostname(),
+        sample_default="<host name>",
+        max_length=200,
+        help="This replica's name on the bus and in records.",
+    ),
+    cfg.StrOpt("scheduler_topic", default=TOPIC, help="The topic on which all replicas listen."),
+    cfg.IntOpt(
+        "service_down_time", default=60, min=1, help="Seconds after its last report that a host is down."
+    ),
+    cfg.IntOpt("scheduler_max_attempts", default=3, min=1, help="The most times that one request is placed."),
+    DEFAULT_ZONE,
+    cfg.StrOpt("default_schedule_zone", help="The zone of a server that names none; unset for any."),
+    cfg.StrOpt("default_volume_type", help="The type of a volume that names none."),
+]
+
+_LISTS: list[cfg.Opt] = [
+    cfg.ListOpt(f"{topic}_{kind}", help=f"For {topic} hosts, in place of scheduler_default_{kind}.")
+    for topic in ("volume", "compute")
+    for kind in ("filters", "weighers")
+]
+
+OUR_OPTIONS: list[cfg.Opt] = [
+    *_LISTS,
+    cfg.IntOpt(
+        "claim_max_age",
+        default=3600,
+        min=0,
+        help="Seconds after which work counts as finished though its backend has not said so; 0 for never.",
+    ),
+    cfg.FloatOpt("zone_poll_interval", default=10, min=0.1, help="Seconds between polls of a child zone."),
+    cfg.FloatOpt("zone_timeout", default=5, min=0.1, help="Seconds to wait for a child zone's answer."),
+    cfg.IntOpt(
+        "zone_failures_to_offline", default=3, min=1, help="This many failed polls in a row mean offline."
+    ),
+]
+
+TYPE_SECTION = "volume_type:"
+TYPE_OPTIONS: list[cfg.Opt] = [
+    cfg.MultiStrOpt("extra_spec", default=[], help="One extra spec, as key=value. Repeat it for each.")
+]
+
+ZONE_SECTION = "zone:"
+ZONE_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt("transport_url", secret=True, help="The child's broker; unset for this service's own."),
+    cfg.StrOpt("scheduler_topic", default=TOPIC, help="The topic on which the child listens."),
+]
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_opts([*OPTIONS, *volume.OPTIONS, ours.RPC_PING])
+    compute.register(conf)
+    conf.register_opts(database.OPTIONS, group="database")
+    waits = [each for each in ours.CLAIM_OPTIONS if each.dest in ("startup_grace", "claim_settle_timeout")]
+    conf.register_opts([*ours.OPTIONS, *waits, *OUR_OPTIONS], group=ours.GROUP)
+
+
+def sections(conf: cfg.ConfigOpts, prefix: str, options: list[cfg.Opt]) -> dict[str, str]:
+    """Register `options` in each section with that prefix. Gives the sections, by the rest of their names."""
+    found = {
+        each[len(prefix) :].strip(): each for each in conf.list_all_sections() if each.startswith(prefix)
+    }
+    for section in found.values():
+        conf.register_opts(options, group=section)
+    return found

@@ -1,0 +1,163 @@
+"""Put the parts together, and run them until told to stop."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from importlib.metadata import version
+
+from oslo_config import cfg
+
+from schedsvc.client import VERSION
+from schedsvc.config.loading import ConfigError
+from schedsvc.daemon import metrics
+from schedsvc.daemon.background import Spool, call_each, every
+from schedsvc.daemon.process import Process
+from schedsvc.daemon.recorder import Recorder
+from schedsvc.daemon.worker import Worker
+from schedsvc.engine.text import plain
+from schedsvc.rpc.messages import Message
+from schedsvc.rpc.server import Receipt
+from schedsvc.standalone import bus, orders, outcomes, settings, turn
+from schedsvc.standalone.operations import backends, chores, placing, queries
+from schedsvc.standalone.operations.base import Operation
+from schedsvc.standalone.state import State
+from schedsvc.standalone.turn import Surroundings, Turn
+from schedsvc.standalone.zones import ChildZone
+from schedsvc.store import database, migrate
+
+LOG = logging.getLogger(__name__)
+
+_METHODS: dict[str, type[Operation]] = {
+    **dict.fromkeys(orders.TOPIC_OF, placing.Place),
+    "hand_back": placing.HandBack,
+    "update_service_capabilities": backends.UpdateServiceCapabilities,
+    "finish_request": backends.FinishRequest,
+    "select_destinations": queries.SelectDestinations,
+    "offer_hosts": queries.OfferHosts,
+    "get_outcome": queries.GetOutcome,
+    "get_summary": queries.GetSummary,
+}
+_PING = "oslo_rpc_server_ping"
+_SIGNAL_CHECK_SECONDS = 0.25
+_DRAIN_SECONDS = 2
+_TIDY_EVERY = 30
+_PRUNE_EVERY = 600
+
+
+class Scheduler:
+    def __init__(self, process: Process, conf: cfg.ConfigOpts) -> None:
+        """Checks the whole configuration, and connects to nothing."""
+        self._process = process
+        self._conf = conf
+        chosen = settings.read(conf)
+        self._engine = database.connect(conf)
+        self._transport = bus.open_transport(conf)
+        self._state = State(chosen, self._engine)
+        self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
+        zones = {name: ChildZone(conf, name, at, self._transport) for name, at in chosen.zones.items()}
+        self._around = Surroundings(Recorder(conf, self._engine), zones, self._ask_for_report)
+        self._server = bus.server(conf, self._transport, self._receive)
+        self._worker: Worker[Turn] = Worker(
+            lambda _: turn.begin(self._state, self._around),
+            self._server.settle,
+            conf.schedsvc.batch_size,
+            process.stopping,
+        )
+
+    @property
+    def listening(self) -> bool:
+        return self._server.listening
+
+    def run(self) -> None:
+        conf, stopping = self._conf, self._process.stopping
+        LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), conf.scheduler_topic, conf.host)
+        self._log_settings()
+        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch(self._state.ledger.claims.__len__, self._report_times)
+        metrics.listen(conf, stopping)
+        self._process.with_database(lambda: migrate.upgrade(self._engine))
+        self._start_chores()
+        self._server.start()
+        heard = False
+        while not stopping.is_set():
+            if not (heard and self._server.listening):
+                self._around.deaf_until = time.monotonic()
+                if heard := self._server.listening:
+                    self._questions.put(partial(bus.ask_everyone_for_reports, self._transport))
+                    LOG.info("Ready")
+            self._worker.step(_SIGNAL_CHECK_SECONDS if heard else 0.02)
+            if self._process.take_reload_request():
+                self._reload()
+        self._server.stop()
+        self._around.recorder.drain(_DRAIN_SECONDS)
+        self._engine.dispose()
+        LOG.info("Stopped")
+
+    def _start_chores(self) -> None:
+        ours, stopping = self._conf.schedsvc, self._process.stopping
+        self._around.recorder.start_pruning(stopping)
+        kept_for = timedelta(seconds=ours.decision_max_age)
+        every(
+            _PRUNE_EVERY,
+            "pruning of outcomes",
+            lambda: outcomes.prune(self._engine, database.utcnow() - kept_for),
+            stopping,
+        )
+        period = min(_TIDY_EVERY, ours.claim_max_age or _TIDY_EVERY)
+        every(period, "tidying of claims", lambda: self._worker.submit(chores.Tidy()), stopping)
+        for zone in self._around.zones.values():
+            zone.start_polling(ours.zone_poll_interval, stopping)
+
+    def _receive(self, message: Message, receipt: Receipt | None) -> None:
+        known = _METHODS.get(message.method) if message.namespace is None else None
+        operation = (known or queries.Ping)(message, receipt)
+        is_report = known is backends.UpdateServiceCapabilities
+        if receipt is None and not is_report:
+            LOG.error("Dropped a fanout of %s: only reports may go to every replica", plain(message.method))
+            return
+        try:
+            if known is not None:
+                message.check_version(VERSION)
+            elif not (message.method == _PING and self._conf.rpc_ping_enabled):
+                raise message.no_such_method()
+            operation.decode(self._state.settings)
+        except Exception as error:
+            operation.blame(error)
+        if receipt is None:
+            self._around.reports_heard = message.arrived
+        self._worker.submit(operation)
+
+    def _ask_for_report(self, topic: str, host: str) -> None:
+        self._questions.put(partial(bus.ask_for_report, self._transport, topic, server=host))
+
+    def _report_times(self) -> list[tuple[str, str, datetime]]:
+        heard = {topic: dict(reports) for topic, reports in self._state.reports.items()}
+        return [(topic, backend, at) for topic in heard for backend, (_, at) in heard[topic].items()]
+
+    def _log_settings(self) -> None:
+        chosen = self._state.settings
+        for topic, policy in chosen.policies.items():
+            filters, weighers = (
+                ", ".join(name for name, _ in each) or "none" for each in (policy.filters, policy.weighers)
+            )
+            driver = type(chosen.drivers[topic]).__name__
+            LOG.info("For %s: %s. Filters: %s. Weighers: %s", topic, driver, filters, weighers)
+        for warning in chosen.warnings:
+            LOG.warning("Check the configuration: %s", warning)
+
+    def _reload(self) -> None:
+        try:
+            chosen = settings.read(self._process.read_options(cfg.ConfigOpts()))
+        except ConfigError as error:
+            LOG.error("Keeping the old configuration: %s", error)
+            metrics.count_reload(taken=False)
+            return
+        if chosen.zones != self._state.settings.zones:
+            LOG.warning("A change of child zones takes effect at the next start")
+        self._state.reconfigure(chosen)
+        self._process.reload_logging(self._conf)
+        metrics.count_reload(taken=True)
+        LOG.info("Reloaded the configuration")
+        self._log_settings()

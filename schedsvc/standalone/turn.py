@@ -1,0 +1,46 @@
+"""One batch's transaction, and what its requests share."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from schedsvc.daemon.recorder import Recorder
+from schedsvc.standalone.state import State
+from schedsvc.standalone.zones import ChildZone
+from schedsvc.store.database import utcnow
+
+
+@dataclass
+class Surroundings:
+    """What belongs to no transaction. None of it blocks."""
+
+    recorder: Recorder
+    zones: Mapping[str, ChildZone]
+    ask_for_report: Callable[[str, str], None]
+    """Takes the topic and the host."""
+    deaf_until: float = field(default_factory=time.monotonic)
+    """When reports last could not have reached us: at start, or while the broker was away."""
+    reports_heard: float = 0
+    """When the latest fanout report arrived."""
+    reports_applied: float = 0
+    asked: dict[tuple[str, str], datetime] = field(default_factory=dict)
+
+
+class Turn:
+    def __init__(self, state: State, around: Surroundings, db: sa.Connection) -> None:
+        self.state = state
+        self.around = around
+        self.settings = state.settings
+        self.claims = state.ledger.claims
+        self.db = db
+        self.now = utcnow()
+
+
+@contextmanager
+def begin(state: State, around: Surroundings) -> Iterator[Turn]:
+    with state.ledger.transaction() as db:
+        yield Turn(state, around, db)
