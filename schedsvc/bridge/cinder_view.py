@@ -26,10 +26,7 @@ _FROM_THE_VOLUME = ("size", "availability_zone", "user_id", "metadata", "qos_spe
 
 def _context(request: VolumeRequest) -> Any:
     """The caller's, where there is one; otherwise an ordinary member of the volume's project."""
-    sent = {
-        key.removeprefix("_context_"): value
-        for key, value in getattr(request, "origin", {}).get("context", {}).items()
-    }
+    sent = {key.removeprefix("_context_"): value for key, value in request.origin.get("context", {}).items()}
     known = sent or {key: request.properties.get(key) for key in ("user_id", "project_id")}
     return cinder_context.RequestContext(
         is_admin=bool(known.get("is_admin")),
@@ -59,11 +56,7 @@ def _retry(given: Mapping[str, Any], request: VolumeRequest) -> dict[str, Any]:
 
 def _filter_properties(request: VolumeRequest) -> dict[str, Any]:
     context = _context(request)
-    sent = (
-        getattr(request, "origin", {})
-        if "request_spec" in getattr(request, "origin", {})
-        else _described(request)
-    )
+    sent = request.origin if "request_spec" in request.origin else _described(request)
     spec, given = (
         CinderObjectSerializer().deserialize_entity(context, copy.deepcopy(sent[key]))
         for key in ("request_spec", "filter_properties")
