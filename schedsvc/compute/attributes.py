@@ -1,7 +1,8 @@
 """A host under the names that flavors and queries use for Nova's host state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Any
 
 from schedsvc.compute.host import Host
@@ -23,10 +24,11 @@ _RENAMED = {
 }
 
 
-def _service(host: Host) -> dict[str, Any]:
+def _service(host: Host) -> Mapping[str, Any]:
+    """Not a dict: in Nova a query can look inside the service, and an extra spec cannot."""
     columns = ("disabled", "disabled_reason", "forced_down", "version")
     fixed = {"host": host.host, "binary": "nova-compute", "topic": "compute"}
-    return {**fixed, **{name: getattr(host.service, name) for name in columns}}
+    return MappingProxyType({**fixed, **{name: getattr(host.service, name) for name in columns}})
 
 
 ATTRIBUTES: dict[str, Callable[[Host], Any]] = {

@@ -248,6 +248,13 @@ def _destination(value: object) -> Destination:
     )
 
 
+def _tried(value: object) -> tuple[str, ...]:
+    """Each entry is a compute node, or a pair of host and node."""
+    entries = listed(mapping(value, "retry").get("hosts"), "retry.hosts")
+    pairs = [[e.get("host"), e.get("hypervisor_hostname")] if isinstance(e, Mapping) else e for e in entries]
+    return tuple(host_name(pair[0], pair[-1]) for each in pairs if (pair := texts(each, "retry.hosts")))
+
+
 def read_request(value: object, spec: Mapping[str, Any] | None = None) -> ComputeRequest:
     """`value` has a request spec's fields as plain data; `spec` is the same as it came, if that differs."""
     given = mapping(value, "the request")
@@ -264,6 +271,7 @@ def read_request(value: object, spec: Mapping[str, Any] | None = None) -> Comput
         ignore_hosts=texts(given.get("ignore_hosts"), "ignore_hosts"),
         force_hosts=texts(given.get("force_hosts"), "force_hosts"),
         force_nodes=texts(given.get("force_nodes"), "force_nodes"),
+        tried=_tried(given.get("retry")),
         boots_from_volume=bool(given.get("is_bfv")),
         spec=given if spec is None else spec,
     )

@@ -22,6 +22,13 @@ OPTIONS: list[cfg.Opt] = [
 # oslo.messaging registers this only inside its own dispatcher.
 RPC_PING = cfg.BoolOpt("rpc_ping_enabled", default=False, help="Answer the call oslo_rpc_server_ping.")
 
+SETTLE_TIMEOUT = cfg.FloatOpt(
+    "claim_settle_timeout",
+    default=10.0,
+    min=0,
+    help="The most seconds that a request waits for fresh figures when only claims are in its way.",
+)
+
 CLAIM_OPTIONS: list[cfg.Opt] = [
     cfg.IntOpt(
         "report_max_age",
@@ -36,10 +43,5 @@ CLAIM_OPTIONS: list[cfg.Opt] = [
         help="Seconds after start for which all requests wait for live backends that have no report. "
         "After that, only requests that would be refused wait.",
     ),
-    cfg.FloatOpt(
-        "claim_settle_timeout",
-        default=10.0,
-        min=0,
-        help="The most seconds that a request waits for fresh reports when only claims are in its way.",
-    ),
+    SETTLE_TIMEOUT,
 ]

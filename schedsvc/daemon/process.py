@@ -98,6 +98,15 @@ class Process:
                 self.stopping.wait(_DATABASE_RETRY_SECONDS)
         raise Stopped
 
+    def run_service(self, service: Callable[[cfg.ConfigOpts], None]) -> int:
+        def serve() -> None:
+            # The global object, because oslo.messaging's queue manager finds its lock path only there.
+            conf = self.read_options(cfg.CONF)
+            self.start_logging(conf)
+            service(conf)
+
+        return self.run(serve)
+
     def run(self, serve: Callable[[], None]) -> int:
         """`serve` gets its own thread, because a signal handler could deadlock on a lock that it holds."""
         status = [0]

@@ -33,6 +33,11 @@ OPTIONS: list[cfg.Opt] = [
     cfg.IntOpt("mysql_wsrep_sync_wait", help="The session's wsrep_sync_wait, on Galera."),
 ]
 
+API_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt("connection", secret=True, help="The SQLAlchemy URL of Nova's API database."),
+    *OPTIONS[1:],
+]
+
 
 class Conflict(Exception):
     """A conditional update found that someone else got there first. Try the transaction again."""

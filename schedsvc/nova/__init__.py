@@ -1,0 +1,1 @@
+"""The front end that takes the place of nova-scheduler."""

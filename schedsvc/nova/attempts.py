@@ -1,0 +1,107 @@
+"""Get a reservation granted by Placement, or leave nothing behind."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from schedsvc.nova import claiming
+from schedsvc.nova.calls import Call
+from schedsvc.nova.claiming import Claimer, LeaseTooShort
+from schedsvc.nova.cloud import Cloud
+from schedsvc.nova.desk import Desk
+from schedsvc.nova.placement import Refused, Unavailable
+from schedsvc.nova.reservations import Reservation
+from schedsvc.nova.reserving import SLOW_LEASE, Book
+from schedsvc.nova.review import Reviewer
+
+LOG = logging.getLogger(__name__)
+
+_LEASE_POLL_SECONDS = 0.02
+# Placement creates a consumer first and its allocations after, so a write under way looks like a conflict.
+_WRITE_UNDER_WAY_SECONDS = 15
+
+
+class Dropped(Exception):
+    """The broker has taken the call back, or the process is stopping. Its next delivery carries on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Office:
+    """What all calls share."""
+
+    cloud: Cloud
+    desk: Desk
+    claimer: Claimer
+    reviewer: Reviewer
+
+
+class Attempts:
+    def __init__(self, office: Office, call: Call, book: Book, check_wanted: Callable[[], None]) -> None:
+        self._office = office
+        self._placement = office.cloud.placement
+        self._call = call
+        self._book = book
+        self._check_wanted = check_wanted
+
+    def wait_turn(self, blockers: set[str], patient: bool) -> bool:
+        """False if it is time to look for another host."""
+        deadline = time.monotonic() + SLOW_LEASE.total_seconds()
+        while blockers:
+            if not patient and time.monotonic() > deadline:
+                return False
+            self._check_wanted()
+            time.sleep(_LEASE_POLL_SECONDS)
+            blockers = self._office.desk.do("check of leases", partial(self._book.still_blocking, blockers))
+        return True
+
+    def claim(self, reservations: Sequence[Reservation]) -> None:
+        """After `Refused` or `LeaseTooShort`, Placement has none of it. Otherwise it is taken back later."""
+        try:
+            self._office.claimer.claim(reservations, self._call.request_id)
+        except (Refused, LeaseTooShort):
+            raise
+        except Exception:
+            if not self._turned_out_held(reservations):
+                self._abandon()
+                raise
+        self._office.desk.do("grant", self._book.grant)
+
+    def claim_again(self, reservations: Sequence[Reservation]) -> bool:
+        """Finish an earlier delivery's claim, whose write may be done or under way. False if refused."""
+        deadline = time.monotonic() + _WRITE_UNDER_WAY_SECONDS
+        try:
+            while not self._is_held(reservations):
+                try:
+                    self._office.claimer.claim(reservations, self._call.request_id)
+                    break
+                except Refused as refusal:
+                    if not refusal.consumer_changed or time.monotonic() > deadline:
+                        return False
+                    time.sleep(0.1)
+        except LeaseTooShort:
+            return False
+        except Exception:
+            self._abandon()
+            raise
+        self._office.desk.do("grant", self._book.grant)
+        return True
+
+    def _is_held(self, reservations: Sequence[Reservation]) -> bool:
+        """They are written together, so any one tells of all."""
+        return claiming.is_held(self._placement, reservations[-1], self._call.request_id)
+
+    def _turned_out_held(self, reservations: Sequence[Reservation]) -> bool:
+        try:
+            return self._is_held(reservations)
+        except (Unavailable, Refused):
+            return False
+
+    def _abandon(self) -> None:
+        """The reviewer takes the claim back once its write can no longer be under way."""
+        self._office.desk.do("abandonment", self._book.abandon)
+        LOG.warning(
+            "Placement did not say how a claim ended; whatever it wrote will be taken back",
+            extra={"context": self._call.message.identity()},
+        )

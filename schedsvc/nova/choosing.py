@@ -1,0 +1,96 @@
+"""Decide on a survey and on work in flight. It changes nothing, so a dry run is the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schedsvc.compute.host import CELL, Host
+from schedsvc.compute.planning import Plan, Planner
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.filtering import Funnel, Observer
+from schedsvc.engine.record import Miss
+from schedsvc.nova import progress
+from schedsvc.nova.calls import Call
+from schedsvc.nova.offers import PlacementOffer
+from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.reservations import Reservation
+from schedsvc.nova.settings import Settings
+from schedsvc.nova.state import State
+from schedsvc.nova.survey import Survey
+
+
+@dataclass(frozen=True, slots=True)
+class Chooser:
+    state: State
+    settings: Settings
+    call: Call
+    survey: Survey
+
+    def relatives(self) -> list[Reservation]:
+        """The group's members and the hinted servers that are in flight, as far as the survey shows."""
+        request, reservations = self.survey.request, self.state.reservations
+        related = reservations.of_servers(request.hinted_servers)
+        if request.group is not None:
+            related += reservations.of_group(request.group.uuid)
+        own = set(self.call.servers)
+        return [
+            each
+            for each in related
+            if each.server not in own and progress.is_on_its_way(each, self.survey.servers.get(each.server))
+        ]
+
+    def _request(self) -> ComputeRequest:
+        request = self.survey.request
+        if not (relatives := self.relatives()):
+            return request
+        whereabouts, group = dict(request.facts.whereabouts), request.group
+        for each in relatives:
+            whereabouts[each.server] = {*whereabouts.get(each.server, ()), each.intent.host}
+        if group is not None:
+            joining = {each.server for each in relatives if each.intent.group == group.uuid}
+            group = replace(group, members=group.members | joining)
+        return replace(request, group=group, facts=replace(request.facts, whereabouts=whereabouts))
+
+    def offer(self, barred: set[str], count_others: bool = True) -> PlacementOffer | None:
+        for _, answer in self.survey.sources:
+            self.state.reservations.track(answer)
+        return PlacementOffer(self.survey.sources, barred, count_others) if self.survey.sources else None
+
+    def plan(
+        self, offer: PlacementOffer | None, observer: Observer | None = None, servers: Sequence[str] = ()
+    ) -> Plan:
+        """`offer` is used up."""
+        self.state.take_in(self.survey.cells, self.survey.aggregates)
+        self.state.census.hardware_settings = self.settings.hardware
+        request = self._request() if offer is None else replace(self._request(), offer=offer)
+
+        def admit(funnel: Funnel[Host]) -> None:
+            self._leave_out_cells(funnel)
+            if offer is not None:
+                offer.admit(funnel)
+
+        alternates = self.settings.alternates if self.call.wants_alternates else 0
+        planner = Planner(self.settings.policy, self.state.census, observer)
+        return planner.plan(request, servers or self.call.servers, alternates, admit)
+
+    def _leave_out_cells(self, funnel: Funnel[Host]) -> None:
+        if (left_out := self.survey.left_out) and (hosts := funnel.hosts):
+            numbers = {cell: number for number, cell in enumerate(left_out, 1)}
+            funnel.drop(
+                "Cell", hosts.looked_up(CELL, numbers).astype(np.intp), lambda i: left_out[hosts[i].cell]
+            )
+
+    def refusal(self, plan: Plan) -> Refusal:
+        assert plan.refusal is not None
+        # A cell that has never answered has no hosts to show in the funnel.
+        unheard = [
+            Miss(f"cell {cell.name}", why)
+            for cell in self.survey.cells
+            if not cell.nodes
+            and (why := self.survey.left_out.get(cell.uuid))
+            and why.code == "cell_unreachable"
+        ]
+        record = replace(plan.refusal, absent=(*unheard[:2], *plan.refusal.absent))
+        progress_made = f"there is room for {len(plan.picks)} of {len(self.call.servers)}; then "
+        return Refusal((progress_made if plan.picks else "") + record.cause(), record)

@@ -1,0 +1,58 @@
+"""This scheduler's row in the services table."""
+
+import uuid
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from schedsvc.nova import wire
+from schedsvc.nova.liveness import Liveness
+from schedsvc.nova.tables import live, services
+from schedsvc.store.database import utcnow
+
+_ROW = services.c
+_CONTROL_PLANE = sa.select(sa.func.min(_ROW.version)).where(
+    _ROW.binary.in_(["nova-conductor", "nova-osapi_compute"]), _ROW.version > 0, live(services)
+)
+
+
+class Heartbeat:
+    """The row has the version of the cloud's own services, so that it never blocks them or their upgrade."""
+
+    def __init__(self, engine: sa.Engine, host: str, liveness: Liveness) -> None:
+        self._engine = engine
+        self._host = host
+        self._liveness = liveness
+        self._mine = sa.and_(_ROW.host == host, _ROW.binary == wire.SCHEDULER, live(services))
+
+    def beat(self) -> None:
+        """The row is made if it is missing."""
+        now = utcnow()
+        self._liveness.beat(wire.TOPIC, self._host, now)
+        with suppress(sa.exc.IntegrityError), self._engine.begin() as db:
+            version = db.scalar(_CONTROL_PLANE)
+            values = {"version": version or _ROW.version}
+            if self._liveness.in_database:
+                values |= {"report_count": _ROW.report_count + 1, "last_seen_up": now, "updated_at": now}
+            if not db.execute(services.update().where(self._mine).values(values)).rowcount:
+                identity = {
+                    "uuid": str(uuid.uuid4()),
+                    "host": self._host,
+                    "binary": wire.SCHEDULER,
+                    "topic": wire.TOPIC,
+                }
+                state = {"report_count": 0, "disabled": False, "forced_down": False, "deleted": 0}
+                row = {**identity, **state, "created_at": now, "version": version or wire.SERVICE_VERSION}
+                db.execute(services.insert().values(row))
+
+    def is_leader(self) -> bool:
+        """Of the live schedulers, stock's among them, the one whose name sorts first."""
+        now = utcnow()
+        with self._engine.connect() as db:
+            rows = (
+                db.execute(sa.select(services).where(_ROW.binary == wire.SCHEDULER, live(services)))
+                .mappings()
+                .all()
+            )
+        alive = self._liveness.beating(wire.TOPIC, [row for row in rows if not row["forced_down"]], now)
+        return min({*alive, self._host}) == self._host

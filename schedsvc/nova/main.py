@@ -1,0 +1,12 @@
+"""The `schedsvc-nova` command."""
+
+import sys
+
+from schedsvc.daemon.process import Process
+from schedsvc.nova import options
+from schedsvc.nova.service import Scheduler
+
+
+def main() -> int:
+    process = Process("nova", options.register, sys.argv[1:])
+    return process.run_service(lambda conf: Scheduler(process, conf).run())

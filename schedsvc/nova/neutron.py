@@ -1,0 +1,113 @@
+"""What the two network prefilters need to know."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+from keystoneauth1 import access, exceptions, service_token
+from keystoneauth1.identity.access import AccessInfoPlugin
+from keystoneauth1.plugin import BaseAuthPlugin
+from oslo_config import cfg
+
+from schedsvc.compute import reading
+from schedsvc.engine.text import describe, plain
+from schedsvc.nova import rest
+from schedsvc.nova.calls import Call
+from schedsvc.nova.placement import Placement
+from schedsvc.nova.query.prefilters import Networking
+from schedsvc.nova.refusal import Refusal
+
+_TIMEOUT_SECONDS = 30
+_NOT_NETWORKS = (None, "", "none", "auto")
+
+
+class Neutron:
+    """Ports are read as the caller, and segments as the account in [neutron]."""
+
+    def __init__(self, conf: cfg.ConfigOpts, placement: Placement) -> None:
+        self.placement = placement
+        self._client = rest.client(conf, "neutron", _TIMEOUT_SECONDS)
+        self._retries = conf.neutron.http_retries
+        sends_token = conf.service_user.send_service_user_token
+        self._service_user = rest.account(conf, "service_user") if sends_token else None
+
+    def networking(self, call: Call, routed: bool) -> Networking:
+        """`routed` is the switch of the routed-network prefilter."""
+        where = "requested_networks"
+        wanted = [reading.mapping(entry, where) for entry in reading.listed(call.spec.get(where), where)]
+        enquiry = _Enquiry(self, call)
+        try:
+            ports = [enquiry.port(entry["port_id"]) if entry.get("port_id") else {} for entry in wanted]
+            reaching = (
+                [enquiry.aggregates(*pair) for pair in zip(wanted, ports, strict=True)] if routed else []
+            )
+            return Networking(
+                reaching, any(port.get("binding:vnic_type") == "remote-managed" for port in ports)
+            )
+        except (exceptions.ClientException, LookupError, TypeError, ValueError) as error:
+            cause = f"cannot ask Neutron about the server's networks: {describe(error)}"
+            raise Refusal.by_prefilter("neutron_unavailable", cause, "The networks cannot be read.") from None
+
+    def get(self, path: str, call: Call, as_caller: bool = False) -> Any:
+        auth = self._as_caller(call) if as_caller and call.message.caller("auth_token") else None
+        return self._client.get(
+            f"{self._prefix(auth)}/{path}",
+            auth=auth,
+            global_request_id=call.request_id,
+            connect_retries=self._retries,
+            log=False,
+        ).json()
+
+    def _prefix(self, auth: BaseAuthPlugin | None) -> str:
+        endpoint = self._client.get_endpoint(auth) or ""
+        return "" if endpoint.rstrip("/").endswith("/v2.0") else "/v2.0"
+
+    def _as_caller(self, call: Call) -> BaseAuthPlugin:
+        message = call.message
+        token = {"id": message.caller("auth_token"), "expires": "9999-01-01T00:00:00Z"}
+        catalog = message.caller("service_catalog") or []
+        body: dict[str, object] = {"access": {"token": token, "serviceCatalog": catalog}}
+        caller = AccessInfoPlugin(access.create(body=body, auth_token=token["id"]))
+        return (
+            service_token.ServiceTokenAuthWrapper(caller, self._service_user)
+            if self._service_user
+            else caller
+        )
+
+
+class _Enquiry:
+    def __init__(self, neutron: Neutron, call: Call) -> None:
+        self._neutron = neutron
+        self._call = call
+
+    def port(self, port_id: str) -> dict[str, Any]:
+        return dict(self._neutron.get(f"ports/{quote(port_id, safe='')}", self._call, as_caller=True)["port"])
+
+    @cached_property
+    def _has_segments(self) -> bool:
+        listed = self._neutron.get("extensions", self._call)["extensions"]
+        return any(extension["alias"] == "segment" for extension in listed)
+
+    def aggregates(self, wanted: Mapping[str, Any], port: Mapping[str, Any]) -> list[str]:
+        """A port with an address is tied to that subnet's segment. Otherwise any segment will do."""
+        subnet = port["fixed_ips"][0]["subnet_id"] if port.get("fixed_ips") else None
+        network = port.get("network_id") or wanted.get("network_id")
+        if (subnet is None and network in _NOT_NETWORKS) or not self._has_segments:
+            return []
+        if subnet is not None:
+            subnets = [self._neutron.get(f"subnets/{quote(subnet, safe='')}", self._call)["subnet"]]
+        else:
+            path = f"subnets?network_id={quote(str(network), safe='')}&fields=segment_id"
+            subnets = self._neutron.get(path, self._call)["subnets"]
+        found: list[str] = []
+        for segment in filter(None, (each.get("segment_id") for each in subnets)):
+            reaching = self._neutron.placement.of_provider(
+                quote(segment), "aggregates", self._call.request_id
+            )
+            if not reaching:
+                told = f"Aggregates not found for the {'subnet' if subnet else 'network'} {subnet or network}"
+                cause = f"the network segment {plain(segment)} is in no aggregate in Placement"
+                raise Refusal.by_prefilter("segment_has_no_aggregate", cause, told)
+            found += reaching
+        return found

@@ -1,0 +1,1 @@
+"""Turn a request into the query that asks Placement for candidates. No I/O."""

@@ -1,0 +1,123 @@
+"""Put the parts together, and run them until told to stop."""
+
+import logging
+import time
+from importlib.metadata import version
+
+import oslo_messaging
+from oslo_config import cfg
+
+from schedsvc.config.loading import ConfigError
+from schedsvc.daemon import metrics
+from schedsvc.daemon.process import Process
+from schedsvc.daemon.recorder import Recorder
+from schedsvc.nova import settings, wire
+from schedsvc.nova.attempts import Office
+from schedsvc.nova.cells import list_nodes
+from schedsvc.nova.claiming import Claimer
+from schedsvc.nova.cloud import Cloud
+from schedsvc.nova.desk import Desk
+from schedsvc.nova.dispatch import Dispatcher
+from schedsvc.nova.heartbeat import Heartbeat
+from schedsvc.nova.housekeeping import Housekeeping
+from schedsvc.nova.notifications import Notifications
+from schedsvc.nova.reporting import Reporter
+from schedsvc.nova.review import Reviewer
+from schedsvc.rpc import rabbit
+from schedsvc.rpc.server import Server
+from schedsvc.store import database, migrate
+
+LOG = logging.getLogger(__name__)
+
+_SIGNAL_CHECK_SECONDS = 0.25
+_FINISH_SECONDS = 4
+_DRAIN_SECONDS = 1
+
+
+class Scheduler:
+    def __init__(self, process: Process, conf: cfg.ConfigOpts) -> None:
+        """Checks the whole configuration, and connects to nothing."""
+        self._process = process
+        self._conf = conf
+        chosen = settings.read(conf)
+        cloud = self._cloud = Cloud(conf)
+        self._heartbeat = Heartbeat(database.connect(conf), conf.host, cloud.liveness)
+        oslo_messaging.set_transport_defaults(wire.EXCHANGE)
+        transport = rabbit.open_transport(conf)
+        # On an engine of its own, so that calls that hold every connection cannot hold up deciding.
+        self._desk = Desk(database.connect(conf, "api_database"), chosen, conf.schedsvc.batch_size)
+        self._office = Office(cloud, self._desk, Claimer(cloud.placement), Reviewer(cloud, self._desk))
+        self._recorder = Recorder(conf, cloud.api)
+        self._reporter = Reporter(self._recorder, Notifications(conf), cloud.placement)
+        self._dispatcher = Dispatcher(
+            self._office,
+            chosen,
+            self._reporter,
+            lambda done: self._server.settle(done),
+            conf.rpc_ping_enabled,
+        )
+        self._server: Server = Server(
+            transport, wire.TOPIC, conf.host, conf.schedsvc.prefetch, self._dispatcher.receive
+        )
+
+    def run(self) -> None:
+        stopping, worker = self._process.stopping, self._desk.worker
+        LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
+        self._log_policy()
+        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch(self._desk.ledger.claims.__len__)
+        metrics.listen(self._conf, stopping)
+        self._cloud.placement.check_account()
+        self._process.with_database(lambda: migrate.upgrade(self._cloud.api))
+        self._process.with_database(self._join_cloud)
+        Housekeeping(self._office, self._dispatcher, self._heartbeat).start(self._conf, stopping)
+        self._recorder.start_pruning(stopping)
+        self._server.start()
+        announced = False
+        while not stopping.is_set():
+            worker.step(_SIGNAL_CHECK_SECONDS if announced else 0.01)
+            if not announced and (announced := self._server.listening):
+                LOG.info("Ready, with %d hosts", len(self._desk.state.census.reported))
+            if self._process.take_reload_request():
+                self._reload()
+        self._stop()
+
+    def _join_cloud(self) -> None:
+        cloud, now = self._cloud, time.monotonic()
+        self._heartbeat.beat()
+        cloud.cells.mappings.since(now).result()
+        for cell, why in list_nodes(cloud.cells.all(), now).items():
+            LOG.warning("Starting without cell %s: %s", cell.name, why)
+        self._desk.state.take_in(cloud.cells.all(), cloud.aggregates.since(now).result())
+
+    def _stop(self) -> None:
+        """Claims that are under way finish. The broker takes back the other calls."""
+        self._dispatcher.stopping.set()
+        deadline = time.monotonic() + _FINISH_SECONDS
+        while self._dispatcher.busy and time.monotonic() < deadline:
+            self._desk.worker.step(0.01)
+        self._desk.closing.set()
+        self._server.stop()
+        self._reporter.drain(_DRAIN_SECONDS)
+        LOG.info("Stopped")
+
+    def _log_policy(self) -> None:
+        chosen = self._dispatcher.settings
+        for kind, plugins, listed in (
+            ("Filters", chosen.policy.filters, chosen.choices.filters),
+            ("Weighers", chosen.policy.weighers, chosen.choices.weighers),
+        ):
+            LOG.info("%s, from %s: %s", kind, listed.label, ", ".join(name for name, _ in plugins) or "none")
+
+    def _reload(self) -> None:
+        self._cloud.cells.mappings.since(time.monotonic())
+        try:
+            self._dispatcher.settings = settings.read(self._process.read_options(cfg.ConfigOpts()))
+        except ConfigError as error:
+            metrics.count_reload(taken=False)
+            LOG.error("Keeping the old configuration: %s", error)
+            return
+        self._process.reload_logging(self._conf)
+        metrics.count_reload(taken=True)
+        LOG.info("Reloaded the configuration")
+        self._log_policy()

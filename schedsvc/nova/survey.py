@@ -1,0 +1,155 @@
+"""Gather all that one decision needs from outside. This blocks, so it runs on the request's own thread."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
+from schedsvc.daemon.gathering import Gathering
+from schedsvc.daemon.worker import NotYet
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.text import plain
+from schedsvc.nova.aggregates import Aggregates
+from schedsvc.nova.answer import Answer
+from schedsvc.nova.calls import Call
+from schedsvc.nova.cells import Cell, list_nodes
+from schedsvc.nova.cloud import Cloud
+from schedsvc.nova.offers import Source
+from schedsvc.nova.placement import Refused
+from schedsvc.nova.query import prefilters
+from schedsvc.nova.query.model import Query
+from schedsvc.nova.query.prefilters import Networking, Surroundings
+from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.servers import Server
+from schedsvc.nova.settings import Settings
+
+# Several request groups multiply a host's candidates, so those queries are limited, but generously.
+_CANDIDATES_PER_HOST = 32
+_LOOKUP_PAUSE = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    request: ComputeRequest
+    """With its facts, though not yet those of work in flight."""
+    cells: Sequence[Cell]
+    left_out: Mapping[str, Rejection]
+    """By cell id, why its hosts cannot be used."""
+    aggregates: Aggregates
+    sources: Sequence[Source]
+    """Empty for a rebuild."""
+    servers: Mapping[str, Server]
+    """The group's members and the hinted servers."""
+    servers_read_at: float
+
+    def check_for_candidates(self) -> None:
+        if self.sources and not any(answer.size for _, answer in self.sources):
+            raise Refusal.by_empty_answer(self.sources[0][0])
+
+
+class Surveyor:
+    """For one call. What cannot change within the call is looked up once."""
+
+    def __init__(self, cloud: Cloud, settings: Settings, call: Call) -> None:
+        self._cloud = cloud
+        self._settings = settings
+        self._call = call
+        self._networking: Networking | None = None
+        self._gathering = Gathering()
+
+    def survey(self, since: float) -> Survey:
+        """On state read at `since` or later. Aggregates and servers are always as new as the request."""
+        cloud, call = self._cloud, self._call
+        aggregates = cloud.aggregates.since(max(since, call.message.arrived))
+        cloud.cells.mappings.since(since).result()
+        cells = cloud.cells.all()
+        left_out = self._left_out(cells, list_nodes(cells, since))
+        usable = [cell for cell in cells if cell.uuid not in left_out]
+        queries = [] if call.request.is_rebuild else self.queries(cells, aggregates.result())
+        sources = [(query, self._answer(query, since, sum(len(c.nodes) for c in cells))) for query in queries]
+        request = replace(call.request, gathered=self._gathered(usable))
+        facts, read_at = self._facts(), time.monotonic()
+        if request.group is not None:
+            members = request.group.members | cloud.servers.members(request.group.uuid)
+            request = replace(request, group=replace(request.group, members=members))
+        of_group = {*request.group.members, *call.servers} if request.group else set()
+        servers = cloud.servers.look_up(request.hinted_servers | of_group)
+        whereabouts = {uuid: server.hosts for uuid, server in servers.items() if server.hosts}
+        request = replace(request, facts=replace(facts, whereabouts=whereabouts))
+        return Survey(request, cells, left_out, aggregates.result(), sources, servers, read_at)
+
+    def _left_out(self, cells: list[Cell], failures: Mapping[Cell, str]) -> dict[str, Rejection]:
+        destination = self._call.request.destination
+        only = None if destination.allow_cross_cell_move else destination.cell
+        left_out = {}
+        for cell in cells:
+            if only is not None and cell.uuid != only:
+                left_out[cell.uuid] = Rejection("in_another_cell", cell.name)
+            elif only is None and cell.disabled:
+                left_out[cell.uuid] = Rejection("cell_disabled", cell.name)
+            elif cell in failures:
+                left_out[cell.uuid] = Rejection("cell_unreachable", cell.name, found=failures[cell])
+        return left_out
+
+    def queries(self, cells: list[Cell], aggregates: Aggregates) -> list[Query]:
+        call, switches = self._call, self._settings.switches
+        if self._networking is None:
+            routed = switches.query_placement_for_routed_network_aggregates
+            self._networking = self._cloud.neutron.networking(call, routed)
+        oldest = min(filter(None, (cell.nodes.oldest_version for cell in cells)), default=0)
+        around = Surroundings(aggregates.all, oldest, self._networking, self._named_node(cells))
+        return prefilters.queries(call.request, call.spec, around, switches)
+
+    def _answer(self, query: Query, since: float, hosts: int) -> Answer:
+        call, settings = self._call, self._settings
+        fresh = since >= call.message.arrived
+        ask = partial(
+            self._cloud.answers.get, query, since, settings.max_age, fresh, request_id=call.request_id
+        )
+        limit = max(settings.least_limit, _CANDIDATES_PER_HOST * hosts) if query.is_granular else None
+        try:
+            answer = ask(limit)
+            return ask(None) if fresh and limit and answer.size >= limit else answer
+        except Refused as error:
+            raise Refusal.by_placement(error, query) from None
+
+    def _named_node(self, cells: list[Cell]) -> str | None:
+        request = self._call.request
+        wanted = request.destination
+        host = wanted.host or next(iter(request.force_hosts), None)
+        node = wanted.node or next(iter(request.force_nodes), None)
+        if not (host or node):
+            return None
+        matches = [
+            each.uuid
+            for cell in cells
+            for each in cell.nodes.hosts()
+            if (not host or each.host.lower() == host.lower())
+            and (not node or each.node.lower() == node.lower())
+        ]
+        if not matches:
+            named = f"host: {plain(host)} node: {plain(node)}"
+            cause = f"no cell has a usable compute node with {named}"
+            raise Refusal(cause, code="no_such_host", told=f"No such host - {named} ")
+        return matches[0] if len(matches) == 1 else None
+
+    def _facts(self) -> ComputeFacts:
+        servers, needs = self._cloud.servers, self._settings.policy.needs
+        properties = (
+            self._call.request.image.properties if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
+        )
+        return ComputeFacts(
+            residents=servers.residents() if ComputeFact.RESIDENTS in needs else {},
+            shared_image_properties=servers.shared_image_properties(properties) if properties else {},
+        )
+
+    def _gathered(self, cells: list[Cell]) -> dict[object, object]:
+        def hosts() -> list[str]:
+            return sorted({host.host for cell in cells for host in cell.nodes.hosts()})
+
+        while True:
+            with suppress(NotYet):
+                return self._gathering.gathered(self._settings.policy, self._call.request, hosts)
+            time.sleep(_LOOKUP_PAUSE)
