@@ -14,6 +14,8 @@ from tests.lab.databases import DatabaseServer, MariaDB, PostgreSQL
 from tests.lab.environments import environment
 from tests.lab.processes import Lab, open_labs
 
+pytest_plugins = ["tests.lab.nova.fixtures"]
+
 LAB = Path(__file__).parent / "lab"
 ON_REQUEST = {
     "drill": "a long failure drill, run by tox -e drills",
