@@ -3,13 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
 from schedsvc.daemon import metrics
 from schedsvc.daemon.gathering import Errands
+from schedsvc.daemon.redeliveries import Redeliveries
+from schedsvc.daemon.worker import SetAside
 from schedsvc.engine.text import plain
 from schedsvc.nova import calls, wire
 from schedsvc.nova.attempts import Dropped, Office
@@ -25,6 +28,7 @@ LOG = logging.getLogger(__name__)
 _MOST_CALLS_AT_ONCE = 128
 _ABOUT_SERVERS = ("update_instance_info", "delete_instance_info", "sync_instance_info")
 _ABOUT_AGGREGATES = ("update_aggregates", "delete_aggregate")
+_MOST_CRASHES = 3
 _BASE_VERSION = "1.1"
 
 
@@ -42,6 +46,7 @@ class Dispatcher:
         settings: Settings,
         reporter: Reporter,
         settle: Callable[[Iterable[Settlement]], None],
+        redeliveries: Redeliveries,
         answer_pings: bool,
     ) -> None:
         self.settings = settings
@@ -49,6 +54,8 @@ class Dispatcher:
         self._office = office
         self._reporter = reporter
         self._settle = settle
+        self._redeliveries = redeliveries
+        self._suspects = threading.Lock()
         self._answer_pings = answer_pings
         self._threads = Errands("call", _MOST_CALLS_AT_ONCE)
         self._held: set[_Held] = set()
@@ -103,7 +110,7 @@ class Dispatcher:
     def _serve(self, held: _Held, turn: threading.Semaphore) -> None:
         message = held.message
         try:
-            with turn:
+            with turn, self._on_trial(held) if message.redelivered else nullcontext():
                 self._select(held)
         except Dropped:
             LOG.debug("Left a call to its next delivery", extra={"context": message.identity()})
@@ -112,6 +119,20 @@ class Dispatcher:
             self._reporter.failed(message, error)
         finally:
             self._held.discard(held)
+
+    @contextmanager
+    def _on_trial(self, held: _Held) -> Iterator[None]:
+        """Count a crash against the call beforehand, and take it back on surviving. Suspects go singly."""
+        ids = [held.message.id]
+        crashes = self._redeliveries.crashes(ids).get(held.message.id, 0)
+        if crashes >= _MOST_CRASHES:
+            raise SetAside(f"the scheduler died on this request {crashes} times, so it is set aside")
+        with self._suspects if crashes else nullcontext():
+            self._redeliveries.set_crashes(ids, crashes + 1)
+            try:
+                yield
+            finally:
+                self._redeliveries.set_crashes(ids, crashes)
 
     def _finish(self, held: _Held, answer: list[Outgoing]) -> None:
         """Only the first answer counts: a second acknowledgement would close the channel."""

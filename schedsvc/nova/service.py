@@ -11,6 +11,7 @@ from schedsvc.config.loading import ConfigError
 from schedsvc.daemon import metrics
 from schedsvc.daemon.process import Process
 from schedsvc.daemon.recorder import Recorder
+from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.nova import settings, wire
 from schedsvc.nova.attempts import Office
 from schedsvc.nova.cells import list_nodes
@@ -54,6 +55,7 @@ class Scheduler:
             chosen,
             self._reporter,
             lambda done: self._server.settle(done),
+            Redeliveries(cloud.api, self._desk.closing),
             conf.rpc_ping_enabled,
         )
         self._server: Server = Server(

@@ -303,7 +303,8 @@ class Sim:
         rows = self.sql(
             "placement",
             "SELECT consumer_id, name FROM allocations "
-            "JOIN resource_providers p ON p.id = resource_provider_id WHERE resource_class_id = 1 ORDER BY name",
+            "JOIN resource_providers p ON p.id = resource_provider_id "
+            "WHERE resource_class_id = 1 ORDER BY name",
         )
         residents, found = {each for listed in self.residents.values() for each in listed}, defaultdict(list)
         for server, name in rows:

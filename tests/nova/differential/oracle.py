@@ -1,0 +1,19 @@
+"""Run one of the stock scripts beside this file, in Nova's environment."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from tests.lab.nova.services import NO_EVENTLET
+
+
+def ask_stock(env, script, cases, folder):
+    """Its answer to each case."""
+    given, answers = folder / "cases.jsonl", folder / "answers.jsonl"
+    given.write_text("".join(json.dumps(case) + "\n" for case in cases))
+    command = [env / "bin/python", "-B", Path(__file__).with_name(script), given, answers]
+    done = subprocess.run(command, env={**os.environ, **NO_EVENTLET}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    with answers.open() as lines:
+        return [json.loads(line) for line in lines]

@@ -1,0 +1,102 @@
+"""On random fleets, our survivors, scores, winner and alternates equal stock's."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from schedsvc.cli.cases import configuration
+from schedsvc.cli.compute_cases import populate
+from schedsvc.compute import aggregates, reading
+from schedsvc.compute.census import Census
+from schedsvc.compute.planning import Planner
+from schedsvc.config import compute
+from tests.nova.differential import random_fleets
+from tests.nova.differential.oracle import ask_stock
+
+CASES_PER_CONFIGURATION = 20
+# Sums of terms up to a million, added in another order.
+TOLERANCE = 1e-6
+
+
+class Recording:
+    """A policy that keeps every ranking's scores."""
+
+    def __init__(self, policy):
+        self.filter, self._policy, self.rounds = policy.filter, policy, []
+
+    def weigh(self, *arguments):
+        ranking = self._policy.weigh(*arguments)
+        if ranking.hosts:
+            self.rounds.append(dict(zip((host.uuid for host in ranking.hosts), ranking.totals, strict=True)))
+        return ranking
+
+
+def decide_all(sections, cases):
+    with configuration({"conf": sections}) as conf:
+        policy, ratios, hardware = (
+            compute.load_policy(conf),
+            compute.default_ratios(conf),
+            compute.hardware_settings(conf),
+        )
+    for case in cases:
+        census, request, recording = (
+            Census(hardware),
+            reading.read_request(case["request"]),
+            Recording(policy),
+        )
+        request = replace(request, facts=populate(census, case, request, ratios))
+        plan = Planner(recording, census).plan(
+            request, case["servers"], sections["scheduler"]["max_attempts"] - 1
+        )
+        assert all(census.fleet.get(name) is host for name, host in census.reported.items())
+        case["our_picks"] = {pick.request.server: pick.chosen.host.uuid for pick in plan.picks}
+        yield case, plan, recording.rounds
+
+
+def compare(plan, rounds, stock):
+    assert rounds == [pytest.approx(scores, abs=TOLERANCE) for scores in stock["rounds"]]
+    assert (plan.refusal is None) == bool(stock["selections"])
+    for pick, scores in zip(plan.picks, stock["rounds"], strict=False):
+        assert scores[pick.chosen.host.uuid] == pytest.approx(max(scores.values()), abs=TOLERANCE)
+    for pick, ((chosen, zone), *alternates) in zip(plan.picks, stock["selections"], strict=False):
+        if chosen != pick.chosen.host.uuid:
+            continue  # A rebuild claims nothing, so stock could not be led to our side of a tie.
+        assert aggregates.zone(pick.chosen.host, "nova") == zone
+        last = stock["rounds"][-1]
+        expected = pytest.approx([last[node] for node, _ in alternates], abs=TOLERANCE)
+        assert [last[each.host.uuid] for each in pick.alternates] == expected
+        assert {each.host.cell for each in pick.alternates} <= {pick.chosen.host.cell}
+
+
+@pytest.mark.parametrize(
+    "count", [600, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+)
+def test_survivors_scores_and_winner_equal_stocks(nova_env, tmp_path, count):
+    batches, ours = [], []
+    for first in range(0, count, CASES_PER_CONFIGURATION):
+        sections = random_fleets.configuration(first)
+        cases = [random_fleets.case(seed) for seed in range(first, first + CASES_PER_CONFIGURATION)]
+        ours += decide_all(sections, cases)
+        batches.append({"conf": sections, "cases": cases})
+    answers = [each for batch in ask_stock(nova_env, "stock_fleets.py", batches, tmp_path) for each in batch]
+    outcomes, rejecting = Counter(), set()
+    for (case, plan, rounds), stock in zip(ours, answers, strict=True):
+        records = [plan.refusal, *(pick.record for pick in plan.picks)]
+        stages = [stage for record in records if record for stage in record.stages if stage.reasons]
+        rejecting.update(stage.name for stage in stages)
+        if stock.get("metric_missing"):
+            # Stock fails the request, and we exclude the host.
+            assert "MetricsWeigher" in {stage.name for stage in stages}, f"seed {case['seed']}"
+            outcomes["metric missing"] += 1
+            continue
+        try:
+            compare(plan, rounds, stock)
+        except AssertionError as difference:
+            raise AssertionError(f"seed {case['seed']}") from difference
+        outcomes["refused" if plan.refusal else "placed"] += 1
+        outcomes["a filter raised"] += len(stock["raised"])
+    print(dict(outcomes))
+    assert outcomes["placed"] > count / 2
+    assert outcomes["refused"] > count / 10
+    assert set(random_fleets.FILTERS) - rejecting == {"AllHostsFilter"}

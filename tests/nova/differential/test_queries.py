@@ -1,0 +1,104 @@
+"""Our Placement query, and our notifications, equal stock's."""
+
+from collections import Counter
+from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from schedsvc.compute.host import Aggregate, Host
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.nova import calls, notifications
+from schedsvc.nova.aggregates import Aggregates
+from schedsvc.nova.neutron import Neutron
+from schedsvc.nova.query.prefilters import Switches
+from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.survey import Surveyor
+from schedsvc.rpc.messages import Message
+from tests.nova.differential import random_queries
+from tests.nova.differential.oracle import ask_stock
+
+
+class GivenNeutron(Neutron):
+    def __init__(self, network):
+        self._network = network
+        self.placement = SimpleNamespace(
+            of_provider=lambda segment, *_: frozenset(network["segments"][segment])
+        )
+
+    def get(self, path, call, as_caller=False):
+        url = urlsplit(path)
+        collection, _, wanted = url.path.partition("/")
+        entries = self._network[collection]
+        if wanted:
+            return {collection[:-1]: next(each for each in entries if each["id"] == wanted)}
+        network = parse_qs(url.query).get("network_id")
+        return {collection: [each for each in entries if not network or each["network_id"] in network]}
+
+
+def ours(case, call):
+    switches = Switches(**case["conf"]["scheduler"], **case["conf"]["workarounds"])
+    hosts = [Host("h/n", "h", "n", each) for each in case["named_nodes"]]
+    cell = SimpleNamespace(nodes=SimpleNamespace(oldest_version=case["oldest_compute"], hosts=lambda: hosts))
+    aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
+    cloud = SimpleNamespace(neutron=GivenNeutron(case["network"]))
+    try:
+        queries = Surveyor(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
+    except Refusal as refusal:
+        return {"refused": str(refusal.for_caller())}
+    except InvalidRequest as error:
+        return {"invalid": str(error)}
+    return {"queries": [[list(pair) for pair in query.parameters()] for query in queries]}
+
+
+def without_changes(value):
+    if isinstance(value, dict):
+        return {key: without_changes(item) for key, item in value.items() if key != "nova_object.changes"}
+    return [without_changes(item) for item in value] if isinstance(value, list) else value
+
+
+def check_notifications(call, stock):
+    member_of = [
+        each.split(",") for each in (call.spec.get("requested_destination") or {}).get("aggregates") or ()
+    ]
+    assert notifications.versioned(call.request.spec, member_of) == without_changes(stock["versioned"])
+    sent, expected = notifications.unversioned(call.request.spec)["request_spec"], stock["unversioned"]
+    # For these two, stock sends the objects' insides, and with them the caller's token.
+    for each in (sent, expected):
+        each["instance_properties"] |= {"pci_requests": "", "numa_topology": ""}
+    assert sent == expected
+
+
+@pytest.mark.parametrize(
+    "count", [600, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+)
+def test_the_query_equals_stocks(nova_env, tmp_path, count):
+    cases = [random_queries.case(seed) for seed in range(count)]
+    outcomes, parameters = Counter(), set()
+    for case, stock in zip(cases, ask_stock(nova_env, "stock_queries.py", cases, tmp_path), strict=True):
+        call = calls.decode(Message("select_destinations", {"spec_obj": stock["spec"]}))
+        check_notifications(call, stock)
+        (outcome,) = stock.keys() & {"queries", "refused", "invalid"}
+        outcomes[outcome] += 1
+        found = ours(case, call)
+        # nova-api turns an invalid flavor and image away, so there only a crash of ours would matter.
+        if outcome == "queries":
+            assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
+        elif outcome == "refused":
+            assert "queries" not in found, f"seed {case['seed']}"
+            # Where there are several causes, each side may name another.
+            outcomes["in the same words"] += found == {"refused": stock["refused"]}
+        for query in stock.get("queries", ()):
+            parameters.update(word for pair in query for word in ",".join(pair).replace(":", ",").split(","))
+    print(dict(outcomes))
+    assert outcomes["queries"] > 0.7 * count
+    assert outcomes["in the same words"] > max(0.03 * count, 0.75 * outcomes["refused"])
+    rare = {
+        "COMPUTE_REMOTE_MANAGED_PORTS",
+        "MEM_ENCRYPTION_CONTEXT",
+        "PCPU",
+        "same_subtree",
+        "!in",
+        "in_tree",
+    }
+    assert rare <= parameters
