@@ -7,6 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from schedsvc.compute import hardware
+from schedsvc.compute.classic import resources
 from schedsvc.compute.options import GROUP
 from schedsvc.compute.planning import ComputePolicy
 from schedsvc.compute.request import ComputeFact
@@ -66,7 +67,7 @@ RATIO_OPTIONS: list[cfg.Opt] = [
     option
     for resource, initial in _INITIAL_RATIOS.items()
     for option in (
-        cfg.FloatOpt(f"{resource}_allocation_ratio", min=0, help="The ratio of a host that reports none."),
+        resources.RATIO_OPTIONS[resource],
         cfg.FloatOpt(
             f"initial_{resource}_allocation_ratio", default=initial, min=0, help="Used where that is not set."
         ),
