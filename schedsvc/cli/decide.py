@@ -1,19 +1,17 @@
 """`schedsvc decide`: run case files through the engine, offline."""
 
 import argparse
-import json
-import sys
+from typing import Any
 
-from rich.console import Console
-
-from schedsvc.cli import cases, compute_cases, volume_cases
-from schedsvc.cli.cases import CaseError
-from schedsvc.cli.verdict import Verdict
+from schedsvc.cli import screen, story
+from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.engine.text import plain, quoted
+from schedsvc.insight import cases, hints, offline
+from schedsvc.insight.cases import CaseError
+from schedsvc.insight.sandbox import Trial
 
-_DECIDERS = {"volume": volume_cases.decide, "compute": compute_cases.decide}
+_MOST_NAMES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,27 +25,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def decide(path: str) -> Verdict:
+def decide_case(case: dict[str, Any]) -> Trial:
+    sandbox = offline.sandbox(case)
+    return sandbox.decide(offline.request_in(case, sandbox))
+
+
+def decide(path: str) -> Trial:
+    return decide_case(cases.load(path))
+
+
+def _report(path: str, as_json: bool) -> None:
     case = cases.load(path)
-    service = cases.expect(case.get("service"), str, "service")
-    if service not in _DECIDERS:
-        raise CaseError(f"service is {quoted(service)}; it must be {' or '.join(_DECIDERS)}")
-    return _DECIDERS[service](case)
+    sandbox = offline.sandbox(case)
+    request = offline.request_in(case, sandbox)
+    trial = sandbox.decide(request)
+    advice = hints.for_refusal(trial.entry, sandbox.noun, sandbox, request)
+    if as_json:
+        screen.emit({"case": path, "passing": trial.passing, **story.as_json(trial.entry, advice)})
+        return
+    screen.say(path, screen.HEADING)
+    story.show_outcome(trial.entry, advice)
+    more = len(trial.passing) - _MOST_NAMES
+    screen.paragraph(", ".join(trial.passing[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0), "Passing: ")
+    story.show_record(trial.record, sandbox.noun)
 
 
 def run(args: argparse.Namespace) -> int:
-    console, status = Console(markup=False, emoji=False, highlight=False), 0
-    for path in args.cases:
+    status = 0
+    for number, path in enumerate(args.cases):
+        if number and not args.json:
+            screen.say()
         try:
-            verdict = decide(path)
+            _report(path, args.json)
         except (CaseError, ConfigError, InvalidRequest) as error:
-            status = 2
-            print(f"schedsvc: {plain(path)}: {plain(error, 1000)}", file=sys.stderr)
+            status = complain(f"{path}: {error}")
             if args.json:
-                print(json.dumps({"case": path, "error": str(error)}))
-            continue
-        if args.json:
-            print(verdict.as_json(path))
-        else:
-            verdict.show(console, path)
+                screen.emit({"case": path, "error": str(error)})
     return status

@@ -2,21 +2,38 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from schedsvc.engine.text import plain
+
 # Each is a module of this package with `add_arguments` and `run`. Only the one that is used is imported.
 _COMMANDS = {
+    "explain": "why a volume or server went where it did, or nowhere",
+    "fleet": "what the scheduler believes now",
+    "refresh": "ask every backend to report now",
+    "try": "where would this go, and how many would fit?",
+    "snapshot": "export the live fleet as a case file",
+    "simulate": "run a workload on a snapshot, and compare configurations",
     "serve": "run the standalone scheduler",
     "demo": "try the standalone scheduler on a simulated cloud",
     "decide": "decide case files offline",
+    "check": "is this configuration safe to run?",
+    "db": "show, upgrade or remove the schedsvc tables",
 }
 _MODULES = {"try": "dry_run"}
 _DAEMONS = ("serve", "demo")
 _INTERRUPTED = 130
+
+
+def complain(problem: object) -> int:
+    """Tell of something that could not be done, and give the exit status for it."""
+    print(f"schedsvc: {plain(problem, 1500)}", file=sys.stderr)
+    return 2
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -37,6 +54,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         if args.command not in _DAEMONS:

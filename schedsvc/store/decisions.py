@@ -76,6 +76,7 @@ def _ever_shorter(entry: Entry) -> Iterator[dict[str, Any]]:
             stages = tuple(replace(s, reasons=s.reasons[:most]) if s.after else s for s in record.stages)
             entry = replace(entry, record=replace(record, stages=stages))
             yield _cut(_as_json(entry), 1000)
+        entry = replace(entry, record=replace(record, stages=stages, leaders=record.leaders[:2]))
     yield _cut(_as_json(entry), 100)
     yield _cut(_as_json(replace(entry, request={})), 60)
     yield _cut(_as_json(replace(entry, request={}, record=None, code=entry.cause_code, hints=())), 500)

@@ -1,0 +1,83 @@
+# Prometheus alert rules for schedsvc. They expect the scrape job to be named schedsvc.
+groups:
+  - name: schedsvc
+    rules:
+      - alert: SchedsvcDown
+        expr: up{job="schedsvc"} == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} does not answer."
+          description: "Requests wait in the broker, or go to another replica."
+
+      - alert: SchedsvcNotReady
+        expr: schedsvc_ready == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} is not ready: {{ $labels.condition }}."
+          description: "Run `schedsvc check` on that host."
+
+      - alert: SchedsvcManyRefusals
+        expr: |
+          sum by (job, operation) (increase(schedsvc_decisions_total{outcome="refused"}[15m])) > 5
+          and
+          sum by (job, operation) (increase(schedsvc_decisions_total{outcome="refused"}[15m]))
+            / sum by (job, operation) (increase(schedsvc_decisions_total[15m])) > 0.1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "More than a tenth of {{ $labels.operation }} requests are refused."
+          description: "`schedsvc explain --since 1h` groups them by cause."
+
+      - alert: SchedsvcFaults
+        expr: |
+          (
+            schedsvc_decisions_total{cause=~"error|plugin_error|placement_unreachable"}
+            unless schedsvc_decisions_total offset 15m
+          ) and on (job, instance) up offset 15m
+          or increase(schedsvc_decisions_total{cause=~"error|plugin_error|placement_unreachable"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.operation }} failed for a fault, not for want of room: {{ $labels.cause }}."
+          description: "`schedsvc explain --since 1h` names the latest such request."
+
+      - alert: SchedsvcSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (job, instance, le) (rate(schedsvc_phase_seconds_bucket{phase="total"}[10m]))) > 5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One request in twenty takes over 5 s at {{ $labels.instance }}."
+          description: "The other phases of schedsvc_phase_seconds show where the time goes."
+
+      - alert: SchedsvcStaleReport
+        expr: min by (job, kind, backend) (schedsvc_report_age_seconds) > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.backend }} has not reported for {{ $value | humanizeDuration }}."
+          description: "Its capacity is out of date and its claims cannot settle. Try `schedsvc refresh`."
+
+      - alert: SchedsvcReloadRefused
+        expr: schedsvc_last_reload_successful == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} refused its new configuration."
+          description: "It runs on the old one, and would not restart. `schedsvc check --offline` shows why."
+
+      - alert: SchedsvcLosingWork
+        expr: increase(schedsvc_lost_total[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} is dropping {{ $labels.what }}."
+          description: "Requests are not affected. The log has the cause."

@@ -1,0 +1,40 @@
+"""`schedsvc check`: is this configuration safe to run?"""
+
+import argparse
+from collections import Counter
+from dataclasses import asdict
+
+from schedsvc.cli import common, screen
+from schedsvc.insight import checks
+
+_STYLES = {"ok": None, "warn": screen.WARNING, "fail": screen.BAD, "skip": screen.FAINT}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Check the plugins, the options, the broker, the database and, for Nova, Placement, and say how to "
+        "mend each fault. Nothing is written. The exit status is 1 if a check fails; warnings leave it 0."
+    )
+    parser.add_argument("--offline", action="store_true", help="read only the files, and contact no server")
+    common.add_cloud(parser)
+
+
+@common.reporting
+def run(args: argparse.Namespace) -> int:
+    service, findings = checks.run(args.conf, args.service, online=not args.offline)
+    counts = Counter(finding.verdict for finding in findings)
+    if args.json:
+        screen.emit({"service": service, "ok": not counts["fail"], "checks": list(map(asdict, findings))})
+        return int(bool(counts["fail"]))
+    for finding in findings:
+        verdict = finding.verdict.upper() if finding.verdict in ("warn", "fail") else finding.verdict
+        lead = f"{verdict:<4}  {finding.topic:<11}  "
+        screen.paragraph(finding.detail, lead, _STYLES[finding.verdict])
+        screen.paragraph(finding.fix and f"Fix: {finding.fix}", " " * len(lead))
+    screen.say()
+    warnings = screen.counted(counts["warn"], "warning")
+    if counts["fail"]:
+        screen.say(f"Not safe to run: {screen.counted(counts['fail'], 'failure')}, {warnings}.", screen.BAD)
+    else:
+        screen.say(f"{'The files are sound' if args.offline else 'Safe to run'}: {warnings}.", screen.GOOD)
+    return int(bool(counts["fail"]))

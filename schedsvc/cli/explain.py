@@ -1,0 +1,155 @@
+"""`schedsvc explain`: why a volume or server went where it did, or nowhere."""
+
+import argparse
+import re
+from datetime import timedelta
+from typing import Any
+
+from schedsvc.cli import common, screen, story
+from schedsvc.cli.screen import counted, paragraph, say
+from schedsvc.engine.text import quoted
+from schedsvc.insight import explaining
+from schedsvc.insight.clouds.base import Cloud
+from schedsvc.insight.explaining import Explainer, HostVerdict
+from schedsvc.store.database import utcnow
+from schedsvc.store.decisions import Entry
+
+_MOST_IN_FULL = 5
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _duration(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,5}[smhd]", text):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a time such as 30m, 6h or 7d")
+    return text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Show each attempt to place a volume, snapshot or server: which filter removed which hosts and why, "
+        "and which weigher chose the winner. Without an id, list recent refusals by cause. It reads the "
+        "database, so the daemon need not be running. The exit status is 1 if the id or host is not found."
+    )
+    parser.add_argument(
+        "id", nargs="?", metavar="ID", help="a volume, snapshot, server or request id, or a unique prefix"
+    )
+    parser.add_argument("--host", help="why not there? A host, a backend or a pool")
+    parser.add_argument(
+        "--since",
+        type=_duration,
+        default="24h",
+        metavar="TIME",
+        help="how far back to list refusals (default: 24h)",
+    )
+    common.add_cloud(parser)
+
+
+def _identity(entry: Entry) -> dict[str, Any]:
+    return {
+        name: getattr(entry, name) for name in ("at", "operation", "resource_id", "request_id", "scheduler")
+    }
+
+
+def _show_header(entry: Entry, attempt: str) -> None:
+    paragraph(f"{entry.operation} of {entry.resource_id or '(unnamed)'}{attempt}", style=screen.HEADING)
+    paragraph(
+        f"{entry.at:%Y-%m-%d %H:%M:%S} UTC, {screen.age(entry.at)} ago, by {entry.scheduler}", "When:    "
+    )
+    paragraph(entry.request_id or "", "Request: ")
+    paragraph(story.wanted(entry.request), "Wanted:  ")
+    paragraph(", ".join(entry.request.get("tried", ())), "Tried:   ")
+    say()
+
+
+def _show_attempts(entries: list[Entry], explainer: Explainer) -> None:
+    if earlier := entries[:-_MOST_IN_FULL]:
+        say(f"{counted(len(earlier), 'earlier decision')}; --json has them in full", screen.HEADING)
+        for entry in earlier:
+            outcome = entry.chosen or f"refused, {explaining.title(entry)}"
+            paragraph(
+                f"{entry.operation} of {entry.resource_id}: {outcome}", f"  {entry.at:%m-%d %H:%M:%S}  "
+            )
+    for number, entry in list(enumerate(entries, 1))[-_MOST_IN_FULL:]:
+        if number > 1:
+            say()
+            say("-" * screen.width(), screen.FAINT)
+        _show_header(entry, f" ({number} of {len(entries)})" if len(entries) > 1 else "")
+        story.show_outcome(entry, explainer.hints(entry))
+        if entry.record:
+            story.show_record(entry.record, explainer.noun(entry))
+
+
+def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -> None:
+    _show_header(entry, "")
+    story.show_outcome(entry, [])
+    for verdict in verdicts:
+        screen.heading(f"{verdict.host}: {verdict.outcome}")
+        paragraph(verdict.reason, "  At the time: " if verdict.source == "record" else "  Today: ")
+        if verdict.rivals:
+            say()
+            story.show_ranks(verdict.rivals)
+    if any(verdict.source == "today" for verdict in verdicts):
+        without = f", without {' or '.join(lost)}" if lost else ""
+        say()
+        paragraph(
+            "A record names only a few hosts. Where it says Today, the request was decided again "
+            f"on today's state and options{without}, so the answer at the time may have been another.",
+            style=screen.WARNING,
+        )
+
+
+def _explain(cloud: Cloud, args: argparse.Namespace) -> None:
+    identifier, entries = explaining.find(cloud, args.id)
+    explainer = Explainer(cloud)
+    verdicts, lost = explainer.why_not(entries[-1], args.host.strip()) if args.host else ([], [])
+    if args.json:
+        attempts = [{**_identity(e), **story.as_json(e, explainer.hints(e))} for e in entries]
+        hosts = [
+            {name: getattr(v, name) for name in ("host", "source", "outcome", "reason")} for v in verdicts
+        ]
+        asked = {"hosts": hosts, "not_replayed": lost} if args.host else {}
+        screen.emit({"id": identifier, "attempts": attempts, **asked})
+    elif args.host:
+        _show_verdicts(entries[-1], verdicts, lost)
+    else:
+        _show_attempts(entries, explainer)
+
+
+def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
+    since = utcnow() - timedelta(seconds=int(args.since[:-1]) * _UNITS[args.since[-1]])
+    found = explaining.recent_refusals(cloud, since)
+    if args.json:
+        causes = [
+            {
+                "title": title,
+                "code": all_of[-1].cause_code,
+                "count": len(all_of),
+                "latest": _identity(all_of[-1]),
+            }
+            for title, all_of in found.by_cause.items()
+        ]
+        screen.emit({"since": since, "placed": found.placed, "refused": found.refused, "causes": causes})
+        return
+    say(f"In the last {args.since}: {found.placed:,} placed, {found.refused:,} refused", screen.HEADING)
+    if found.refused > explaining.MOST_REFUSALS:
+        say(f"The latest {explaining.MOST_REFUSALS:,} are grouped here.")
+    for title, (*_, last) in found.by_cause.items():
+        say()
+        paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
+        paragraph(f"latest: {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
+        paragraph(story.wanted(last.request), " " * 8 + "wanted: ")
+    if found.by_cause:
+        say()
+        say("`schedsvc explain ID` tells the whole story of one.")
+
+
+@common.reporting
+def run(args: argparse.Namespace) -> int:
+    if args.host and args.id is None:
+        raise common.UsageError("--host needs the id of a volume, server or request")
+    try:
+        (_list_refusals if args.id is None else _explain)(common.open_cloud(args), args)
+    except explaining.NotFound as error:
+        common.fail(args, str(error))
+        return 1
+    return 0

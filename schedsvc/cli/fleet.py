@@ -1,0 +1,144 @@
+"""`schedsvc fleet`: what the scheduler believes now."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from schedsvc.cli import common, screen
+from schedsvc.cli.main import complain
+from schedsvc.cli.screen import counted, heading, paragraph, say
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.record import Miss
+from schedsvc.insight import hints
+from schedsvc.insight.clouds.base import Unavailable
+from schedsvc.insight.sandbox import Gauge, Member
+from schedsvc.store.claims import Claim
+from schedsvc.volume.names import backend_of
+
+_MOST_CLAIMS = 20
+_CLAIM_FIELDS = ("work", "resource_id", "target", "amounts", "created_at", "finished_at")
+_COLUMNS = {"CPU": ("VCPU", "PCPU"), "RAM": ("MEMORY_MB",), "Disk": ("DISK_GB",)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Show each pool or host with its capacity, the work in flight and the age of its report, and those "
+        "that take no work, with the cause. Capacity is what the scheduler may hand out: after reserves and "
+        "over-subscription. It reads the database, so the daemon need not be running."
+    )
+    common.add_kind(parser, "both")
+    common.add_cloud(parser)
+
+
+def _bar(gauge: Gauge, size: int) -> str:
+    """Any claim shows, and only what is quite full looks it."""
+    taken = size if not gauge.free else min(round(gauge.share * size), size - 1)
+    claimed = (
+        min(max(1, round(gauge.in_flight / gauge.capacity * size)), size)
+        if gauge.in_flight and gauge.capacity
+        else 0
+    )
+    percent = 100 if not gauge.free else min(round(gauge.share * 100), 99)
+    return f"[{'#' * (taken - claimed) + '+' * claimed:.<{size}}] {percent:>3}%"
+
+
+def _grouped(members: Sequence[Member], by_backend: bool) -> dict[str, list[Member]]:
+    groups: dict[str, list[Member]] = {}
+    for member in sorted(members, key=lambda each: each.name):
+        groups.setdefault(backend_of(member.name) if by_backend else member.zone or "", []).append(member)
+    return groups
+
+
+def _age(member: Member) -> str:
+    return screen.age(member.reported_at) if member.reported_at else "-"
+
+
+def _show_pools(members: Sequence[Member]) -> None:
+    rows = [["Pool", "Used", "Free GB", "Of GB", "", "Zone", "Report"]]
+    for pools in _grouped(members, by_backend=True).values():
+        for pool in pools:
+            figures = [pool.note, "", "", ""]
+            for gauge in pool.gauges:
+                figures = [_bar(gauge, 10), f"{gauge.free:,.0f}", f"{gauge.capacity:,.0f}", pool.note]
+            rows.append([pool.name, *figures, pool.zone or "-", _age(pool)])
+    screen.table(rows, "<<>><<>")
+
+
+def _show_hosts(members: Sequence[Member]) -> None:
+    for number, (zone, hosts) in enumerate(_grouped(members, by_backend=False).items()):
+        rows = [[f"Zone {zone}", *_COLUMNS, "VMs", "Report"]]
+        for host in hosts:
+            gauges = [[g for g in host.gauges if g.resource in resources] for resources in _COLUMNS.values()]
+            bars = [_bar(max(each, key=lambda g: g.share), 6) if each else "-" for each in gauges]
+            rows.append([host.name, *bars, host.note, _age(host)])
+        if number:
+            say()
+        screen.table(rows, "<<<<>>")
+
+
+def _show_claims(claims: Sequence[Claim]) -> None:
+    heading(f"{counted(len(claims), 'claim')} in flight")
+    for claim in claims[:_MOST_CLAIMS]:
+        amounts = ", ".join(f"{amount:,} {resource.upper()}" for resource, amount in claim.amounts.items())
+        state = (
+            "under way"
+            if not claim.finished_at
+            else "granted"
+            if claim.service == "nova"
+            else "done, awaiting a report"
+        )
+        what = f"{claim.work} {claim.resource_id}: {amounts} on {claim.target}, {state}"
+        paragraph(what, f"  {screen.age(claim.created_at):>7}  ")
+    if len(claims) > _MOST_CLAIMS:
+        say(f"  and {len(claims) - _MOST_CLAIMS:,} newer ones, which --json lists")
+
+
+def _show(
+    noun: str, members: Sequence[Member], idle: Mapping[str, Rejection], claims: Sequence[Claim]
+) -> None:
+    say(f"{counted(len(members), noun)} (# used, + in flight, . free)", screen.HEADING)
+    if members:
+        (_show_pools if noun == "pool" else _show_hosts)(members)
+    if idle:
+        heading("Taking no work")
+        for name, why in sorted(idle.items()):
+            paragraph(f"{name} {hints.standing(why)}", "  - ", screen.WARNING)
+    if claims:
+        _show_claims(claims)
+
+
+def _member_as_json(member: Member) -> dict[str, Any]:
+    return {
+        "name": member.name,
+        "zone": member.zone,
+        "resources": [{**asdict(gauge), "free": gauge.free} for gauge in member.gauges],
+        "reported_at": member.reported_at,
+        "report_age": member.reported_at and round(screen.seconds_since(member.reported_at), 1),
+    }
+
+
+@common.reporting
+def run(args: argparse.Namespace) -> int:
+    cloud, document = common.open_cloud(args), {}
+    for number, kind in enumerate([common.require_kind(cloud, args.kind)] if args.kind else cloud.kinds):
+        sandbox, claims = cloud.sandbox(kind), cloud.claims(kind)
+        try:
+            sandbox.take_stock()
+        except Unavailable as error:
+            complain(f"showing the hosts' own figures: {error}")
+        members = sandbox.members()
+        idle = {**sandbox.absences(), **{member.name: member.trouble for member in members if member.trouble}}
+        if not args.json:
+            if number:
+                say()
+            _show(sandbox.noun, members, idle, claims)
+            continue
+        document[kind] = {
+            "hosts": list(map(_member_as_json, members)),
+            "unusable": [{**Miss(name, why).as_json(), "cause": str(why)} for name, why in idle.items()],
+            "claims": [{name: getattr(claim, name) for name in _CLAIM_FIELDS} for claim in claims],
+        }
+    if args.json:
+        screen.emit(document)
+    return 0

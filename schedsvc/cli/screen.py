@@ -1,0 +1,98 @@
+"""Lay text out for a terminal or a pipe. No name is split across lines, so that grep finds it."""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from rich.console import Console
+from rich.progress import Progress
+
+from schedsvc.engine.text import plain
+from schedsvc.store.database import utcnow
+
+GOOD, BAD, WARNING, HEADING, FAINT = "bold green", "bold red", "yellow", "bold", "dim"
+
+_WIDEST = 110
+_LONGEST_LINE = 4000
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    """Every line goes through here, so nothing from a tenant reaches the terminal as a control code."""
+    line = plain(text, _LONGEST_LINE).rstrip()
+    if style and sys.stdout.isatty():
+        Console(markup=False, emoji=False, highlight=False).print(line, style=style, soft_wrap=True)
+    else:
+        print(line)
+
+
+def width() -> int:
+    return max(40, min(shutil.get_terminal_size().columns, _WIDEST))
+
+
+def paragraph(text: str, lead: str = "", style: str | None = None) -> None:
+    """Later lines are indented as far as `lead` reaches."""
+    lines = textwrap.wrap(
+        plain(text, _LONGEST_LINE),
+        width(),
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in lines:
+        say(line, style)
+
+
+def heading(text: str) -> None:
+    say()
+    paragraph(text, style=HEADING)
+
+
+def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ", headed: bool = True) -> None:
+    """`align` has a `<` or `>` for each column. A first cell that would not fit gets a line of its own."""
+    rows = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(align))]
+    room = max(width() - len(indent) - sum(widths[1:]) - 2 * len(widths[1:]), 8)
+    widths[0] = max((len(row[0]) for row in rows if len(row[0]) <= room), default=0)
+    for number, (first, *rest) in enumerate(rows):
+        style = FAINT if headed and not number else None
+        if len(first) > widths[0]:
+            say(indent + first, style)
+            first = ""
+        cells = zip([first, *rest], align, widths, strict=True)
+        say(indent + "  ".join(f"{cell:{side}{size}}" for cell, side, size in cells), style)
+
+
+def emit(document: object) -> None:
+    print(json.dumps(document, default=lambda at: f"{at.isoformat()}Z"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds_since(at: datetime) -> float:
+    return max(0.0, (utcnow() - at).total_seconds())
+
+
+def age(at: datetime) -> str:
+    seconds = seconds_since(at)
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda: bar.advance(task)

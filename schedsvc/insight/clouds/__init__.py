@@ -1,0 +1,1 @@
+"""The three services that the commands can look into."""

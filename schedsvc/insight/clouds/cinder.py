@@ -1,0 +1,110 @@
+"""A Cinder cloud, as its database shows it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from schedsvc.cinder import lookups, options, settings, tables, wire
+from schedsvc.cinder.compute import Compute
+from schedsvc.cinder.directory import Directory
+from schedsvc.cinder.state import GIGABYTES
+from schedsvc.config import volume
+from schedsvc.daemon.process import Process
+from schedsvc.insight.clouds.base import Cloud, Finding, has_our_tables
+from schedsvc.insight.pools import PoolSandbox
+from schedsvc.rpc import sending
+from schedsvc.store.claims import Claims
+from schedsvc.store.database import utcnow
+from schedsvc.store.reports import Reports
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.placement import VolumePolicy
+from schedsvc.volume.reports import Report
+from schedsvc.volume.request import Fact
+
+_API_OPTIONS = [
+    cfg.StrOpt("default_volume_type", default="__DEFAULT__"),
+    cfg.StrOpt("default_availability_zone"),
+]
+
+
+class Cinder(Cloud):
+    name, kinds, own_table = "cinder", ("volume",), tables.volumes.name
+
+    def process(self, argv: Sequence[str]) -> Process:
+        return Process("cinder", options.register, argv)
+
+    @property
+    def topic(self) -> str:
+        return wire.SCHEDULER
+
+    @cached_property
+    def settings(self) -> settings.Settings:
+        return settings.read(self.conf)
+
+    @cached_property
+    def policies(self) -> Mapping[str, VolumePolicy]:
+        if Fact.SERVER_HOST in self.settings.policy.needs:
+            Compute(self.conf)
+        return {"volume": self.settings.policy}
+
+    def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:
+        return (("DEFAULT", option) for option in volume.OPTIONS)
+
+    def sandbox(self, kind: str) -> PoolSandbox:
+        catalog, last_reports = Catalog(self.settings.default_ratio), dict[str, object]()
+
+        def on_report(service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
+            if service == kind and stamp:
+                last_reports[backend] = capabilities
+                catalog.set_report(backend, Report(capabilities, stamp))
+
+        def on_totals(service: str, pool: str, totals: Mapping[str, int]) -> None:
+            if service == kind:
+                catalog.set_claimed(pool, totals.get(GIGABYTES, 0))
+
+        with self.connection() as db:
+            self.require_own_table(db)
+            if has_our_tables(db):
+                # A daemon that is running believes a live backend's report however old it is.
+                claims = Claims(on_totals)
+                Reports(on_report, claims, datetime.min).load(db, None)
+                claims.load(db, None)
+            Directory(catalog).refresh(db, utcnow() - self.settings.down_time)
+            counts = lookups.volume_counts(db)
+        return PoolSandbox(
+            self.settings.policy, catalog, counts, last_reports, self.settings.json_config.read()
+        )
+
+    def menu(self, kind: str) -> dict[str, dict[str, Any]]:
+        types = tables.volume_types
+        with self.connection() as db:
+            rows = db.execute(sa.select(types.c.id, types.c.name).where(tables.live(types))).all()
+            return {
+                row.name: {"id": row.id, "name": row.name, "extra_specs": lookups.extra_specs(db, row.id)}
+                for row in rows
+            }
+
+    def completed(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
+        """As cinder-api does, short of a project's own default type."""
+        self.conf.register_opts(_API_OPTIONS)
+        request = self.with_default_type(request, self.conf.default_volume_type)
+        if request["availability_zone"] or request["volume_type"]["extra_specs"].get(
+            "RESKEY:availability_zones"
+        ):
+            return request
+        return {
+            **request,
+            "availability_zone": self.conf.default_availability_zone or self.conf.storage_availability_zone,
+        }
+
+    def ask_for_reports(self) -> None:
+        sending.cast(self.transport, "publish_service_capabilities", "3.0", topic=wire.VOLUME, fanout=True)
+
+    def probes(self) -> Iterator[Finding]:
+        with self.connection() as db:
+            wire.read_pins(db)
+        yield Finding("versions", "ok", "every Cinder service has a version that schedsvc can talk to")

@@ -1,0 +1,185 @@
+"""The sandbox for volumes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from schedsvc.cinder import specs
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.filtering import Observer
+from schedsvc.engine.policy import Decision
+from schedsvc.engine.record import Record
+from schedsvc.engine.text import plain, quoted
+from schedsvc.insight import cases
+from schedsvc.insight.cases import CaseError, expect, optional
+from schedsvc.insight.redaction import redacted
+from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
+from schedsvc.store.decisions import Entry
+from schedsvc.volume import capacity, names, reports
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.placement import Placer, VolumePolicy
+from schedsvc.volume.pool import Pool, Service
+from schedsvc.volume.reports import Report
+from schedsvc.volume.request import Facts, Home, VolumeRequest
+
+_ZONES = "RESKEY:availability_zones"
+_NEVER = datetime(2000, 1, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    request: VolumeRequest
+    target: str | None = None
+
+
+@dataclass
+class PoolSandbox(Sandbox[Any]):
+    kind, noun = "volume", "pool"
+
+    policy: VolumePolicy
+    catalog: Catalog
+    volume_counts: Counter[str] = field(default_factory=Counter)
+    last_reports: Mapping[str, object] = field(default_factory=dict)
+    """By backend, its latest capabilities, even if it has gone since."""
+    config_options: Mapping[str, Any] = field(default_factory=dict)
+    homes: Mapping[str, Home] = field(default_factory=dict)
+    servers: Mapping[str, Any] = field(default_factory=dict)
+
+    def read(self, given: dict[str, Any], seed: int = 0) -> Order:
+        volume_type = optional(given.get("volume_type"), dict, "request.volume_type")
+        hints = optional(given.get("scheduler_hints"), dict, "request.scheduler_hints")
+        zone = optional(given.get("availability_zone"), str, "request.availability_zone")
+        # In a cloud, cinder-api fills the zones in.
+        listed = (specs.extra_specs(volume_type).get(_ZONES) or "").split(",")
+        spec = {
+            "volume_properties": {**given, "size": specs.size(given.get("size"), "request.size")},
+            "volume_type": volume_type,
+            "availability_zones": [zone] if zone else [each.strip() for each in listed if each.strip()],
+        }
+        request = specs.request("create_volume", spec, {"scheduler_hints": hints})
+        facts = Facts(self.homes, self.volume_counts, self.servers.get(str(hints.get("local_to_instance"))))
+        return Order(replace(request, facts=facts, config_options=self.config_options, seed=seed))
+
+    def recall(self, entry: Entry) -> tuple[Order, list[str]]:
+        summary, (given, lost) = entry.request, recollection(entry.request)
+        history: dict[str, Any] = {
+            "tried": tuple(summary["tried"]),
+            "current_pool": summary.get("current_pool"),
+        }
+        return Order(replace(self.read(given).request, **history), summary.get("target")), lost
+
+    def _decide(self, order: Order, observer: Observer | None = None) -> tuple[Decision[Pool], Record]:
+        decision = Placer(self.policy, self.catalog.fleet.hosts(), observer).place(
+            order.request, order.target
+        )
+        return decision, replace(decision.record, absent=self.catalog.absent(order.target))
+
+    def decide(self, request: Order, observer: Observer | None = None) -> Trial:
+        decision, record = self._decide(request, observer)
+        return Trial(as_entry(request.request.summary(), record), sorted(p.name for p in decision.passing))
+
+    def take(self, request: Order) -> tuple[Record, Order]:
+        (decision, record), asked = self._decide(request), request.request
+        if pool := decision.host:
+            self.catalog.set_claimed(pool.name, int(pool.claimed_gb) + asked.size)
+            self.volume_counts[pool.host] += 1
+        return record, replace(request, request=replace(asked, seed=asked.seed + 1))
+
+    def members(self) -> list[Member]:
+        return [self.member(pool.name) for pool in self.catalog.fleet.hosts()]
+
+    def member(self, name: str) -> Member:
+        pool, reported = self.catalog.fleet.get(name), self.catalog.reported.get(name)
+        assert pool is not None
+        assert reported is not None
+        empty = replace(reported, provisioned_capacity_gb=0, free_capacity_gb=reported.total_capacity_gb)
+        whole, left = capacity.virtual_free(empty, False), capacity.virtual_free(reported, False)
+        gauges: tuple[Gauge, ...] = ()
+        if capacity.is_unmeasured(pool) or not math.isfinite(whole - left):
+            note = f"total {pool.total_capacity_gb}, free {pool.free_capacity_gb}"
+        else:
+            gauges = (Gauge("GB", whole, whole - left, pool.claimed_gb),)
+            note = f"thin x{round(pool.max_over_subscription_ratio, 1):g}" if pool.thin else ""
+        at = None if pool.reported_at == _NEVER else pool.reported_at
+        return Member(name, pool.availability_zone, gauges, at, note, capacity.defect(pool, False))
+
+    def absences(self) -> Mapping[str, Rejection]:
+        return self.catalog.absences()
+
+    def traits(self) -> Mapping[str, Mapping[str, Any]]:
+        pools = list(self.catalog.fleet.hosts())
+        for backend in self.absences().keys() & self.last_reports.keys():
+            report = Report(self.last_reports[backend], _NEVER)
+            pools += reports.read(report, Service(0, backend, None), "1").pools.values()
+        return {pool.name: dict(_flat(pool.capabilities)) for pool in pools}
+
+    def remove(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.catalog.fleet.remove(name)
+            self.catalog.reported.remove(name)
+
+    def export(self) -> dict[str, Any]:
+        backends: dict[str, dict[str, Any]] = {}
+        for pool in self.catalog.fleet.hosts():
+            service = pool.service
+            about = {"host": service.host, "availability_zone": service.availability_zone}
+            about |= {"cluster_name": service.cluster_name, "reported_at": cases.stamp(pool.reported_at)}
+            backend = backends.setdefault(pool.backend, {**about, "capabilities": {"pools": []}})
+            backend["capabilities"]["pools"].append(
+                {**redacted(pool.capabilities), "pool_name": pool.pool_name}
+            )
+            if pool.claimed_gb:
+                backend.setdefault("in_flight_gb", {})[pool.pool_name] = pool.claimed_gb
+        return {"hosts": list(backends.values()), "volume_counts": dict(self.volume_counts)}
+
+
+def recollection(summary: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """A record's summary as a request in the case format, and what the summary leaves out."""
+    specs = {**summary["extra_specs"], _ZONES: ",".join(summary["availability_zones"])}
+    volume_type = {"name": summary["volume_type"], "extra_specs": specs}
+    return {"size": summary["size"], "volume_type": volume_type}, not_summarised(summary)
+
+
+def _flat(values: Mapping[str, Any], scope: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{scope}{key}:")
+        else:
+            yield f"{scope}{key}", value
+
+
+def _catalog(case: dict[str, Any], default_ratio: str) -> Catalog:
+    catalog, services = Catalog(default_ratio), dict[str, Service]()
+    for index, entry in enumerate(expect(case.get("hosts"), list, "hosts")):
+        where = f"hosts[{index}]"
+        given = expect(entry, dict, where)
+        service = Service(
+            index,
+            expect(given.get("host"), str, f"{where}.host"),
+            optional(given.get("availability_zone"), str, f"{where}.availability_zone") or "nova",
+            optional(given.get("cluster_name"), str, f"{where}.cluster_name") or None,
+        )
+        if services.setdefault(service.host, service) is not service:
+            raise CaseError(f"{where}.host: {quoted(service.host)} is listed twice")
+        for pool, size in optional(given.get("in_flight_gb"), dict, f"{where}.in_flight_gb").items():
+            gigabytes = specs.size(size, f"{where}.in_flight_gb.{plain(pool)}")
+            catalog.set_claimed(names.with_pool(service.backend, pool), gigabytes)
+        at = cases.moment(given.get("reported_at"), f"{where}.reported_at") or _NEVER
+        catalog.set_report(service.backend, Report(given.get("capabilities"), at))
+    catalog.set_services(services.values(), cases.absences(case))
+    return catalog
+
+
+def from_case(case: dict[str, Any], policy: VolumePolicy, default_ratio: str) -> PoolSandbox:
+    homes = {
+        volume_id.lower(): Home(expect(pool, str, f"volumes.{plain(volume_id)}"), pool)
+        for volume_id, pool in optional(case.get("volumes"), dict, "volumes").items()
+    }
+    counts = Counter(home.host or "" for home in homes.values())
+    for pool, count in optional(case.get("volume_counts"), dict, "volume_counts").items():
+        counts[pool] = int(cases.amount(count, f"volume_counts.{plain(pool)}"))
+    servers = optional(case.get("servers"), dict, "servers")
+    return PoolSandbox(policy, _catalog(case, default_ratio), counts, homes=homes, servers=servers)

@@ -1,0 +1,167 @@
+"""A private copy of a fleet, live or from a file, on which decisions have no effect."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Generic
+
+from schedsvc.engine.contracts import R, Rejection
+from schedsvc.engine.filtering import Observer
+from schedsvc.engine.policy import Policy
+from schedsvc.engine.record import Record, Stage
+from schedsvc.store.database import utcnow
+from schedsvc.store.decisions import Entry
+from schedsvc.volume.names import backend_of, node_of
+
+MAX_COUNT = 100_000
+"""The most requests in one dry run or simulation."""
+
+_MOST_SUMMARISED = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Gauge:
+    """One resource of one host, after over-subscription and reserves."""
+
+    resource: str
+    capacity: float
+    used: float
+    in_flight: float = 0
+    """Claimed, and not part of `used`."""
+
+    @property
+    def free(self) -> float:
+        return max(self.capacity - self.used - self.in_flight, 0)
+
+    @property
+    def share(self) -> float:
+        return 1 - self.free / self.capacity if self.capacity > 0 else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A pool or a host, as an operator wants to see it."""
+
+    name: str
+    zone: str | None
+    gauges: tuple[Gauge, ...]
+    reported_at: datetime | None
+    note: str = ""
+    trouble: Rejection | None = None
+
+    @property
+    def fullness(self) -> float | None:
+        """The share in use of its scarcest resource."""
+        return max((gauge.share for gauge in self.gauges), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    entry: Entry
+    passing: list[str] = field(default_factory=list)
+
+    @property
+    def record(self) -> Record:
+        return self.entry.record or Record(0, 0)
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """A pool answers to its backend's name and its node's; a compute node to either half of its own."""
+    return name, backend_of(name), node_of(name), *name.split("/")
+
+
+def not_summarised(summary: Mapping[str, Any]) -> list[str]:
+    specs = summary["extra_specs"]
+    cut = len(specs) >= _MOST_SUMMARISED or any(
+        text.endswith("...") for pair in specs.items() for text in pair
+    )
+    return [f"the hint {hint}" for hint in summary.get("hints", ())] + ["some of its extra specs"] * cut
+
+
+def as_entry(summary: Mapping[str, Any], record: Record) -> Entry:
+    cause = None if record.chosen else record.cause()
+    return Entry(utcnow(), "try", None, None, summary, record.chosen, cause, record)
+
+
+class Sandbox(ABC, Generic[R]):
+    kind: str
+    noun: str
+    policy: Policy[Any, R]
+
+    @abstractmethod
+    def read(self, given: dict[str, Any], seed: int = 0) -> R:
+        """A request in the case format."""
+
+    @abstractmethod
+    def recall(self, entry: Entry) -> tuple[R, list[str]]:
+        """The request behind a stored decision, and what of it could not be recovered."""
+
+    @abstractmethod
+    def decide(self, request: R, observer: Observer | None = None) -> Trial: ...
+
+    @abstractmethod
+    def take(self, request: R) -> tuple[Record, R]:
+        """Decide and use the room up. Also gives the next request of the same series."""
+
+    @abstractmethod
+    def members(self) -> list[Member]: ...
+
+    @abstractmethod
+    def member(self, name: str) -> Member: ...
+
+    @abstractmethod
+    def absences(self) -> Mapping[str, Rejection]:
+        """Why each host that is not a member is not."""
+
+    @abstractmethod
+    def traits(self) -> Mapping[str, Mapping[str, Any]]:
+        """By host, the keys and values that extra specs are matched with. Absent hosts too, where known."""
+
+    @abstractmethod
+    def remove(self, names: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def export(self) -> dict[str, Any]:
+        """The fleet's part of a case."""
+
+    def take_stock(self) -> None:
+        """Fetch the figures that only `members` and `export` need, where that is slow."""
+        return
+
+    def caveats(self, request: R) -> list[str]:
+        """Where a dry run of this request may differ from the real thing."""
+        return []
+
+    def series(
+        self, request: R, count: int, tick: Callable[[], object] = int
+    ) -> tuple[list[str], Entry | None]:
+        """Where up to `count` such requests go, one after another, and why the next is refused."""
+        placed: list[str] = []
+        while len(placed) < count:
+            record, following = self.take(request)
+            if record.chosen is None:
+                return placed, self.decide(request).entry
+            placed.append(record.chosen)
+            request = following
+            tick()
+        return placed, None
+
+    def obstacles(self, request: R) -> Iterator[tuple[Stage, Record]]:
+        """Each filter that alone keeps some hosts from a refused request, and the record that shows it.
+
+        The funnel blames whichever filter ran last, although an earlier one may have removed the only
+        hosts that were meant for the request.
+        """
+        filters = list(self.policy.filters)
+        for index, (name, _) in enumerate(filters):
+            other = copy.copy(self)
+            other.policy = replace(
+                self.policy, filters=[*filters[:index], *filters[index + 1 :], filters[index]]
+            )
+            record = other.decide(request).record
+            if (stage := record.last_straw) and stage.name == name:
+                yield stage, record

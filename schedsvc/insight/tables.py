@@ -1,0 +1,67 @@
+"""Look at, create and remove our tables."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import sqlalchemy as sa
+from alembic.script import ScriptDirectory
+
+from schedsvc.config.loading import ConfigError
+from schedsvc.engine.text import quoted
+from schedsvc.insight.clouds.base import Cloud, is_unborn, whereabouts
+from schedsvc.store import migrate, migrations, schema
+
+_VERSION = sa.Table(migrate.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32)))
+# The version goes first, so that the next start mends a removal that was cut short.
+_OURS = (_VERSION, *schema.metadata.sorted_tables)
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    database: str
+    state: Literal["absent", "behind", "current", "newer", "damaged"]
+    revision: str | None
+    newest_revision: str | None
+    rows: dict[str, int]
+    last_decision: datetime | None = None
+
+
+def status(cloud: Cloud) -> Status:
+    scripts = ScriptDirectory(Path(migrations.__file__).parent)
+    head, where = scripts.get_current_head(), whereabouts(cloud.engine)
+    if is_unborn(cloud.engine) and not cloud.own_table:
+        return Status(where, "absent", None, head, {})
+    with cloud.connection() as db:
+        cloud.require_own_table(db)
+        present = set(sa.inspect(db).get_table_names())
+        counting = sa.select(sa.func.count())
+        rows = {t.name: db.scalar(counting.select_from(t)) or 0 for t in _OURS if t.name in present}
+        revision = db.scalar(sa.select(_VERSION)) if _VERSION.name in present else None
+        latest = sa.select(sa.func.max(schema.decisions.c.created_at))
+        last = db.scalar(latest) if schema.decisions.name in present else None
+    if revision == head:
+        return Status(where, "current" if len(rows) == len(_OURS) else "damaged", revision, head, rows, last)
+    if revision is None or revision in {script.revision for script in scripts.walk_revisions()}:
+        return Status(where, "behind" if rows else "absent", revision, head, rows, last)
+    return Status(where, "newer", revision, head, rows, last)
+
+
+def upgrade(cloud: Cloud) -> None:
+    if status(cloud).state == "damaged":
+        raise ConfigError(
+            "some schedsvc tables are missing; stop the daemons and run `schedsvc db drop` first"
+        )
+    migrate.upgrade(cloud.engine)
+
+
+def drop(cloud: Cloud) -> None:
+    found = status(cloud)
+    if found.state == "newer":
+        raise ConfigError(
+            f"the tables are at revision {quoted(found.revision)}; remove them with that release"
+        )
+    for table in _OURS:
+        if table.name in found.rows:
+            table.drop(cloud.engine, checkfirst=True)

@@ -1,0 +1,67 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from schedsvc.cli.main import main
+from tests.cli.office import Office
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        """The output, however its lines were broken."""
+        return " ".join(self.out.split())
+
+
+def _check_layout(output):
+    for line in output.splitlines():
+        assert line.isprintable(), line
+        assert line == line.rstrip(), line
+        assert len(line) <= 80 or max(map(len, line.split())) > 50, line
+
+
+@pytest.fixture
+def schedsvc(capsys, monkeypatch):
+    """Run the command in this process. Whatever it prints for people must suit a pipe and 80 columns."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(*argv):
+        capsys.readouterr()
+        try:
+            status = main([str(each) for each in argv])
+        except SystemExit as leaving:
+            status = leaving.code
+        result = Result(status, *capsys.readouterr())
+        if "--json" not in argv and argv[0] != "snapshot":
+            _check_layout(result.out)
+        return result
+
+    return run
+
+
+@pytest.fixture
+def office(tmp_path, schedsvc):
+    made = Office(tmp_path, schedsvc)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Write a JSON file, and give its path."""
+
+    def save(document, name="case.json"):
+        (tmp_path / name).write_text(json.dumps(document))
+        return tmp_path / name
+
+    return save

@@ -1,0 +1,51 @@
+"""A Cinder scheduler in this process, on SQLite, and the commands pointed at its database."""
+
+from schedsvc.store import decisions
+from tests.cinder.desk import Desk
+from tests.lab.basics import write_ini
+from tests.lab.cinder import messages
+from tests.lab.cinder.rows import Rows
+
+
+class Office:
+    def __init__(self, folder, schedsvc):
+        self._schedsvc = schedsvc
+        self.url = f"sqlite:///{folder}/cloud.db"
+        self.conf = folder / "scheduler.conf"
+        self.rows = Rows(self.url).create_tables()
+        self.desk = Desk(self.rows)
+        self.backend = self.desk.backend
+        self.configure()
+
+    def configure(self, **options):
+        """For the commands alone."""
+        given = {"DEFAULT": {"default_availability_zone": "az1", **options}}
+        write_ini(self.conf, given, {"database": {"connection": self.url}})
+
+    def __call__(self, command, *argv):
+        return self._schedsvc(command, "--config-file", self.conf, *argv)
+
+    def send(self, message):
+        self.desk.send(message)
+        decisions.write(self.desk.engine, "lab", self.desk.outlet.entries)
+        self.desk.outlet.entries.clear()
+
+    def create(self, size=1, **details):
+        """The new volume's id."""
+        volume = self.rows.new_volume(size)
+        self.send(messages.create_volume(volume, **details))
+        return volume["id"]
+
+    def volume_type(self, name, **specs):
+        made = self.rows.add("volume_types", name=name)
+        for key, value in specs.items():
+            self.rows.add("volume_type_extra_specs", volume_type_id=made["id"], key=key, value=value)
+
+    def hints(self, size=1, **details):
+        (attempt,) = self("explain", "--json", self.create(size, **details)).json["attempts"]
+        assert attempt["chosen"] is None
+        return attempt["hints"]
+
+    def close(self):
+        self.rows.engine.dispose()
+        self.desk.engine.dispose()

@@ -1,0 +1,137 @@
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.cli.samples import CASES
+from tests.lab.basics import HOST, free_port, write_ini
+from tests.lab.cinder.messages import pool
+
+NOVA = {
+    "api_database": {"connection": "sqlite://"},
+    "placement": {"auth_type": "none", "endpoint": f"http://{HOST}"},
+}
+CINDER = {"database": {"connection": "sqlite://"}}
+REFUSED = {"nova-old-names.conf": "AvailabilityZoneFilter", "nova-third-party-filter.conf": "RackFilter"}
+
+
+def found(result, verdict):
+    return [
+        f"{each['detail']} // {each['fix']}" for each in result.json["checks"] if each["verdict"] == verdict
+    ]
+
+
+@pytest.fixture
+def offline(schedsvc, tmp_path, monkeypatch):
+    def check(*layers, path=None):
+        path = path or write_ini(tmp_path / "some.conf", *layers)
+        argv = ("check", "--offline", "--config-dir" if path.is_dir() else "--config-file", path)
+        with monkeypatch.context() as patch:
+            patch.setattr(socket.socket, "connect", lambda *_: pytest.fail("--offline connected"))
+            result = schedsvc(*argv, "--json")
+            assert schedsvc(*argv).status == result.status
+        return result
+
+    return check
+
+
+@pytest.mark.parametrize("path", sorted((CASES / "conf").glob("cinder*")), ids=lambda path: path.name)
+def test_operators_files_are_recognised_and_judged(offline, path):
+    result = offline(path=path)
+    assert result.json["service"] == path.name.partition("-")[0]
+    assert (result.status, found(result, "fail")) == (0, [])
+    assert "dummy" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("section", "option", "value", "words"),
+    [
+        ("DEFAULT", "scheduler_default_filters", "CapacityFliter", "nearest valid name is CapacityFilter"),
+        ("DEFAULT", "capacity_weight_multiplier", "lots", "'lots' is not valid"),
+        ("DEFAULT", "transport_url", "kafka://u:hunter2@x/", "use rabbit://"),
+        ("database", "connection", "hunter2", "is not a database URL"),
+        ("schedsvc", "metrics_port", "70000", "metrics_port"),
+    ],
+)
+def test_what_would_stop_the_daemon_fails_once(offline, section, option, value, words):
+    result = offline(CINDER, {section: {option: value}})
+    (failure,) = found(result, "fail")
+    assert (result.status, result.json["ok"]) == (1, False)
+    assert words in failure
+    assert "hunter2" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("section", "option", "value", "words"),
+    [
+        ("DEFAULT", "scheduler_default_filter", "CapacityFilter", "did you mean scheduler_default_filters?"),
+        ("DEFAULT", "capacity_wieght_multiplier", "2", "did you mean capacity_weight_multiplier?"),
+        ("DEFAULT", "volume_number_multiplier", "2", "only VolumeNumberWeigher reads it"),
+        ("schedsvc", "metric_port", "9000", "did you mean metrics_port?"),
+        ("schedsvc", "scheduler_max_attempts", "9", "move it to [DEFAULT]"),
+        ("oslo_messaging_rabbit", "rabbit_quorum_queues", "true", "all of the cloud's services at once"),
+        ("lvm", "filter_function", "volume.size < 5", "DriverFilter is not enabled"),
+        ("lvm", "goodness_function", "1 and 1 and 0", "reads only two operands"),
+        ("lvm", "goodness_function", "(1 +", "cannot be parsed"),
+    ],
+)
+def test_what_does_nothing_or_differs_from_stock_is_a_warning(offline, section, option, value, words):
+    result = offline(
+        CINDER,
+        {"DEFAULT": {"scheduler_default_weighers": "GoodnessWeigher,CapacityWeigher"}},
+        {section: {option: value}},
+    )
+    (warning,) = found(result, "warn")
+    assert result.status == 0
+    assert words in warning
+
+
+def test_other_services_options_and_older_names_are_left_alone(offline):
+    theirs = {
+        "DEFAULT": {"osapi_volume_workers": 4, "sql_connection": "sqlite://"},
+        "keystone_authtoken": {"x": 1},
+    }
+    assert found(offline(theirs), "warn") == []
+
+
+def test_a_file_that_cannot_be_read_fails_with_its_place(offline, tmp_path):
+    (tmp_path / "bad.conf").write_text("[DEFAULT]\nhunter2\n")
+    (failure,) = found(offline(path=tmp_path / "bad.conf"), "fail")
+    assert "bad.conf:2" in failure
+    assert "hunter2" not in failure
+    assert "absent.conf" in found(offline(path=tmp_path / "absent.conf"), "fail")[0]
+
+
+def test_the_servers_are_each_given_a_verdict(office, rabbitmq):
+    url = urlsplit(rabbitmq.create("check"))
+    dead = f"{url.username}:{url.password}@{HOST}:{free_port()}"
+    office.backend("a@san", pool(load=0.9, filter_function="capabilities.load > 0.5"))
+    office.rows.service("b@old", updated_at=None)
+
+    def check(netloc):
+        office.configure(
+            transport_url=url._replace(netloc=netloc).geturl(), scheduler_default_filters="DriverFilter"
+        )
+        return office("check", "--json")
+
+    before = office.rows.our_tables_as_text()
+    partly = check(f"{dead},{url.netloc}")
+    broker, backend, fraction = found(partly, "warn")
+    assert partly.status == 0
+    assert broker.startswith(dead.partition("@")[2])
+    assert "b@old is down" in backend
+    assert "reads load, now 0.9" in fraction
+    assert "the queue cinder-scheduler does not exist yet" in " ".join(found(check(url.netloc), "ok"))
+    assert office.rows.our_tables_as_text() == before
+    (refused,) = found(check(url.netloc.replace(f":{url.password}@", ":hunter2@")), "fail")
+    assert "ACCESS_REFUSED" in refused
+    assert "hunter2" not in refused
+    office.url = f"mysql+pymysql://cinder:hunter2@{HOST}:{free_port()}/cinder"
+    away = check(dead)
+    assert [each["topic"] for each in away.json["checks"] if each["verdict"] == "fail"] == [
+        "broker",
+        "database",
+    ]
+    assert "hunter2" not in away.out
+    assert "cannot use the database" in office("explain").err
+    rabbitmq.drop(url.geturl())

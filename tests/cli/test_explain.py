@@ -1,0 +1,214 @@
+from datetime import datetime, timedelta
+
+import pytest
+
+from schedsvc.store.database import utcnow
+from tests.lab.cinder import messages
+from tests.lab.cinder.messages import pool
+
+
+@pytest.fixture
+def office(office):
+    office.backend(
+        "a@san", pool("fast", 50, tier="ssd", dedup=True, iops=5000), pool("slow", 900, tier="hdd")
+    )
+    return office
+
+
+def test_a_placement_shows_the_funnel_the_scores_and_what_decided(office):
+    office.create(60)
+    office.backend("b@lvm", pool("main", 400))
+    volume = office.create(60)
+    shown = office("explain", volume)
+    assert shown.status == 0
+    for words in (
+        f"create_volume of {volume}",
+        "Wanted: 60 GB, type a-type",
+        "Chosen: a@san#slow",
+        "3 to begin with",
+        "2 CapacityFilter -1 not enough space (GB): wanted 60, found 50 (on a@san#fast)",
+        "CapacityWeigher 1 1.000 (840) 0.000 (400)",
+        "CapacityWeigher decided: it scored the winner 1.000 above b@lvm#main.",
+    ):
+        assert words in shown.text
+    assert office("explain", volume, "--json").json["attempts"][0]["decided_by"] == "CapacityWeigher"
+
+
+def test_any_id_or_unique_prefix_finds_it(office):
+    volume = office.create()
+    request = office("explain", volume, "--json").json["attempts"][0]["request_id"]
+    for typed in (volume[:8], volume.upper(), f" {volume}\r"):
+        assert office("explain", typed, "--json").json["id"] == volume
+    for typed in (request, request[:12], request.removeprefix("req-")):
+        assert office("explain", typed, "--json").json["id"] == request
+
+
+@pytest.mark.parametrize(
+    ("typed", "problem"),
+    [
+        ("req-", "more than one id"),
+        *((text, "no decision is recorded") for text in ("zz", "%", "_", "", "' OR 1=1 --", "\u2603")),
+    ],
+)
+def test_an_id_that_names_no_one_thing_is_an_error(office, typed, problem):
+    office.create(), office.create()
+    shown = office("explain", typed)
+    assert (shown.status, shown.out) == (1, "")
+    assert problem in shown.err
+
+
+def test_a_mistyped_value_gets_its_near_match(office):
+    assert office.hints(specs={"tier": "sdd"})[0].endswith("pools offer 'ssd' and 'hdd'. Did you mean 'ssd'?")
+
+
+@pytest.mark.parametrize(
+    ("specs", "hint"),
+    [
+        ({"teir": "ssd"}, "No pool has the key 'teir'. Did you mean 'tier'?"),
+        ({"tier": "SSD "}, "Did you mean 'ssd'?"),
+        ({"dedup": "True"}, "Write dedup='<is> True' in place of dedup='True'"),
+        ({"capabilities:dedup": "<is>True"}, "Write dedup='<is> True'"),
+        ({"iops": "5000"}, "Write iops='== 5000'"),
+        ({"iops": ">=4000"}, "Write iops='>= 4000'"),
+    ],
+)
+def test_a_spec_that_is_nearly_right_is_put_right(office, specs, hint):
+    assert hint in " ".join(office.hints(specs=specs))
+
+
+@pytest.mark.parametrize(
+    "specs", [{"tier": "tape"}, {"dedup": "False"}, {"iops": ">= 9000"}, {"colour": "red"}]
+)
+def test_no_correction_is_offered_without_evidence(office, specs):
+    hints = " ".join(office.hints(specs=specs))
+    assert hints
+    assert "Did you mean" not in hints
+    assert "Write" not in hints
+
+
+def test_a_full_pool_is_not_mistaken_for_a_mistyped_spec(office):
+    """The funnel ends at CapabilitiesFilter, on the one pool with room."""
+    hints = " ".join(office.hints(80, specs={"tier": "ssd"}))
+    assert "has room for 50 GB: a@san#fast" in hints
+    assert "Did you mean" not in hints
+
+
+def test_the_largest_size_is_one_that_would_really_fit(office):
+    office.create(20, specs={"tier": "ssd"})
+    (hint,) = office.hints(2000, specs={"tier": "ssd"})
+    assert hint.endswith("has room for 30 GB: a@san#fast, with 20 GB in flight.")
+    assert office.desk.create(31, specs={"tier": "ssd"}) is None
+    assert office.desk.create(30, specs={"tier": "ssd"}) == "a@san#fast"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"updated_at": datetime(2020, 5, 4, 3, 2, 1)}, "is down (last heartbeat 2020-05-04 03:02:01 UTC)"),
+        ({"disabled": True, "disabled_reason": "new disks"}, "is disabled (new disks)"),
+        ({"frozen": True}, "is frozen"),
+    ],
+)
+def test_an_absent_backend_is_not_mistaken_for_a_mistyped_name(office, change, words):
+    office.backend("b@san2")
+    office.rows.change("services", {"host": "b@san2"}, **change)
+    hints = office.hints(specs={"volume_backend_name": "san2"})
+    assert hints == [f"b@san2 has volume_backend_name='san2', but it {words}."]
+
+
+def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
+    office.rows.service("b@san2")
+    hints = " ".join(office.hints(specs={"volume_backend_name": "san2"}))
+    assert "b@san2 is up but has sent no report" in hints
+    assert "Did you mean" not in hints
+
+
+def test_a_refusal_that_would_not_recur_says_so(office):
+    volume = office.create(5000)
+    office.backend("b@big", pool("main", 9000))
+    assert "On today's state the same request would go to b@big#main." in office("explain", volume).text
+
+
+def test_the_record_is_enough_when_today_cannot_be_read(office, caplog):
+    volume = office.create(specs={"dedup": "True"})
+    office.configure(scheduler_default_filters="UninstalledFilter")
+    assert "Write dedup='<is> True'" in office("explain", volume).text
+    assert "going by the record alone" in caplog.text
+
+
+def test_why_not_there_says_whether_it_used_the_record_or_today(office):
+    office.backend(
+        "b@many", *(pool(f"p{n}", 100 + n) for n in range(5)), *(pool(f"tiny{n}", n) for n in range(6))
+    )
+    volume = office.create(10)
+
+    def verdict(host):
+        (found,) = office("explain", volume, "--host", host, "--json").json["hosts"]
+        return found["source"], found["outcome"], found["reason"]
+
+    assert verdict("a@san#slow")[:2] == ("record", "chosen")
+    assert verdict("b@many#p4")[:2] == ("record", "outscored")
+    assert verdict("b@many#tiny5") == (
+        "record",
+        "rejected",
+        "CapacityFilter: not enough space (GB): wanted 10, found 5",
+    )
+    assert verdict("b@many#tiny1") == (
+        "today",
+        "rejected",
+        "CapacityFilter: not enough space (GB): wanted 10, found 1",
+    )
+    assert verdict("b@many#p0")[:2] == ("today", "outscored")
+    assert "decided again on today's state" in office("explain", volume, "--host", "b@many#p0").text
+    assert "today's state" not in office("explain", volume, "--host", "b@many#p4").text
+    assert len(office("explain", volume, "--host", "a", "--json").json["hosts"]) == 2
+    unknown = office("explain", volume, "--host", "b@mnay")
+    assert (unknown.status, unknown.err) == (1, "schedsvc: no pool is named 'b@mnay'; did you mean b@many?\n")
+
+
+def test_why_not_there_for_a_backend_that_was_down_and_is_back(office):
+    office.backend("b@lvm", updated_at=datetime(2020, 1, 1))
+    volume = office.create()
+    office.rows.change("services", {"host": "b@lvm"}, updated_at=utcnow() + timedelta(hours=1))
+    assert "At the time: it is down" in office("explain", volume, "--host", "b@lvm#main").text
+
+
+def test_without_an_id_refusals_are_grouped_by_cause(office):
+    office.create()
+    for size in (5000, 6000, 7000):
+        latest = office.create(size)
+    office.create(specs={"tier": "sdd"})
+    office.create(retry={"num_attempts": 3, "backends": ["a@san#slow"]})
+    listed = office("explain", "--json").json
+    assert (listed["placed"], listed["refused"]) == (1, 5)
+    assert [(cause["count"], cause["title"]) for cause in listed["causes"]] == [
+        (3, "CapacityFilter: not enough space"),
+        (1, "CapabilitiesFilter: capability mismatch (tier): wanted 'sdd'"),
+        (1, "attempts spent"),
+    ]
+    assert f"3 CapacityFilter: not enough space latest: {latest}" in office("explain").text
+    office.rows.change("schedsvc_decisions", {}, created_at=utcnow() - timedelta(hours=2))
+    assert office("explain", "--since", "1h").text == "In the last 1h: 0 placed, 0 refused"
+
+
+def test_a_long_history_is_cut_short_in_text_and_whole_in_json(office):
+    volume = office.rows.volume(1, "extending", host="a@san#fast")
+    for size in range(2, 10):
+        office.send(messages.on_volume("extend_volume", volume, new_size=size, reservations=[]))
+    assert "3 earlier decisions" in office("explain", volume["id"]).text
+    assert len(office("explain", volume["id"], "--json").json["attempts"]) == 8
+
+
+def test_a_tenants_text_stays_text(office):
+    volume = office.create(specs={"tier": "\x1b[2J[bold]\nChosen: forged"}, hints={"\x07": "x"})
+    shown = office("explain", volume)
+    assert r"\x1b[2J[bold]\nChosen:" in shown.out
+    assert not [line for line in shown.out.splitlines() if line.startswith("Chosen")]
+    assert office("explain").status == 0
+
+
+@pytest.mark.parametrize("record", ["", "[]", '{"format": 99}', '{"format": 1}'])
+def test_a_record_that_cannot_be_read_is_said_to_be(office, record):
+    volume = office.create(5000)
+    office.rows.change("schedsvc_decisions", {}, record=record)
+    assert "damaged, or from a newer release" in office("explain", volume).text
