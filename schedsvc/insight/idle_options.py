@@ -68,7 +68,7 @@ def without_effect(cloud: Cloud, written: Sections) -> Iterator[Finding]:
     )
     for place in ((section, name) for section, options in written.items() for name in options):
         section, name = place
-        if place in read:
+        if place in read or place in cloud.read_by_others:
             continue
         if place in plugins:
             yield _idle(

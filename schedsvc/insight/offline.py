@@ -24,6 +24,10 @@ def sandbox(case: dict[str, Any], files: Sequence[str] = ()) -> Sandbox[Any]:
     """The options in `files` come on top of the case's own."""
     kind = kind_of(case)
     with cases.configuration(case, files) as conf:
+        if case.get("origin") == "standalone":
+            from schedsvc.insight import driven  # Slow to import, and seldom needed.
+
+            return driven.from_case(case, conf, kind)
         if kind == "volume":
             return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio)
         policy = compute.load_policy(conf)

@@ -107,7 +107,7 @@ def prepare(snapshot: dict[str, Any], files: Sequence[str], without: Sequence[st
                 f"no {sandbox.noun} matches {quoted(pattern)}" + f"; did you mean {close}?" * bool(close)
             )
         sandbox.remove(gone)
-    if isinstance(sandbox, HostSandbox) and snapshot.get("origin") != "standalone":
+    if isinstance(sandbox, HostSandbox):
         sandbox.assume_inventories()
     return sandbox
 

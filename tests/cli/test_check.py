@@ -7,12 +7,21 @@ from tests.cli.samples import CASES
 from tests.lab.basics import HOST, free_port, write_ini
 from tests.lab.cinder.messages import pool
 
-NOVA = {
-    "api_database": {"connection": "sqlite://"},
-    "placement": {"auth_type": "none", "endpoint": f"http://{HOST}"},
-}
 CINDER = {"database": {"connection": "sqlite://"}}
-REFUSED = {"nova-old-names.conf": "AvailabilityZoneFilter", "nova-third-party-filter.conf": "RackFilter"}
+# For each of the operators' files, the options that get a warning or a failure.
+REMARKED_ON = {
+    "cinder-quorum-stream.conf": "heartbeat_in_pthread",
+    "cinder-shared-with-backends.conf": "",
+    "nova-mirrored-queues.conf": "workers max_attempts",
+    "nova-misspelt-quorum.conf": "workers rabbit_quorum_queues",
+    "nova-old-names.conf": "scheduler_default_filters scheduler_host_subset_size scheduler_max_attempts "
+    "ram_weight_multiplier driver rabbit_hosts kombu_ssl_ca_certs",
+    "nova-prefilters.conf.d": "workers query_placement_for_availability_zone",
+    "nova-quorum-stream.conf": "workers heartbeat_in_pthread",
+    "nova-single-node.conf": "workers",
+    "nova-third-party-filter.conf": "available_filters:",
+    "nova-tls-in-url.conf": "workers",
+}
 
 
 def found(result, verdict):
@@ -35,11 +44,13 @@ def offline(schedsvc, tmp_path, monkeypatch):
     return check
 
 
-@pytest.mark.parametrize("path", sorted((CASES / "conf").glob("cinder*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((CASES / "conf").iterdir()), ids=lambda path: path.name)
 def test_operators_files_are_recognised_and_judged(offline, path):
     result = offline(path=path)
     assert result.json["service"] == path.name.partition("-")[0]
-    assert (result.status, found(result, "fail")) == (0, [])
+    remarks = found(result, "warn") + found(result, "fail")
+    assert [each.split()[1] for each in remarks] == REMARKED_ON[path.name].split()
+    assert result.status == ("third-party" in path.name)
     assert "dummy" not in result.out
 
 

@@ -84,6 +84,8 @@ class Cloud(ABC):
     """What its claims are filed under, where that is not their kind."""
     own_sections: ClassVar[Sequence[str]] = ()
     """Those that hold nothing but the scheduler's options."""
+    read_by_others: ClassVar[Sequence[tuple[str, str]]] = ()
+    """The sections and names of the exceptions to that."""
 
     def __init__(self, argv: Sequence[str]) -> None:
         """`argv` names the files, as it would for the daemon."""

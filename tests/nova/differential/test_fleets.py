@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from schedsvc.cli.cases import configuration
-from schedsvc.cli.compute_cases import populate
 from schedsvc.compute import aggregates, reading
 from schedsvc.compute.census import Census
 from schedsvc.compute.planning import Planner
 from schedsvc.config import compute
+from schedsvc.insight import hosts
+from schedsvc.insight.cases import configuration
 from tests.nova.differential import random_fleets
 from tests.nova.differential.oracle import ask_stock
 
@@ -45,7 +45,7 @@ def decide_all(sections, cases):
             reading.read_request(case["request"]),
             Recording(policy),
         )
-        request = replace(request, facts=populate(census, case, request, ratios))
+        request = replace(request, facts=hosts.from_case(case, policy, census, ratios).facts(request))
         plan = Planner(recording, census).plan(
             request, case["servers"], sections["scheduler"]["max_attempts"] - 1
         )

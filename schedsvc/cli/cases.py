@@ -1,5 +1,0 @@
-"""The configuration of a case."""
-
-from schedsvc.insight.cases import configuration
-
-__all__ = ["configuration"]

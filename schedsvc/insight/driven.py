@@ -1,0 +1,140 @@
+"""The sandbox for a standalone service, whose drivers have a say in each decision."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.filtering import Observer
+from schedsvc.engine.record import Record, Score
+from schedsvc.insight import cases, hosts, pools
+from schedsvc.insight.hosts import HostSandbox
+from schedsvc.insight.pools import PoolSandbox
+from schedsvc.insight.sandbox import Member, Sandbox, Trial, as_entry
+from schedsvc.standalone import choosing, options, orders, settings
+from schedsvc.standalone.choosing import Choice
+from schedsvc.standalone.orders import Order
+from schedsvc.standalone.state import GIGABYTES, State
+from schedsvc.store.claims import Claim
+from schedsvc.store.database import utcnow
+from schedsvc.store.decisions import Entry
+
+_SERIALS = count(1)
+
+
+@dataclass
+class _Sieve:
+    """Notes the hosts that drop out, and passes everything on."""
+
+    inner: Observer | None
+    rejected: set[str] = field(default_factory=set)
+
+    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
+        if rejection is not None:
+            self.rejected.add(host)
+        if self.inner:
+            self.inner.filtered(stage, host, rejection)
+
+    def weighed(self, host: str, score: Score) -> None:
+        if self.inner:
+            self.inner.weighed(host, score)
+
+
+def _with(order: Order, request: Any) -> Order:
+    return replace(order, items=[replace(order.items[0], id=f"dry-run-{next(_SERIALS)}", request=request)])
+
+
+class DrivenSandbox(Sandbox[Order]):
+    def __init__(self, state: State, view: PoolSandbox | HostSandbox) -> None:
+        """`view` is on the state's own catalog or census."""
+        self._state, self._view = state, view
+        self.kind, self.noun, self.policy = view.kind, view.noun, state.settings.policies[view.kind]
+
+    def read(self, given: dict[str, Any], seed: int = 0) -> Order:
+        arguments = {"request": {"id": "dry-run", **{k: v for k, v in given.items() if v is not None}}}
+        order = orders.read(
+            orders.METHOD_OF[self.kind], arguments, self._state.settings, orders.Caller(is_admin=True)
+        )
+        return _with(order, replace(order.items[0].request, seed=seed))
+
+    def recall(self, entry: Entry) -> tuple[Order, list[str]]:
+        given, lost = (pools if self.kind == "volume" else hosts).recollection(entry.request)
+        return self.read(given), lost + ["the hosts already tried"] * bool(entry.request.get("tried"))
+
+    def _choose(self, order: Order, observer: Observer | None = None) -> tuple[Choice, Record]:
+        state = self._state
+        if state.settings.policies[self.kind] is not self.policy:
+            state.settings = replace(
+                state.settings, policies={**state.settings.policies, self.kind: self.policy}
+            )
+        choice = choosing.choose(state, order, observer)
+        return choice, choice.refusal or choice.records[0]
+
+    def decide(self, request: Order, observer: Observer | None = None) -> Trial:
+        choice, record = self._choose(request, sieve := _Sieve(observer))
+        passing = {host.name for host in self._state.fleet(self.kind).hosts()} - sieve.rejected
+        return Trial(as_entry(choice.first.summary(), record), sorted(passing))
+
+    def take(self, request: Order) -> tuple[Record, Order]:
+        (choice, record), state, item = self._choose(request), self._state, request.items[0]
+        for to in choice.destinations:
+            if isinstance(item.request, ComputeRequest):
+                claim = Claim(
+                    self.kind, to.backend, to.target, to.amounts, "", item.id, "", utcnow(), detail=to.detail
+                )
+                state.compute.on_claim(None, claim)
+                hosts.finish_build(state.compute.census, to.target)
+            elif pool := state.catalog.fleet.get(to.target):
+                state.catalog.set_claimed(pool.name, int(pool.claimed_gb) + to.amounts[GIGABYTES])
+                state.volumes_in_flight[pool.name] += 1
+        return record, _with(request, replace(item.request, seed=item.request.seed + 1))
+
+    def caveats(self, request: Order) -> list[str]:
+        return ["Child zones are not asked in a dry run."] * self._state.settings.asks_zones(self.kind)
+
+    def members(self) -> list[Member]:
+        return self._view.members()
+
+    def member(self, name: str) -> Member:
+        return self._view.member(name)
+
+    def absences(self) -> Mapping[str, Rejection]:
+        return self._view.absences()
+
+    def traits(self) -> Mapping[str, Mapping[str, Any]]:
+        return self._view.traits()
+
+    def remove(self, names: Sequence[str]) -> None:
+        self._view.remove(names)
+
+    def export(self) -> dict[str, Any]:
+        return self._view.export()
+
+
+def from_state(state: State, kind: str) -> DrivenSandbox:
+    policy, compute = state.settings.policies[kind], state.compute
+    if kind == "volume":
+        last_reports = {backend: report for backend, (report, _) in state.reports[kind].items()}
+        return DrivenSandbox(state, PoolSandbox(policy, state.catalog, last_reports=last_reports))
+    view = HostSandbox(
+        policy, compute.census, default_zone=state.settings.host_zone, residents=compute.residents
+    )
+    return DrivenSandbox(state, view)
+
+
+def from_case(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> DrivenSandbox:
+    options.register(conf)
+    # The engine is never used, because nothing here opens a transaction.
+    state = State(chosen := settings.read(conf), sa.create_engine("sqlite://"))
+    state.unusable[kind] = cases.absences(case)
+    if kind == "volume":
+        state.catalog = pools.from_case(case, chosen.policies[kind], chosen.thin_ratio).catalog
+    else:
+        view = hosts.from_case(case, chosen.policies[kind], state.compute.census, chosen.compute_ratios)
+        state.compute.residents = view.residents
+    return from_state(state, kind)
