@@ -67,7 +67,13 @@ class Desk:
         self.rows, self.outlet = rows, Outlet()
         self.engine = database.create_engine(rows.engine.url)
         migrate.upgrade(self.engine)
-        self.state = State(conf, settings.read(conf), self.engine, self.outlet)
+        self._conf, self._settings = conf, settings.read(conf)
+        self.restart()
+
+    def restart(self):
+        """Forget all that is not in the database."""
+        conf = self._conf
+        self.state = State(conf, self._settings, self.engine, self.outlet)
         self.state.serving_since = -math.inf
         self.redeliveries = Redeliveries(self.engine, stopping := threading.Event())
         begin = partial(begin_batch, self.state)

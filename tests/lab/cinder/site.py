@@ -84,4 +84,4 @@ class Site:
 
     def purge(self, queue=QUEUE):
         with self.channel() as channel:
-            channel.queue_purge(queue)
+            return channel.queue_purge(queue)

@@ -1,0 +1,70 @@
+"""Whatever a backend reports, its neighbours go on being scheduled."""
+
+import functools
+import json
+from datetime import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from schedsvc.engine.policy import Policy
+from schedsvc.volume import reports, weighers
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.filters.capabilities import CapabilitiesFilter
+from schedsvc.volume.filters.capacity import CapacityFilter
+from schedsvc.volume.filters.driver import DriverFilter
+from schedsvc.volume.placement import Placer
+from schedsvc.volume.pool import Service
+from schedsvc.volume.request import VolumeRequest
+from tests.engine.arbitrary import json_values
+
+STAMP = datetime(2030, 1, 1)
+KEYS = [
+    *("total_capacity_gb", "free_capacity_gb", "allocated_capacity_gb", "provisioned_capacity_gb"),
+    *("reserved_percentage", "max_over_subscription_ratio", "thin_provisioning_support", "pool_name"),
+    *("storage_protocol", "volume_backend_name", "filter_function", "goodness_function", "timestamp"),
+]
+SOUND = {
+    "pool_name": "p",
+    "total_capacity_gb": 100,
+    "free_capacity_gb": 90,
+    "thin_provisioning_support": True,
+}
+VALUES = json_values("auto", "infinite", "unknown", "nan", "1e999", "stats.storage_protocol", "pools", *KEYS)
+POOLS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=3).map(lambda odd: SOUND | odd)
+REPORTS = POOLS | st.lists(POOLS | VALUES, max_size=3).map(lambda pools: {"pools": pools}) | VALUES
+POLICY = Policy(
+    [(each.__name__, each({})) for each in (CapacityFilter, CapabilitiesFilter, DriverFilter)],
+    [
+        ("Capacity", weighers.CapacityWeigher({"capacity_weight_multiplier": -1})),
+        ("Goodness", weighers.GoodnessWeigher({})),
+    ],
+)
+
+
+@settings(max_examples=400)
+@given(REPORTS, st.sampled_from([{}, {"storage_protocol": "s!= FC"}]))
+def test_any_report_leaves_other_backends_alone(capabilities, extra_specs):
+    catalog = Catalog("auto")
+    catalog.set_services([Service(1, "odd@x", "az"), Service(2, "sound@x", "az")])
+    catalog.set_report("odd@x", reports.Report(capabilities, STAMP))
+    catalog.set_report("sound@x", reports.Report({"storage_protocol": "iSCSI", "pools": [SOUND]}, STAMP))
+    catalog.set_claimed("odd@x#p", 5)
+    decision = Placer(POLICY, catalog.fleet.hosts()).place(VolumeRequest(10, extra_specs=extra_specs))
+    assert "sound@x#p" in [pool.name for pool in decision.passing]
+    json.dumps(decision.record.as_json(), allow_nan=False)
+    assert all(str(miss).isprintable() for miss in catalog.absent())
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "limit"),
+    [
+        ({"pools": [SOUND] * (reports.MAX_POOLS + 1)}, "at most 20000"),
+        ({**SOUND, "deep": functools.reduce(lambda inner, _: [inner], range(17), 0)}, "at most 16 levels"),
+    ],
+)
+def test_a_report_past_a_limit_is_set_aside(capabilities, limit):
+    reading = reports.read(reports.Report(capabilities, STAMP), Service(1, "a@b", "az"), "20")
+    (why,) = reading.set_aside.values()
+    assert (reading.pools, limit in str(why)) == ({}, True)
