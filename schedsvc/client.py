@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
@@ -26,6 +27,7 @@ LOG = logging.getLogger(__name__)
 
 TOPIC = "schedsvc"
 VERSION = "1.0"
+_JOBS_REMEMBERED = 10_000
 
 Topic = Literal["volume", "compute", "network"]
 _T = TypeVar("_T", "Destination", "Outcome", "Job")
@@ -229,12 +231,20 @@ class _Endpoint:
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
+        self._seen: deque[str] = deque(maxlen=_JOBS_REMEMBERED)
+        self._lock = threading.Lock()
 
     def publish_service_capabilities(self, _context: object, **_: object) -> None:
         self._reporter.report()
 
-    def create_volume(self, _context: object, **job: Any) -> None:
-        self._reporter._carry_out(_built(Job, job))
+    def create_volume(self, _context: object, **args: Any) -> None:
+        job = _built(Job, args)
+        # A broker that fails in mid-commit can deliver a cast and yet have it sent again.
+        with self._lock:
+            if args["cast_id"] in self._seen:
+                return
+            self._seen.append(args["cast_id"])
+        self._reporter._carry_out(job)
 
     run_instance = set_network_host = create_volume
 

@@ -16,7 +16,7 @@ from schedsvc.standalone.policies import TOPICS
 _ASK = "publish_service_capabilities"
 
 
-def _is_in_process(conf: cfg.ConfigOpts) -> bool:
+def is_in_process(conf: cfg.ConfigOpts) -> bool:
     try:
         return bool(oslo_messaging.TransportURL.parse(conf).transport == "fake")
     except Exception:
@@ -25,7 +25,7 @@ def _is_in_process(conf: cfg.ConfigOpts) -> bool:
 
 def open_transport(conf: cfg.ConfigOpts) -> Transport:
     """Checks the options; nothing connects yet."""
-    return oslo_messaging.get_rpc_transport(conf) if _is_in_process(conf) else rabbit.open_transport(conf)
+    return oslo_messaging.get_rpc_transport(conf) if is_in_process(conf) else rabbit.open_transport(conf)
 
 
 def open_other(conf: cfg.ConfigOpts, url: str, section: str) -> Transport:
@@ -36,7 +36,7 @@ def open_other(conf: cfg.ConfigOpts, url: str, section: str) -> Transport:
 
 
 def server(conf: cfg.ConfigOpts, transport: Transport, receiver: Receiver) -> Server | MemoryServer:
-    if _is_in_process(conf):
+    if is_in_process(conf):
         return MemoryServer(transport, conf.scheduler_topic, conf.host, receiver)
     return Server(transport, conf.scheduler_topic, conf.host, conf.schedsvc.prefetch, receiver)
 

@@ -35,7 +35,6 @@ class NetworkRequest:
 class SetRequest(VolumeRequest):
     """A volume, as one of a set of one or more."""
 
-    gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
     forced_host: str | None = None
     set_backends: frozenset[str] = frozenset()
     """The backends that have the set's earlier volumes."""

@@ -15,6 +15,7 @@ from schedsvc.daemon import metrics
 from schedsvc.daemon.background import Spool, call_each, every
 from schedsvc.daemon.process import Process
 from schedsvc.daemon.recorder import Recorder
+from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.daemon.worker import Worker
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message
@@ -64,6 +65,7 @@ class Scheduler:
             self._server.settle,
             conf.schedsvc.batch_size,
             process.stopping,
+            Redeliveries(self._engine, process.stopping),
         )
 
     @property
@@ -113,21 +115,28 @@ class Scheduler:
     def _receive(self, message: Message, receipt: Receipt | None) -> None:
         known = _METHODS.get(message.method) if message.namespace is None else None
         operation = (known or queries.Ping)(message, receipt)
-        is_report = known is backends.UpdateServiceCapabilities
-        if receipt is None and not is_report:
+        if receipt is None and known is not backends.UpdateServiceCapabilities:
             LOG.error("Dropped a fanout of %s: only reports may go to every replica", plain(message.method))
             return
+        if message.redelivered:
+            # It may be what killed the last process, so it is read only once it is on trial.
+            operation.deferred = partial(self._decode, operation, known is not None)
+        else:
+            self._decode(operation, known is not None)
+        if receipt is None:
+            self._around.reports_heard = message.arrived
+        self._worker.submit(operation)
+
+    def _decode(self, operation: Operation, known: bool) -> None:
+        message = operation.message
         try:
-            if known is not None:
+            if known:
                 message.check_version(VERSION)
             elif not (message.method == _PING and self._conf.rpc_ping_enabled):
                 raise message.no_such_method()
             operation.decode(self._state.settings)
         except Exception as error:
             operation.blame(error)
-        if receipt is None:
-            self._around.reports_heard = message.arrived
-        self._worker.submit(operation)
 
     def _ask_for_report(self, topic: str, host: str) -> None:
         self._questions.put(partial(bus.ask_for_report, self._transport, topic, server=host))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from schedsvc.daemon.worker import Outcome, Task
+from schedsvc.daemon.worker import Outcome, SetAside, Task
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import RemoteError
@@ -30,7 +30,7 @@ def fault_of(error: Exception) -> dict[str, str]:
         return fault("InvalidRequest", error)
     if isinstance(error, RemoteError):
         return fault(error.name, error)
-    return fault("Error", "The scheduler failed; see its log.")
+    return fault("Error", error if isinstance(error, SetAside) else "The scheduler failed; see its log.")
 
 
 class Operation(Task[Turn]):

@@ -35,6 +35,7 @@ _MOST_SET_BACKENDS = 100
 class _Placing(Deciding):
     def cast(self, row: Row) -> Outgoing:
         args = {"id": row.id, "attempt": len(row.tried), "request": row.request, **row.terms}
+        args["cast_id"] = f"{row.message_id}.{row.id}"
         return self.message.cast(f"{row.topic}.{row.host}", METHOD_OF[str(row.topic)], VERSION, args)
 
     def answer(self, rows: Sequence[Row]) -> list[Outgoing]:
@@ -175,14 +176,14 @@ class HandBack(_Placing):
 
     def decode(self, settings: Settings) -> None:
         self._id = orders.identifier(self.args.get("id"), "id")
-        self._host = reports.host_of(self.args.get("host"))
-        self._attempt = reading.whole(self.args.get("attempt"), "attempt", least=1)
+        reports.host_of(self.args.get("host"))
+        self.args["attempt"] = reading.whole(self.args.get("attempt"), "attempt", least=1)
         self._reason = plain(reading.text(self.args.get("reason"), "reason") or "no reason given")
 
     def run(self, turn: Turn) -> Outcome:
         if (row := outcomes.find(turn.db, [self._id]).get(self._id)) is None:
             return self.fail(turn, InvalidRequest(f"id {quoted(self._id)} is not a known request"))
-        if (row.state, row.host, len(row.tried)) != (PLACED, self._host, self._attempt):
+        if not self._is_about(row):
             return self.as_before([row])
         row, order = replace(row, message_id=self.message.id), self._order_of(row, turn.settings)
         last = f"{plain(row.tried[-1])} handed it back: {self._reason}"
@@ -195,6 +196,20 @@ class HandBack(_Placing):
         if verdict.refusal is not None:
             return self.refuse(turn, order, [row], f"{last}; then {verdict.refusal.cause()}", verdict.refusal)
         return self.claim(turn, order, verdict.own, [row], replacing=True)
+
+    def fail(self, turn: Turn, error: Exception) -> Outcome:
+        """The host will not do the work, so the request must not stay placed."""
+        named = self.args.get("id")
+        for row in outcomes.find(turn.db, [str(named)] if orders.is_id(named) else []).values():
+            if self._is_about(row):
+                turn.claims.release(turn.claims.of_resource(row.id))
+                failed = replace(row, state=FAULT, host=None, terms={}, fault=fault_of(error))
+                outcomes.save(turn.db, [failed], turn.now)
+        return super().fail(turn, error)
+
+    def _is_about(self, row: Row) -> bool:
+        current = PLACED, self.args.get("host"), self.args.get("attempt")
+        return (row.state, row.host, len(row.tried)) == current
 
     def _order_of(self, row: Row, settings: Settings) -> Order:
         # The caller's right to force a host was checked the first time.
