@@ -1,9 +1,11 @@
 """The life of a request: cast, claim, finish, hand back, redelivery."""
 
+import threading
 from datetime import timedelta
 
 import pytest
 
+from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.standalone import state, turn
 from schedsvc.standalone.operations.chores import Tidy
 from schedsvc.store import decisions
@@ -171,6 +173,20 @@ def test_a_redelivery_is_cast_as_decided_and_claims_nothing_more(bench):
     one.send("hand_back", back, message_id="m2")
     two.send("hand_back", back, message_id="m2", again=True)
     assert (two.casts, two.claims, two.casts[1].queue) == (one.casts, 1, "volume.v2")
+
+
+def test_a_hand_back_that_cannot_be_carried_out_still_ends_the_request(bench):
+    b = bench().hosts("volume", v1=pool(), v2=pool())
+    volume = b.volume()
+    b.send("hand_back", {"id": volume["id"], "host": volume["host"], "attempt": 1, "reason": 7}, call=False)
+    assert ("reason must be text" in b.outcome(volume["id"])["fault"]["message"], b.claims) == (True, 0)
+
+
+def test_a_request_that_killed_three_processes_is_a_fault(bench):
+    b = bench().hosts("volume", v1=pool())
+    Redeliveries(b.engine, threading.Event()).set_crashes(["m1"], 3)
+    b.send("create_volume", {"request": {"id": "vol", "size": 1}}, call=False, message_id="m1", again=True)
+    assert ("died on it 3 times" in b.outcome("vol")["fault"]["message"], b.casts) == (True, [])
 
 
 def test_an_id_is_placed_once(bench):
