@@ -12,7 +12,7 @@ from functools import partial
 
 from tests.lab.basics import HOST, free_port, wait_for, write_ini
 from tests.lab.databases import sql
-from tests.lab.nova import services
+from tests.lab.nova import schemas, services
 from tests.lab.nova.neutron import Neutron
 from tests.lab.nova.services import Api, PlacementApi, start_wsgi, together, wait_for_consumer
 
@@ -157,7 +157,7 @@ class NovaCloud:
 
     def _set_up_nova(self):
         (self.data / "policy.yaml").write_text('"compute:servers:resize:cross_cell": "role:admin"\n')
-        self.nova_manage("api_db", "sync")
+        schemas.create_all(self.lab, self.env, self.db)
         # Templates, as deployment tools write them.
         account = "{scheme}://{username}:{password}@{hostname}:{port}/"
         for number in (0, 1, 2):
@@ -171,7 +171,6 @@ class NovaCloud:
                 bus=account + self.mq[number].split("/", 3)[3] if number else "none:///",
                 database=account + database,
             )
-        self.nova_manage("db", "sync")
 
     def _log_in(self):
         domain = {"name": "Default"}

@@ -95,7 +95,7 @@ def together(*jobs):
 def start_wsgi(lab, env, name, module, port, variables, threads=8):
     command = [env / "bin/gunicorn", "--bind", f"{HOST}:{port}", "--threads", threads, "--timeout", 600]
     command += ["--no-control-socket", "--pythonpath", Path(__file__).parent, f"wsgi:load('{module}')"]
-    lab.spawn(name, command, {"PYTHONDONTWRITEBYTECODE": 1, **variables})
+    lab.spawn(name, command, variables)
     wait_for_http(lab[name], port)
 
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from tests.lab.basics import HOST, free_port, write_ini
 from tests.lab.broker import connect, queue_state
-from tests.lab.nova import services, specs
+from tests.lab.nova import schemas, services, specs
 from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.conductor import Conductor
 from tests.lab.nova.neutron import Neutron
@@ -66,7 +66,7 @@ class Sim:
         self.neutron = Neutron()
         self.nodes, self.cell_of, self.residents = {}, {}, {}
         self._map_cells()
-        together(self._sync_nova, self._start_placement)
+        together(lambda: schemas.create_all(lab, env, self.db), self._start_placement)
         self.conductor = Conductor(self.mq)
         self._closing, self._beating = threading.Event(), threading.Lock()
         threading.Thread(target=self._beat, daemon=True).start()
@@ -110,13 +110,6 @@ class Sim:
             | {"database_connection": self.db[f"cell{number}"]}
             for number, cell in CELLS.items()
         ]
-
-    def _sync_nova(self):
-        manage = [self.env / "bin/nova-manage", "--config-file"]
-        manage.append(write_ini(self.lab.folder / "manage.conf", self.options()))
-        self.lab.run("nova-manage", [*manage, "api_db", "sync"])
-        self.insert("api", "cell_mappings", *self._cell_rows)
-        self.lab.run("nova-manage", [*manage, "db", "sync"])
 
     def _start_placement(self):
         checks = {**self._login, "interface": "public"} if self._login else {}
