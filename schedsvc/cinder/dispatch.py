@@ -1,7 +1,6 @@
 """Turn a message into an operation that is ready for the deciding thread."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from oslo_utils.uuidutils import is_uuid_like
@@ -10,6 +9,7 @@ from schedsvc.cinder import wire
 from schedsvc.cinder.compute import Compute
 from schedsvc.cinder.operations import admin, backups, cleanup, create, groups, reports, snapshots, volumes
 from schedsvc.cinder.operations.base import Operation, Scheduling
+from schedsvc.daemon.gathering import Errands
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt
 
@@ -43,7 +43,7 @@ class Dispatcher:
         """Set while a plugin needs to know where servers are."""
         self._submit = submit
         self._answer_pings = answer_pings
-        self._callers = ThreadPoolExecutor(_MOST_CALLS_TO_NOVA, "nova")
+        self._callers = Errands("nova", _MOST_CALLS_TO_NOVA)
 
     def receive(self, message: Message, receipt: Receipt | None) -> None:
         known = _METHODS.get(message.method) if message.namespace is None else None
@@ -69,13 +69,10 @@ class Dispatcher:
             server_id = operation.request.hints.get("local_to_instance", "")
             if is_uuid_like(server_id):
                 operation.locating = True
-                call = self._callers.submit(self._locate, self.compute, server_id, operation)
+                call = self._callers.submit(partial(self._locate, self.compute, server_id, operation))
                 call.add_done_callback(lambda _: then(operation))
                 return
         then(operation)
-
-    def stop(self) -> None:
-        self._callers.shutdown(wait=False, cancel_futures=True)
 
     def _locate(self, compute: Compute, server_id: str, operation: Scheduling) -> None:
         """Off the deciding thread, so that a slow Nova delays only the requests that name a server."""

@@ -99,7 +99,6 @@ class Scheduler:
             self._worker.step(_SIGNAL_CHECK_SECONDS)
             if self._process.take_reload_request():
                 self._reload()
-        self._dispatcher.stop()
         self._server.stop()
         self._outlet.drain(_DRAIN_SECONDS)
         LOG.info("Stopped")

@@ -5,8 +5,8 @@ from tests.lab.cinder.rows import Rows
 
 
 @pytest.fixture
-def rows(lab):
-    made = Rows(f"sqlite:///{lab.scratch()}/cinder.db").create_tables()
+def rows(tmp_path):
+    made = Rows(f"sqlite:///{tmp_path}/cinder.db").create_tables()
     yield made
     made.engine.dispose()
 

@@ -1,11 +1,15 @@
 """Reports, the claims that bridge the time between them, and the list of pools."""
 
 import logging
+import threading
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
+from schedsvc.engine.policy import Policy
+from schedsvc.plugin import Filter, Rejection
 from schedsvc.store import reports as stored_reports
 from schedsvc.store.database import utcnow
 from tests.cinder.desk import Desk
@@ -185,3 +189,20 @@ def test_capacity_is_announced_when_a_pool_changes(desk):
     assert len(announce(80)) == 3
     assert announce(80) == []
     assert announce(70) == [("capacity.pool", "a@lvm#x", 70, 160), ("capacity.backend", "a@lvm", 120, 320)]
+
+
+def test_a_plugins_own_look_up_holds_up_only_its_request(desk):
+    class Billing(Filter):
+        def lookup(self, request):
+            return lambda names: request.size == 1 or (answered.wait(60) and names)
+
+        def check(self, pool, request):
+            return None if request.gathered[self] in (True, [pool.name]) else Rejection("unpaid")
+
+    answered = threading.Event()
+    desk.backend("a@lvm")
+    desk.state.reconfigure(replace(desk.state.settings, policy=Policy([("Billing", Billing({}))], [])))
+    slow = desk.submit(create_volume(desk.rows.new_volume(2)))
+    assert (desk.create(1), slow.pending) == ("a@lvm#main", True)
+    answered.set()
+    assert desk.finish(slow)[0].sent

@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from abc import abstractmethod
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from schedsvc.cinder.progress import Work
 from schedsvc.cinder.state import GIGABYTES
 from schedsvc.cinder.turn import Turn
 from schedsvc.cinder.wire import OBJECTS
+from schedsvc.daemon.gathering import Gathering
 from schedsvc.daemon.worker import NotYet, Outcome, Task
 from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
@@ -75,6 +77,7 @@ class Scheduling(Operation):
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
         self._confined_to: str | None = None
+        self._gatherings: defaultdict[int, Gathering] = defaultdict(Gathering)
 
     def given(self, argument: str, field: str) -> Any:
         """A field of an argument, or None: the failure path must cope with any request."""
@@ -171,6 +174,8 @@ class Scheduling(Operation):
         """The request with the facts that the configured plugins need."""
         request = request or self.request
         assert request is not None
+        # A group has a request for each of its volume types.
+        gathering = self._gatherings[id(request)]
         needs, hinted = turn.settings.policy.needs, {}
         if Fact.HINTED_VOLUMES in needs:
             ids = [
@@ -189,7 +194,7 @@ class Scheduling(Operation):
             type_id := specs.identifier(request.volume_type.get("id"))
         ):
             extra_specs = lookups.extra_specs(turn.db, type_id)
-        return replace(
+        request = replace(
             request,
             extra_specs=extra_specs,
             facts=Facts(hinted, counts, self.server_host),
@@ -197,6 +202,10 @@ class Scheduling(Operation):
             origin={**request.origin, "context": self.message.context},
             seed=self.seed,
         )
+        gathered = gathering.gathered(
+            turn.settings.policy, request, lambda: [pool.name for pool in turn.catalog.fleet.hosts()]
+        )
+        return replace(request, gathered=gathered) if gathered else request
 
     def choose(self, turn: Turn, choice: deciding.Choice, target: str | None = None) -> Pool:
         self.release_earlier_claims(turn)

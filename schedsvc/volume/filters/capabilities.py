@@ -5,7 +5,7 @@ import numpy as np
 
 from schedsvc.engine import specs
 from schedsvc.engine.contracts import SKIP, Filter, Rejection
-from schedsvc.engine.fleet import Hosts, Mask, Rows
+from schedsvc.engine.fleet import Floats, Hosts, Rows
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
@@ -77,9 +77,15 @@ class CapabilitiesFilter(Filter[Pool, VolumeRequest]):
     def screen(self, pools: Hosts[Pool], rules: list[_Rule]) -> Rows:
         first_broken = np.zeros(len(pools), dtype=np.intp)
         for number, rule in reversed(list(enumerate(rules, 1))):
-            first_broken[_breaks(pools, rule)] = number
+            faults = _faults(pools, rule)
+            np.copyto(first_broken, 2 * number + (faults > 1), where=faults > 0)
         return first_broken
 
 
-def _breaks(pools: Hosts[Pool], rule: _Rule) -> Mask:
-    return pools.having(rule.capability, lambda pool: rule.check(pool) is not None, remember=rule)
+def _faults(pools: Hosts[Pool], rule: _Rule) -> Floats:
+    """1 for another value and 2 for none, so that a record counts them apart."""
+
+    def fault(pool: Pool) -> int:
+        return 0 if rule.check(pool) is None else 1 + (rule.capability.of(pool) is _MISSING)
+
+    return pools.per_value(rule.capability, fault, remember=rule)
