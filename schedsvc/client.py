@@ -28,6 +28,7 @@ LOG = logging.getLogger(__name__)
 TOPIC = "schedsvc"
 VERSION = "1.0"
 _JOBS_REMEMBERED = 10_000
+_LAST_REPORT_SECONDS = 5
 
 Topic = Literal["volume", "compute", "network"]
 _T = TypeVar("_T", "Destination", "Outcome", "Job")
@@ -294,6 +295,8 @@ class Reporter:
         if self._server is not None:
             self._server.stop()
             self._server.wait()
+        if self._thread.is_alive():
+            self._thread.join(_LAST_REPORT_SECONDS)
 
     def report(self) -> None:
         args = {"service_name": self._topic, "host": self._host, **self._gather()}

@@ -68,8 +68,8 @@ def _zones(conf: cfg.ConfigOpts) -> dict[str, ZoneAddress]:
     validate(conf)
     for name, section in sections.items():
         found[name] = address = ZoneAddress(conf[section].scheduler_topic, conf[section].transport_url)
-        if not name or "!" in name:
-            raise ConfigError(f"[{section}]: a zone needs a name, without `!`")
+        if not name or "!" in name or "#" in name:
+            raise ConfigError(f"[{section}]: a zone needs a name, without ! or #")
         if address.topic == conf.scheduler_topic and not address.transport_url:
             raise ConfigError(f"[{section}] is this very service; set its scheduler_topic or transport_url")
     return found

@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedsvc.cli import volume_cases
+from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.specs import MAX_PATTERN, flavor_matcher, matcher
 from tests.standalone.bench import pool
@@ -10,12 +10,13 @@ from tests.standalone.bench import pool
 
 def decide(pools, volume_type=None, seed=0, sections=None, **options):
     case = {
+        "service": "volume",
         "conf": {"DEFAULT": options, **(sections or {})},
         "hosts": [{"host": f"n@{name}", "capabilities": each} for name, each in pools.items()],
         "request": {"size": 1, "volume_type": volume_type},
         "seed": seed,
     }
-    return volume_cases.decide(case)
+    return decide_case(case)
 
 
 def short(name):

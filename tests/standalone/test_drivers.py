@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from schedsvc.config.loading import ConfigError
+from schedsvc.engine.driver import FilterScheduler
 from tests.standalone.bench import SMALL, node, pool
 
 
@@ -205,3 +206,12 @@ def test_vsa_by_least_used_host_or_by_most_free_capacity(bench, driver, host):
     b = bench(scheduler_driver=driver).hosts("volume", idle={"pools": [drives(3, used=1)]})
     b.hosts("volume", roomy={"pools": [drives(9), drives(5, "SSD", used=2)]})
     assert b.volume(0, volume_type=of_type("SATA"))["host"] == host
+
+
+@pytest.mark.parametrize(
+    ("choose", "complaint"),
+    [(lambda *_: None, "choose() returned none of the hosts"), (lambda *_: 1 / 0, "ZeroDivisionError")],
+)
+def test_a_driver_that_chooses_nothing_or_breaks_refuses_that_request(bench, monkeypatch, choose, complaint):
+    monkeypatch.setattr(FilterScheduler, "choose", choose)
+    assert complaint in bench().hosts("volume", v1=pool()).volume()["fault"]["message"]

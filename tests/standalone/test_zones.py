@@ -90,6 +90,14 @@ def test_servers_networks_and_questions_reach_a_grandchild(zone):
     assert where(parent, parent.network()) == ("middle!leaf", "idle")
 
 
+def test_an_affinity_group_is_not_split_over_zones(zone):
+    parent = zone("parent", east=zone("east").hosts("compute", e1=node(memory_mb=8000)))
+    parent.hosts("compute", p1=node())
+    together = [parent.server(instance_group={"uuid": "g", "policy": "affinity"}) for _ in range(2)]
+    assert [where(parent, each) for each in together] == [(None, "p1")] * 2
+    assert where(parent, parent.server()) == ("east", "e1")
+
+
 def test_a_zone_is_offline_after_three_failed_polls_in_a_row(zone):
     parent = zone("parent", east=zone("east").hosts("volume", e1=pool()))
     east, wire, seen = parent.zones["east"], parent.wires["east"], []

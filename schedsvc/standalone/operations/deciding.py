@@ -134,7 +134,10 @@ class Deciding(Operation):
 
     def _ask_zones(self, turn: Turn, order: Order) -> dict[str, Future[Any]]:
         offers = {}
-        wanted = turn.settings.asks_zones(order.topic) and self.depth < MAX_DEPTH
+        # No zone knows where the others have put a group's members.
+        group = getattr(order.items[0].request, "group", None)
+        together = group is not None and group.policy == "affinity"
+        wanted = turn.settings.asks_zones(order.topic) and self.depth < MAX_DEPTH and not together
         for name, zone in turn.around.zones.items() if wanted else ():
             if not zone.online:
                 self.declined.setdefault(name, Rejection("zone_offline"))
