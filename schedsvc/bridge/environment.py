@@ -41,6 +41,12 @@ def undone_on_error() -> Iterator[None]:
         raise
 
 
+def option_names() -> set[tuple[str, str]]:
+    """The section and name of each option that their code has registered."""
+    groups = {"DEFAULT": _theirs._opts, **{name: group._opts for name, group in _theirs._groups.items()}}
+    return {(section, name) for section, options in groups.items() for name in options}
+
+
 def _file_arguments(conf: cfg.ConfigOpts) -> list[str]:
     """Only the command line knows how files and folders were interleaved, and the last one wins."""
     parser = argparse.ArgumentParser(add_help=False)

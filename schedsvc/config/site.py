@@ -18,6 +18,9 @@ _NOVA_WEIGHER_MODULES = {
     *("io_ops", "metrics", "num_instances", "pci", "ram"),
 }
 
+own_options: set[tuple[str, str]] = set()
+"""The section and name of each option that the plugins loaded so far have brought with them."""
+
 
 def installed(package: str) -> bool:
     """A folder that merely has the name, such as one of configuration files, does not count."""
@@ -38,8 +41,10 @@ def _loading(conf: cfg.ConfigOpts, service: str, label: str, name: str, module: 
     with environment.undone_on_error():
         try:
             environment.start(service, conf)
+            before = environment.option_names()
             with environment.quiet_imports():
                 yield
+            own_options.update(environment.option_names() - before)
         except Exception as error:
             raise ConfigError(f"{label}: {quoted(name)} cannot be loaded: {describe(error)}") from error
         # The plugin has registered its options by now.

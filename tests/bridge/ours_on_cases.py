@@ -3,7 +3,8 @@
 import json
 import sys
 
-from schedsvc.cli import compute_cases, volume_cases
+from schedsvc.cli import compute_cases
+from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 
 
@@ -12,7 +13,7 @@ def _reasons(record):
 
 
 def _volume(case):
-    verdict = volume_cases.decide(case)
+    verdict = decide_case(case)
     return {"passing": verdict.passing, "reasons": _reasons(verdict.record)}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedsvc.cli import compute_cases, volume_cases
+from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from tests.bridge.beside import SITE
 from tests.bridge.cases import BLAZAR, compute_case, host
@@ -33,5 +33,5 @@ from tests.bridge.test_cinder_plugins import volume_case
 def test_start_up_says_which_class_needs_which_package(monkeypatch, case, words):
     monkeypatch.syspath_prepend(SITE)
     with pytest.raises(ConfigError) as caught:
-        (volume_cases if case["service"] == "volume" else compute_cases).decide(case)
+        decide_case(case)
     assert words in str(caught.value)

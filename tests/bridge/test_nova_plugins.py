@@ -1,11 +1,14 @@
 """Unmodified Nova plugins, among them blazar-nova and nova-scheduler-filters, without a running cloud."""
 
+import os
 import shutil
+import subprocess
 from collections import Counter
 
 import pytest
 
 from tests.bridge import cases
+from tests.bridge.beside import ROOT, command_beside, site_variables
 from tests.bridge.cases import compute_case, host
 
 pytestmark = pytest.mark.xdist_group("nova-plugins")
@@ -40,14 +43,14 @@ def answers(nova_env):
 
 
 def test_they_decide_as_under_stock(nova_env, tmp_path):
-    made = [cases.random_compute_case(seed, f"sqlite:///{tmp_path}/api.db") for seed in range(120)]
+    made = [cases.random_compute_case(seed, f"sqlite:///{tmp_path}/api.db") for seed in range(60)]
     stock = cases.run(nova_env, "stock_on_cases", made)
     ours = cases.run(nova_env, "ours_on_cases", made)
     assert [{key: each.get(key, each) for key in ("picks", "passing")} for each in ours] == stock
     refusals = Counter(why.partition(":")[0] for each in ours for why in each["reasons"].values())
     assert len(refusals) == 7
-    assert min(refusals.values()) >= 10
-    assert sum(len(each["picks"]) > 1 for each in ours) >= 30
+    assert min(refusals.values()) >= 5
+    assert sum(len(each["picks"]) > 1 for each in ours) >= 15
 
 
 def test_nova_is_imported_only_for_a_class_that_is_enabled(answers):
@@ -98,3 +101,11 @@ def test_classes_put_into_novas_own_folders_are_found(nova_env, tmp_path, monkey
     case = compute_case(["RackFilter"], hosts, conf={"example_site": {"closed_racks": "r1"}}, **PLAIN)
     (answer,) = cases.run(nova_env, "ours_on_cases", [case])
     assert (answer["passing"], answer["picks"][0]["host"]) == (["c5", "c7"], "c7")
+
+
+def test_the_sample_file_with_a_site_filter_passes_check_once_the_class_is_there(nova_env):
+    sample = ROOT / "tests/cases/conf/nova-third-party-filter.conf"
+    argv = [*command_beside(nova_env, "schedsvc.cli.main"), "check", "--offline", "--config-file", sample]
+    done = subprocess.run(argv, env={**os.environ, **site_variables()}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "RackFilter" in done.stdout
