@@ -133,11 +133,14 @@ def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
     say(f"In the last {args.since}: {found.placed:,} placed, {found.refused:,} refused", screen.HEADING)
     if found.refused > explaining.MOST_REFUSALS:
         say(f"The latest {explaining.MOST_REFUSALS:,} are grouped here.")
-    for title, (*_, last) in found.by_cause.items():
+    explainer = Explainer(cloud)
+    for rank, (title, (*_, last)) in enumerate(found.by_cause.items()):
         say()
         paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
         paragraph(f"latest: {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
         paragraph(story.wanted(last.request), " " * 8 + "wanted: ")
+        for hint in explainer.hints(last) if rank < _MOST_IN_FULL else ():
+            paragraph(hint, " " * 8 + "hint:   ", screen.WARNING)
     if found.by_cause:
         say()
         say("`schedsvc explain ID` tells the whole story of one.")

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from schedsvc.cli import common, screen
@@ -14,7 +15,6 @@ from schedsvc.insight import hints
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.insight.sandbox import Gauge, Member
 from schedsvc.store.claims import Claim
-from schedsvc.volume.names import backend_of
 
 _MOST_CLAIMS = 20
 _CLAIM_FIELDS = ("work", "resource_id", "target", "amounts", "created_at", "finished_at")
@@ -43,38 +43,31 @@ def _bar(gauge: Gauge, size: int) -> str:
     return f"[{'#' * (taken - claimed) + '+' * claimed:.<{size}}] {percent:>3}%"
 
 
-def _grouped(members: Sequence[Member], by_backend: bool) -> dict[str, list[Member]]:
-    groups: dict[str, list[Member]] = {}
-    for member in sorted(members, key=lambda each: each.name):
-        groups.setdefault(backend_of(member.name) if by_backend else member.zone or "", []).append(member)
-    return groups
+def _pool_cells(pool: Member) -> list[str]:
+    if not pool.gauges:
+        return [pool.note, "-", "-", ""]
+    (gauge,) = pool.gauges
+    return [_bar(gauge, 10), f"{gauge.free:,.0f}", f"{gauge.capacity:,.0f}", pool.note]
 
 
-def _age(member: Member) -> str:
-    return screen.age(member.reported_at) if member.reported_at else "-"
+def _host_cells(host: Member) -> list[str]:
+    gauges = [[g for g in host.gauges if g.resource in resources] for resources in _COLUMNS.values()]
+    return [*(_bar(max(each, key=lambda g: g.share), 6) if each else "-" for each in gauges), host.note]
 
 
-def _show_pools(members: Sequence[Member]) -> None:
-    rows = [["Pool", "Used", "Free GB", "Of GB", "", "Zone", "Report"]]
-    for pools in _grouped(members, by_backend=True).values():
-        for pool in pools:
-            figures = [pool.note, "", "", ""]
-            for gauge in pool.gauges:
-                figures = [_bar(gauge, 10), f"{gauge.free:,.0f}", f"{gauge.capacity:,.0f}", pool.note]
-            rows.append([pool.name, *figures, pool.zone or "-", _age(pool)])
-    screen.table(rows, "<<>><<>")
+_LAYOUTS = {
+    "pool": (["Used", "Free GB", "Of GB", "Thin"], "<>>>", _pool_cells),
+    "host": ([*_COLUMNS, "VMs"], "<<<>", _host_cells),
+}
 
 
-def _show_hosts(members: Sequence[Member]) -> None:
-    for number, (zone, hosts) in enumerate(_grouped(members, by_backend=False).items()):
-        rows = [[f"Zone {zone}", *_COLUMNS, "VMs", "Report"]]
-        for host in hosts:
-            gauges = [[g for g in host.gauges if g.resource in resources] for resources in _COLUMNS.values()]
-            bars = [_bar(max(each, key=lambda g: g.share), 6) if each else "-" for each in gauges]
-            rows.append([host.name, *bars, host.note, _age(host)])
-        if number:
-            say()
-        screen.table(rows, "<<<<>>")
+def _show_members(noun: str, members: Sequence[Member]) -> None:
+    headings, align, cells = _LAYOUTS[noun]
+    in_order = sorted(members, key=lambda member: (member.zone or "", member.name))
+    for zone, some in groupby(in_order, key=lambda member: member.zone or "(none)"):
+        rows = [[m.name, *cells(m), screen.age(m.reported_at) if m.reported_at else "-"] for m in some]
+        say()
+        screen.table([[f"Zone {zone}", *headings, "Report"], *rows], f"<{align}>", indent="")
 
 
 def _show_claims(claims: Sequence[Claim]) -> None:
@@ -98,8 +91,7 @@ def _show(
     noun: str, members: Sequence[Member], idle: Mapping[str, Rejection], claims: Sequence[Claim]
 ) -> None:
     say(f"{counted(len(members), noun)} (# used, + in flight, . free)", screen.HEADING)
-    if members:
-        (_show_pools if noun == "pool" else _show_hosts)(members)
+    _show_members(noun, members)
     if idle:
         heading("Taking no work")
         for name, why in sorted(idle.items()):

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -53,14 +54,21 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv or ["--help"])
 
 
+def _run(argv: Sequence[str]) -> int:
+    # In Nova's or Cinder's environment, libraries warn at length about each other as they load.
+    with warnings.catch_warnings(action="ignore"):
+        args = _parse(argv)
+        if args.command not in _DAEMONS:
+            logging.basicConfig(format="schedsvc: %(message)s", level=logging.WARNING)
+            return int(args.run(args))
+    return int(args.run(args))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        if args.command not in _DAEMONS:
-            logging.basicConfig(format="schedsvc: %(message)s", level=logging.WARNING)
-        status: int = args.run(args)
+        status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED

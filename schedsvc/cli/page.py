@@ -139,7 +139,7 @@ def _card(run: Run) -> str:
 
 def render(title: str, runs: Sequence[Run]) -> str:
     noun = runs[0].noun
-    placed = [_Line(run.label[0], [(made, count) for made, count, _ in run.samples]) for run in runs]
+    refused = [_Line(run.label[0], [(made, count) for made, count, _ in run.samples]) for run in runs]
     spread = [_Line(run.label[0], [(made, deviation) for made, _, deviation in run.samples]) for run in runs]
     full = [
         _Line("Before", _staircase(runs[0].before)),
@@ -155,7 +155,7 @@ def render(title: str, runs: Sequence[Run]) -> str:
         "<section></section>" * (len(runs) % 2),
         _table("Outcome", comparison.outcomes(runs)),
         _table("Balance", comparison.balances(runs)),
-        _plot("Requests placed", "The line bends where refusals begin.", "Requests made", placed, False),
+        _plot("Requests refused", "The running total.", "Requests made", refused, False),
         _plot(
             f"How full each {noun} ends",
             "Flatter is more even.",

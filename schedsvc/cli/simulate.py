@@ -71,10 +71,8 @@ def _items(args: argparse.Namespace, snapshot: dict[str, Any]) -> list[Item]:
             raise common.UsageError("give a workload file or describe a request, not both")
         with _naming(args.workload):
             return simulation.read_workload(cases.load(args.workload, "the workload"), snapshot)
-    if kind and kind != snapshot["service"]:
-        raise common.UsageError(
-            f"{args.snapshot} is a {snapshot['service']} snapshot, but the request is for {kind}"
-        )
+    if kind and kind != (held := offline.kind_of(snapshot)):
+        raise common.UsageError(f"{args.snapshot} is a {held} snapshot, but the request is for {kind}")
     if not kind and (args.zone or args.spec or args.project or not isinstance(snapshot.get("request"), dict)):
         raise common.UsageError("say what to place: a workload file, --size or --flavor")
     request = common.request_asked(args, simulation.menu_of(snapshot)) if kind else snapshot["request"]
@@ -135,6 +133,9 @@ def run(args: argparse.Namespace) -> int:
         if len(rows) > 1:
             screen.say()
             screen.table(rows, "<" + ">" * (len(rows[0]) - 1))
+    if args.compare and runs[0].by_host == runs[1].by_host:
+        screen.say()
+        screen.paragraph("A and B placed alike. `schedsvc check --offline` finds misspelt options.")
     if args.html:
         screen.say()
         screen.say(f"Wrote {args.html}")

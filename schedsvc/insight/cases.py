@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -38,14 +38,26 @@ def load(path: str, what: str = "the case") -> dict[str, Any]:
     except OSError as error:
         raise CaseError(f"cannot be read: {error.strerror}") from None
     except json.JSONDecodeError as error:
-        raise CaseError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+        raise CaseError(f"line {error.lineno}, column {error.colno}: not JSON: {_fault(error)}") from None
     except UnicodeDecodeError as error:
         raise CaseError(f"byte {error.start}: not UTF-8 text") from None
     except (RecursionError, ValueError):
         raise CaseError("nested too deeply, or holds a number with thousands of digits") from None
 
 
+def _fault(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if not (before or after):
+        return "the file is empty"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return "the comma before this bracket has nothing after it"
+    return "comments are not allowed" if after.startswith(("#", "//", "/*")) else error.msg
+
+
 def expect(value: object, kind: type[T], where: str) -> T:
+    if kind is int and isinstance(value, float | str):
+        with suppress(ValueError):
+            value = int(float(value)) if float(value).is_integer() else value
     if isinstance(value, kind) and not isinstance(value, bool):
         return value
     raise CaseError(

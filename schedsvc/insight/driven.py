@@ -1,7 +1,7 @@
 """The sandbox for a standalone service, whose drivers have a say in each decision."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,12 +10,12 @@ from oslo_config import cfg
 
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.filtering import Observer
-from schedsvc.engine.record import Record, Score
+from schedsvc.engine.record import Record
 from schedsvc.insight import cases, hosts, pools
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.pools import PoolSandbox
 from schedsvc.insight.sandbox import Member, Sandbox, Trial, as_entry
+from schedsvc.insight.witness import Witness
 from schedsvc.standalone import choosing, options, orders, settings
 from schedsvc.standalone.choosing import Choice
 from schedsvc.standalone.orders import Order
@@ -23,26 +23,9 @@ from schedsvc.standalone.state import GIGABYTES, State
 from schedsvc.store.claims import Claim
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
+from schedsvc.volume.names import backend_of
 
 _SERIALS = count(1)
-
-
-@dataclass
-class _Sieve:
-    """Notes the hosts that drop out, and passes everything on."""
-
-    inner: Observer | None
-    rejected: set[str] = field(default_factory=set)
-
-    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        if rejection is not None:
-            self.rejected.add(host)
-        if self.inner:
-            self.inner.filtered(stage, host, rejection)
-
-    def weighed(self, host: str, score: Score) -> None:
-        if self.inner:
-            self.inner.weighed(host, score)
 
 
 def _with(order: Order, request: Any) -> Order:
@@ -66,18 +49,18 @@ class DrivenSandbox(Sandbox[Order]):
         given, lost = (pools if self.kind == "volume" else hosts).recollection(entry.request)
         return self.read(given), lost + ["the hosts already tried"] * bool(entry.request.get("tried"))
 
-    def _choose(self, order: Order, observer: Observer | None = None) -> tuple[Choice, Record]:
+    def _choose(self, order: Order, witness: Witness | None = None) -> tuple[Choice, Record]:
         state = self._state
         if state.settings.policies[self.kind] is not self.policy:
             state.settings = replace(
                 state.settings, policies={**state.settings.policies, self.kind: self.policy}
             )
-        choice = choosing.choose(state, order, observer)
+        choice = choosing.choose(state, order, witness)
         return choice, choice.refusal or choice.records[0]
 
-    def decide(self, request: Order, observer: Observer | None = None) -> Trial:
-        choice, record = self._choose(request, sieve := _Sieve(observer))
-        passing = {host.name for host in self._state.fleet(self.kind).hosts()} - sieve.rejected
+    def decide(self, request: Order, witness: Witness | None = None) -> Trial:
+        choice, record = self._choose(request, witness := witness or Witness())
+        passing = {host.name for host in self._state.fleet(self.kind).hosts()} - witness.rejected.keys()
         return Trial(as_entry(choice.first.summary(), record), sorted(passing))
 
     def take(self, request: Order) -> tuple[Record, Order]:
@@ -98,10 +81,11 @@ class DrivenSandbox(Sandbox[Order]):
         return ["Child zones are not asked in a dry run."] * self._state.settings.asks_zones(self.kind)
 
     def members(self) -> list[Member]:
-        return self._view.members()
+        return [self.member(host.name) for host in self._state.fleet(self.kind).hosts()]
 
     def member(self, name: str) -> Member:
-        return self._view.member(name)
+        member, heard = self._view.member(name), self._state.reports[self.kind].get(backend_of(name))
+        return replace(member, reported_at=heard[1]) if heard else member
 
     def absences(self) -> Mapping[str, Rejection]:
         return self._view.absences()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
@@ -10,12 +10,13 @@ import sqlalchemy as sa
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest, Rejection
-from schedsvc.engine.record import Leader, Record, Score
+from schedsvc.engine.record import Leader, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.insight import hints, scores
 from schedsvc.insight.cases import CaseError
 from schedsvc.insight.clouds.base import Cloud, Unavailable, within
 from schedsvc.insight.sandbox import Sandbox, spellings
+from schedsvc.insight.witness import Witness
 from schedsvc.store import database, decisions
 from schedsvc.store.decisions import Entry
 from schedsvc.volume import names
@@ -27,7 +28,6 @@ MOST_REFUSALS = 5000
 MOST_HOSTS = 20
 _MOST_CANDIDATES = 6
 _PATIENCE = 30
-_BY_VALUE = ("capability_", "aggregate_", "wrong_zone", "trait_")
 
 
 class NotFound(Exception):
@@ -58,7 +58,7 @@ def title(entry: Entry) -> str:
     if entry.code not in (None, entry.record and entry.record.code) or not (stage and stage.reasons):
         return code.replace("_", " ")
     why = stage.reasons[0].rejection
-    if code.startswith(_BY_VALUE):
+    if hints.is_mismatch(code):
         return f"{stage.name}: {Rejection(code, why.subject, why.wanted)}"
     return f"{stage.name}: {Rejection(code, why.subject if code == 'not_enough_room' else '')}"
 
@@ -114,31 +114,17 @@ def _in_record(record: Record) -> Iterator[HostVerdict]:
         yield _ranked("record", record.leaders[0], leader)
 
 
-@dataclass
-class _Witness:
-    wanted: set[str]
-    rejected: dict[str, str] = field(default_factory=dict)
-    scores: dict[str, dict[str, Score]] = field(default_factory=dict)
-
-    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        if rejection is not None and host in self.wanted:
-            self.rejected[host] = f"{stage}: {rejection}"
-
-    def weighed(self, host: str, score: Score) -> None:
-        if host in self.wanted:
-            self.scores.setdefault(host, {})[score.weigher] = score
-
-
 def _replay(sandbox: Sandbox[Any], request: Any, hosts: list[str]) -> Iterator[HostVerdict]:
-    witness = _Witness(set(hosts))
-    trial = sandbox.decide(request, witness)
+    trial = sandbox.decide(request, witness := Witness())
     for host in hosts:
-        if host in witness.rejected or host not in trial.passing:
-            reason = witness.rejected.get(host) or trial.entry.cause or "it was not considered"
-            yield HostVerdict(host, "today", "rejected", reason)
+        if host in witness.rejected:
+            yield HostVerdict(host, "today", "rejected", "{}: {}".format(*witness.rejected[host]))
+        elif host in trial.passing:
+            yield _ranked("today", trial.record.leaders[0], witness.standing(host))
         else:
-            own = tuple(witness.scores.get(host, {}).values())
-            yield _ranked("today", trial.record.leaders[0], Leader(host, sum(s.weighted for s in own), own))
+            yield HostVerdict(
+                host, "today", "rejected", " ".join((f"{trial.entry.cause}.", *trial.entry.hints))
+            )
 
 
 class Explainer:

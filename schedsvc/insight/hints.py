@@ -14,6 +14,7 @@ from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import PLUGIN_ERROR, Miss, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.insight.sandbox import Sandbox
+from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.names import backend_of
 
@@ -42,6 +43,11 @@ _ADVICE = {
     "no_hosts": "No host has registered. Check that the backends or compute nodes are running.",
     PLUGIN_ERROR: "A plugin raised an error. That is a fault in the plugin or in what the host reports.",
 }
+
+
+def is_mismatch(code: str | None) -> bool:
+    """Whether the reason lies in what a host is, and not in how full it is."""
+    return (code or "").startswith(("capability_", "aggregate_", "wrong_zone", "trait_"))
 
 
 def literal(operand: object) -> Any:
@@ -107,6 +113,8 @@ class _Detective:
     """The refused request, if it is known in full."""
     named: set[str] = field(default_factory=set)
     """The absent hosts that a hint has told of already."""
+    meant: list[str] = field(default_factory=list)
+    """The hosts that have the spec on which the last ones failed."""
 
     @cached_property
     def traits(self) -> Mapping[str, Mapping[str, Any]]:
@@ -147,10 +155,13 @@ class _Detective:
         if suitable := [name for name, value in having.items() if _matches(wanted, value)]:
             # The spec is right, and something else was the matter with the hosts that it means.
             gone = self.today.absences() if self.today else {}
-            if dead := [backend for backend in map(backend_of, suitable) if backend in gone]:
+            if dead := [
+                b for b in map(backend_of, suitable) if b in gone and _was_absent(record, b, gone[b])
+            ]:
                 self.named.add(dead[0])
                 yield f"{plain(dead[0])} has {spec}, but it {standing(gone[dead[0]])}."
             else:
+                self.meant = suitable
                 yield f"The spec {spec} is met by {listing(map(plain, suitable))}, so it is not mistyped."
             return
         values = [item for value in having.values() or _found(record, why) for item in _items(value)]
@@ -173,20 +184,28 @@ class _Detective:
             yield hint + (f" Did you mean {quoted(close)}?" if close else "")
 
     def _replayed(self, record: Record) -> Iterator[str]:
-        now = self.today.decide(self.request).entry if self.today and self.request is not None else None
-        if self.today is None or now is None or now.chosen or now.record is None:
-            yield from self._largest(record, "that reached the capacity check had room for")
-            if now and now.chosen:
-                yield f"On today's state the same request would go to {plain(now.chosen)}."
-            return
+        witness = Witness()
+        now = (
+            self.today.decide(self.request, witness).entry
+            if self.today and self.request is not None
+            else None
+        )
+        still_refused = now and not now.chosen and now.record
+        obstacles = list(self.today.obstacles(self.request)) if self.today and still_refused else []
+        suiting = "that suits the request in every other way has room for"
+        largest = [hint for _, alone in obstacles for hint in self._largest(alone, suiting)]
+        yield from (
+            largest if obstacles else self._largest(record, "that reached the capacity check had room for")
+        )
         blamed = record.last_straw.name if record.last_straw else None
-        for stage, alone in self.today.obstacles(self.request):
-            if largest := list(
-                self._largest(alone, "that suits the request in every other way has room for")
-            ):
-                yield from largest
-            elif stage.name != blamed and alone.nearest:
+        for stage, alone in obstacles:
+            if stage.name != blamed and alone.nearest and alone.code != "not_enough_space":
                 yield f"Only {stage.name} now stands in the way of {alone.nearest[0]}."
+        if still_refused and all(stage.name == blamed for stage, _ in obstacles):
+            for name in [each for each in self.meant if each in witness.rejected][:1]:
+                yield "{} is now removed by {}: {}.".format(plain(name), *witness.rejected[name])
+        if now and now.chosen:
+            yield f"On today's state the same request would go to {plain(now.chosen)}."
 
     def _largest(self, record: Record, words: str) -> Iterator[str]:
         for miss in record.nearest[:1]:
@@ -197,6 +216,11 @@ class _Detective:
                     f"The roomiest {self.noun} {words} {room:,} GB: {plain(miss.host)}"
                     + (f", with {held}." if held else ".")
                 )
+
+
+def _was_absent(record: Record, name: str, why: Rejection) -> bool:
+    """A record names one host for each cause, and counts the rest."""
+    return any(m.host == name or (m.count > 1 and m.rejection.code == why.code) for m in record.absent)
 
 
 def _found(record: Record, like: Rejection) -> list[Any]:

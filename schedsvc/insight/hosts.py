@@ -11,7 +11,6 @@ from schedsvc.compute.host import ComputeService, Host
 from schedsvc.compute.planning import ComputePolicy, Plan, Planner
 from schedsvc.compute.request import ComputeFacts, ComputeRequest
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.filtering import Observer
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
 from schedsvc.insight import cases, inventory
@@ -19,6 +18,7 @@ from schedsvc.insight.cases import CaseError, expect
 from schedsvc.insight.inventory import Inventories
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
+from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 
 NEW_SERVER = "(new server)"
@@ -73,15 +73,15 @@ class HostSandbox(Sandbox[ComputeRequest]):
         request: ComputeRequest,
         servers: Sequence[str],
         alternates: int = 0,
-        observer: Observer | None = None,
+        witness: Witness | None = None,
     ) -> Plan:
-        planner = Planner(self.policy, self.census, observer)
+        planner = Planner(self.policy, self.census, witness)
         return planner.plan(
             request, servers, alternates, lambda funnel: self.inventories.admit(funnel, request)
         )
 
-    def decide(self, request: ComputeRequest, observer: Observer | None = None) -> Trial:
-        plan = self.plan(request, [request.server or NEW_SERVER], observer=observer)
+    def decide(self, request: ComputeRequest, witness: Witness | None = None) -> Trial:
+        plan = self.plan(request, [request.server or NEW_SERVER], witness=witness)
         entry = as_entry(request.summary(), plan.refusal or plan.picks[0].record)
         return Trial(entry, sorted(host.name for host in plan.passing))
 

@@ -62,7 +62,14 @@ def _idle(place: Place, why: str, fix: str) -> Finding:
 def without_effect(cloud: Cloud, written: Sections) -> Iterator[Finding]:
     """Other services read the same files, so most sections are left alone."""
     read, plugins = _read(cloud.conf), _plugins_options(cloud)
-    sections = {GROUP, *cloud.own_sections}
+    enabled = (
+        plugin for policy in cloud.policies.values() for _, plugin in (*policy.filters, *policy.weighers)
+    )
+    # A site's own plugin may read any option, and does not tell us which.
+    bridged = any(
+        base.__module__.startswith("schedsvc.bridge") for each in enabled for base in type(each).__mro__
+    )
+    sections = {GROUP, *(() if bridged else cloud.own_sections)}
     ours = {p for p in read if p[0] in sections or p[1].startswith("scheduler_") or p in plugins} | set(
         plugins
     )

@@ -14,7 +14,7 @@ KINDS = ("volume", "compute")
 
 
 def kind_of(case: dict[str, Any]) -> str:
-    kind = cases.expect(case.get("service"), str, "service")
+    kind = cases.expect(case.get("service"), str, "service").strip().lower()
     if kind not in KINDS:
         raise CaseError(f"service is {quoted(kind)}; it must be {' or '.join(KINDS)}")
     return kind

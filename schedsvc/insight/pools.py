@@ -9,7 +9,6 @@ from typing import Any
 
 from schedsvc.cinder import specs
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.filtering import Observer
 from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
@@ -17,6 +16,7 @@ from schedsvc.insight import cases
 from schedsvc.insight.cases import CaseError, expect, optional
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
+from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 from schedsvc.volume import capacity, names, reports
 from schedsvc.volume.catalog import Catalog
@@ -71,14 +71,12 @@ class PoolSandbox(Sandbox[Any]):
         }
         return Order(replace(self.read(given).request, **history), summary.get("target")), lost
 
-    def _decide(self, order: Order, observer: Observer | None = None) -> tuple[Decision[Pool], Record]:
-        decision = Placer(self.policy, self.catalog.fleet.hosts(), observer).place(
-            order.request, order.target
-        )
+    def _decide(self, order: Order, witness: Witness | None = None) -> tuple[Decision[Pool], Record]:
+        decision = Placer(self.policy, self.catalog.fleet.hosts(), witness).place(order.request, order.target)
         return decision, replace(decision.record, absent=self.catalog.absent(order.target))
 
-    def decide(self, request: Order, observer: Observer | None = None) -> Trial:
-        decision, record = self._decide(request, observer)
+    def decide(self, request: Order, witness: Witness | None = None) -> Trial:
+        decision, record = self._decide(request, witness)
         return Trial(as_entry(request.request.summary(), record), sorted(p.name for p in decision.passing))
 
     def take(self, request: Order) -> tuple[Record, Order]:
@@ -99,10 +97,10 @@ class PoolSandbox(Sandbox[Any]):
         whole, left = capacity.virtual_free(empty, False), capacity.virtual_free(reported, False)
         gauges: tuple[Gauge, ...] = ()
         if capacity.is_unmeasured(pool) or not math.isfinite(whole - left):
-            note = f"total {pool.total_capacity_gb}, free {pool.free_capacity_gb}"
+            note = "infinite" if pool.free_capacity_gb in ("infinite", math.inf) else "unknown"
         else:
             gauges = (Gauge("GB", whole, whole - left, pool.claimed_gb),)
-            note = f"thin x{round(pool.max_over_subscription_ratio, 1):g}" if pool.thin else ""
+            note = f"x{round(pool.max_over_subscription_ratio, 1):g}" if pool.thin else ""
         at = None if pool.reported_at == _NEVER else pool.reported_at
         return Member(name, pool.availability_zone, gauges, at, note, capacity.defect(pool, False))
 

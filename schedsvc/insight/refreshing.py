@@ -38,7 +38,8 @@ def refresh(cloud: Cloud, patience: float) -> tuple[list[str], list[str]] | None
     if not cloud.hears_reports:
         return None
     before, awaited = (_versions(cloud), _live(cloud)) if patience else ({}, set())
-    cloud.transport  # noqa: B018  A fault in the options is not the broker's.
+    if cloud.transport is None:
+        raise Unavailable("transport_url names the in-process bus, which only the daemon itself can reach")
     try:
         within(_BROKER_SECONDS, cloud.ask_for_reports)
     except Exception as error:

@@ -10,9 +10,9 @@ from datetime import datetime
 from typing import Any, Generic
 
 from schedsvc.engine.contracts import R, Rejection
-from schedsvc.engine.filtering import Observer
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import Record, Stage
+from schedsvc.insight.witness import Witness
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.names import backend_of, node_of
@@ -101,7 +101,7 @@ class Sandbox(ABC, Generic[R]):
         """The request behind a stored decision, and what of it could not be recovered."""
 
     @abstractmethod
-    def decide(self, request: R, observer: Observer | None = None) -> Trial: ...
+    def decide(self, request: R, witness: Witness | None = None) -> Trial: ...
 
     @abstractmethod
     def take(self, request: R) -> tuple[Record, R]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.fleet import Floats
+from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
 from schedsvc.insight import explaining, hints, offline, snapshots
 from schedsvc.insight.cases import CaseError, expect, optional
@@ -58,7 +59,7 @@ class Run:
     causes: Counter[str] = field(default_factory=Counter)
     first_refusal: int | None = None
     samples: list[tuple[int, int, float]] = field(default_factory=list)
-    """Requests made, requests placed, and the deviation of fullness."""
+    """Requests made, requests refused, and the deviation of fullness."""
 
     @property
     def placed(self) -> int:
@@ -134,6 +135,15 @@ def arrivals(items: Sequence[Item], seed: int) -> list[int]:
     return order
 
 
+def _cause(sandbox: Sandbox[Any], request: Any, record: Record, fitted_before: bool) -> str:
+    """Once the hosts that suit a request are full, the funnel ends on others, which never did."""
+    if hints.is_mismatch(record.code) and (
+        fitted_before or any(alone.code == "not_enough_space" for _, alone in sandbox.obstacles(request))
+    ):
+        return f"the {sandbox.noun}s that suit the request are full"
+    return explaining.title(as_entry({}, record))
+
+
 def run(
     label: str, sandbox: Sandbox[Any], requests: list[Any], order: Sequence[int], tick: Callable[[], object]
 ) -> Run:
@@ -152,16 +162,20 @@ def run(
 
     def sample(made: int) -> None:
         balance = Balance.of(result.after)
-        result.samples.append((made, result.placed, balance.deviation if balance else 0))
+        result.samples.append((made, result.refused, balance.deviation if balance else 0))
 
+    fitted, causes = set[int](), dict[tuple[int, str], str]()
     sample(0)
     for made, index in enumerate(order, 1):
         record, requests[index] = sandbox.take(requests[index])
         if record.chosen:
+            fitted.add(index)
             result.by_host[record.chosen] += 1
             result.after[positions[record.chosen]] = _fullness(sandbox, record.chosen)
         else:
-            result.causes[explaining.title(as_entry({}, record))] += 1
+            if (key := (index, record.code)) not in causes:
+                causes[key] = _cause(sandbox, requests[index], record, index in fitted)
+            result.causes[causes[key]] += 1
             result.first_refusal = result.first_refusal or made
         if not made % stride or made == len(order):
             sample(made)

@@ -116,6 +116,12 @@ def test_an_absent_backend_is_not_mistaken_for_a_mistyped_name(office, change, w
     assert hints == [f"b@san2 has volume_backend_name='san2', but it {words}."]
 
 
+def test_a_backend_that_went_down_afterwards_is_not_blamed(office):
+    volume = office.create(80, specs={"tier": "ssd"})
+    office.rows.change("services", {}, updated_at=None)
+    assert "is down" not in office("explain", volume).text
+
+
 def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
     office.rows.service("b@san2")
     hints = " ".join(office.hints(specs={"volume_backend_name": "san2"}))

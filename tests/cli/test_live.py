@@ -36,7 +36,7 @@ def test_fleet_shows_capacity_claims_ages_and_what_is_set_aside(office):
     shown = office("fleet").text
     for words in (
         "5 pools",
-        "a@san#slow [########..] 75% 200 800 thin x4 az1",
+        "a@san#slow [########..] 75% 200 800 x4",
         "both@ceph#rbd [###+++....] 60% 40 100",
         "d@odd#bad is set aside: bad report (free_capacity_gb): wanted",
         "e@off is disabled (moving)",

@@ -52,6 +52,15 @@ def test_a_workload_is_mixed_repeatably_and_never_overfills(schedsvc, saved, sna
     assert len({schedsvc(*argv, "--seed", seed).json["runs"][0]["first_refusal"] for seed in range(5)}) > 1
 
 
+@pytest.mark.parametrize("size", [30, 101])
+def test_full_pools_are_not_reported_as_a_mismatch(schedsvc, saved, size):
+    case = saved(
+        volume_case(pool("a", tier="ssd"), pool("b", 5000, tier="hdd"), size=size, specs={"tier": "ssd"})
+    )
+    (run,) = schedsvc("simulate", case, "--json").json["runs"]
+    assert run["causes"] == {"the pools that suit the request are full": 100 - 100 // size}
+
+
 @pytest.mark.parametrize(("without", "placed"), [("node@san#a", 30), ("*#[ab]", 20), ("node", 0)])
 def test_hosts_can_be_left_out(schedsvc, snapshot, tmp_path, without, placed):
     argv = ("simulate", snapshot, "--without", without, "--html", tmp_path / "page.html")

@@ -10,11 +10,11 @@ from schedsvc.compute import reading
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.filtering import Observer
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.inventory import Inventories, Inventory, Stock
 from schedsvc.insight.sandbox import Trial, as_entry
+from schedsvc.insight.witness import Witness
 from schedsvc.nova import placement, preview, wire
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
@@ -41,16 +41,16 @@ class LiveHosts(HostSandbox):
         lost = [f"what is special to a {entry.operation}"] * (entry.operation != "boot")
         return request, lost
 
-    def _try(self, request: ComputeRequest, count: int, observer: Observer | None = None) -> preview.Trial:
+    def _try(self, request: ComputeRequest, count: int, witness: Witness | None = None) -> preview.Trial:
         usual = self._live.settings
         self._live.settings = replace(usual, policy=self.policy)
         try:
-            return self._live.try_request(request.spec, count, observer)
+            return self._live.try_request(request.spec, count, witness)
         finally:
             self._live.settings = usual
 
-    def decide(self, request: ComputeRequest, observer: Observer | None = None) -> Trial:
-        tried = self._try(request, 1, observer)
+    def decide(self, request: ComputeRequest, witness: Witness | None = None) -> Trial:
+        tried = self._try(request, 1, witness)
         if refusal := _refusal(request, tried):
             return Trial(refusal)
         assert tried.plan is not None

@@ -11,7 +11,7 @@ from schedsvc.daemon.options import GROUP
 from schedsvc.daemon.process import Process
 from schedsvc.engine.policy import Policy
 from schedsvc.insight import driven
-from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable
+from schedsvc.insight.clouds.base import Cloud, Finding
 from schedsvc.rpc.rabbit import Transport
 from schedsvc.standalone import bus, options, settings, state
 from schedsvc.standalone.process import serve_process
@@ -68,8 +68,6 @@ class Standalone(Cloud):
         )
 
     def ask_for_reports(self) -> None:
-        if self.transport is None:
-            raise Unavailable("transport_url names the in-process bus")
         bus.ask_everyone_for_reports(self.transport)
 
     def remarks(self) -> Iterator[Finding]:

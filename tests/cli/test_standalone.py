@@ -1,0 +1,62 @@
+"""The commands on the standalone service, whose drivers change what a dry run must do."""
+
+import pytest
+
+from tests.lab.basics import wait_for
+from tests.standalone.bench import Bench, node, pool
+
+SERVER = ("--vcpus", 1, "--ram", 1024, "--disk", 10)
+
+
+@pytest.fixture
+def service(tmp_path, schedsvc):
+    made = []
+
+    def start(**options):
+        types = {"volume_type:fast": {"extra_spec": "tier=ssd"}}
+        made.append(bench := Bench(tmp_path, {"DEFAULT": options}, types))
+        bench.hosts("volume", v1=pool(100, tier="ssd"), v2=pool(200, 150, tier="hdd"))
+        bench.hosts("compute", c1=node(2, 2048), c2=node(8, 4096))
+        return bench, lambda command, *argv: schedsvc(command, "--config-file", bench.conf_file, *argv)
+
+    yield start
+    for bench in made:
+        bench.engine.dispose()
+
+
+def test_explain_fleet_and_check_need_no_word_of_which_service_it_is(service):
+    bench, ask = service()
+    bench.server()
+    assert bench.volume(120, id="db-3", volume_type="fast")["state"] == "fault"
+    wait_for("the record", lambda: ask("explain", "db-3").status == 0)
+    assert "has room for 100 GB: v1#_pool0" in ask("explain", "db-3").text
+    fleet = ask("fleet", "--json").json
+    assert [claim["target"] for claim in fleet["compute"]["claims"]] == ["c2"]
+    assert all(0 <= host["report_age"] < 120 for kind in fleet.values() for host in kind["hosts"])
+    assert "2 pools" in ask("fleet").text
+    assert "2 pools" not in ask("fleet", "--kind", "compute").text
+    checked = ask("check", "--json")
+    assert (checked.status, checked.json["service"]) == (0, "standalone")
+    assert "choose with --kind" in ask("snapshot").err
+    assert "in-process bus" in ask("refresh").err
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scheduler_driver": "SimpleScheduler", "max_cores": 3, "max_gigabytes": 130}], ids=str
+)
+@pytest.mark.parametrize("kind", ["volume", "server"])
+def test_try_decide_and_simulate_agree_with_the_service(service, schedsvc, tmp_path, options, kind):
+    bench, ask = service(**options)
+    asked, case = ("--size", 40) if kind == "volume" else SERVER, tmp_path / "now.json"
+    fit = ask("try", *asked, "--count", 50, "--json").json["fit"]
+    ask("snapshot", *asked, "-o", case)
+    assert 3 < fit == schedsvc("simulate", case, "--json").json["runs"][0]["placed"] < 50
+    for number in range(fit + 1):
+        ask("snapshot", *asked, "-o", case)
+        foreseen = (
+            ask("try", *asked, "--json").json["chosen"],
+            schedsvc("decide", "--json", case).json["chosen"],
+        )
+        chosen = (bench.volume(40) if kind == "volume" else bench.server())["host"]
+        assert {each and each.partition("#")[0] for each in foreseen} == {chosen}
+        assert (chosen is None) == (number == fit)
