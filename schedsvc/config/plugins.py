@@ -1,8 +1,10 @@
 """Load filters and weighers by their entry-point names."""
 
 import math
+import sys
 from collections.abc import Collection, Iterable, Mapping
-from importlib.metadata import entry_points
+from functools import lru_cache
+from importlib.metadata import EntryPoints, distributions
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -17,6 +19,16 @@ from schedsvc.engine.text import describe, quoted
 P = TypeVar("P", bound=Plugin[Any])
 
 
+@lru_cache(maxsize=1)
+def _installed(_path: tuple[str, ...]) -> EntryPoints:
+    """Reading every package's metadata is most of the cost of loading a policy."""
+    return EntryPoints(each for package in distributions() for each in package.entry_points)
+
+
+def _known(namespace: str) -> set[str]:
+    return _installed(tuple(sys.path)).select(group=namespace).names
+
+
 def classes(
     namespace: str,
     base: type[Any],
@@ -26,7 +38,7 @@ def classes(
 ) -> list[tuple[str, type[Any]]]:
     """`label` names the option that listed them, for errors. A site's classes in `theirs` come first."""
     wanted = [name.strip() for name in names if name.strip()]
-    known = {*entry_points(group=namespace).names, *theirs}
+    known = {*_known(namespace), *theirs}
     kind = base.__name__.lower()
     for name in wanted:
         if name not in known:
@@ -46,7 +58,7 @@ def classes(
 
 
 def lacking(namespace: str, names: Iterable[str]) -> list[str]:
-    known = entry_points(group=namespace).names
+    known = _known(namespace)
     return [name for name in map(str.strip, names) if name and name not in known]
 
 
