@@ -31,6 +31,11 @@ class RemoteError(Exception):
         self.module, self.name, self.kwargs = module, name, kwargs
 
 
+class Identity(RequestContext):
+    def update_store(self) -> None:
+        """A thread's first context would otherwise stay its default, and label unrelated log lines."""
+
+
 @dataclass(frozen=True, slots=True)
 class Outgoing:
     routing_key: str
@@ -105,10 +110,9 @@ class Message:
         """Who is asking, without the token: for logs and notifications."""
         names: dict[str, Any] = {key: self.caller_text(key) for key in _IDENTITY}
         roles = self.caller("roles")
-        return RequestContext(
+        return Identity(
             is_admin=bool(self.caller("is_admin")),
             roles=roles if isinstance(roles, list) else None,
-            overwrite=False,
             **names,
         )
 

@@ -8,11 +8,12 @@ from oslo_config import cfg
 from oslo_context.context import RequestContext
 
 from schedsvc.config.loading import ConfigError, option_label, validate
+from schedsvc.rpc.messages import Identity
 from schedsvc.rpc.rabbit import Transport
 
 
 def admin_context() -> RequestContext:
-    return RequestContext(is_admin=True, roles=["admin"], overwrite=False)
+    return Identity(is_admin=True, roles=["admin"])
 
 
 class _Serializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]

@@ -20,7 +20,7 @@ def test_sigterm_is_clean_and_a_restart_schedules_from_stored_reports(database_u
     scheduler = rig.start()
     volumes = rig.create(150)
     assert scheduler.stop() == 0
-    assert scheduler.log().splitlines()[-1].endswith("Stopped")
+    assert scheduler.log().splitlines()[-1].endswith("[-] Stopped")
     volumes += rig.create(5)
     rig.scheduler().wait_for_log("Ready, with 1 pools from stored reports")
     rig.await_casts(volumes)
@@ -155,7 +155,7 @@ def test_operators_files_work_on_their_queue_types(rig, rabbitmq, name, fanout_t
         rig.declare(BACKEND_QUEUE)
         # More than the prefetch of a stream, which stalls unless each is acknowledged.
         rig.fanout(*(messages.report(BACKEND, messages.pool()) for _ in range(60)))
-        rig.report(messages.pool(free=1000))
+        rig.report(BACKEND, messages.pool(free=1000))
         volumes = rig.create(20)
         rig.await_casts(volumes)
         scheduler.kill()

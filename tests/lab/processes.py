@@ -58,9 +58,6 @@ class Process:
         """Signal the main process only."""
         self._child.send_signal(number)
 
-    def signal_all(self, number):
-        os.killpg(self.pid, number)
-
     def wait(self, timeout=120):
         """Wait until the process ends by itself, and give its exit status."""
         self._child.wait(timeout)

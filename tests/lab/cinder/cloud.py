@@ -60,6 +60,8 @@ class Cloud(Site):
                 "az_cache_duration": 0,
                 "report_interval": 3,
                 "periodic_fuzzy_delay": 0,
+                # Backends then report only at start, when asked, and after a delete.
+                "backend_stats_polling_interval": 3600,
                 "scheduler_default_filters": FILTERS,
                 "backup_driver": "cinder.backup.drivers.posix.PosixBackupDriver",
                 "backup_posix_path": folder / "backups",

@@ -23,20 +23,13 @@ class Rig(Site):
         scheduler = self.scheduler(*layers, **options)
         self.declare(REPLIES)
         self.declare(BACKEND_QUEUE)
-        self.report(messages.pool(free=free))
+        self.report(BACKEND, messages.pool(free=free))
         return scheduler
 
     def declare(self, queue):
         with self.channel() as channel:
             channel.queue_declare(queue, durable=True, auto_delete=False)
             channel.queue_bind(queue, "openstack", queue)
-
-    def report(self, *pools):
-        report = messages.report(BACKEND, *pools)
-        self.fanout(report)
-        wait_for(
-            "the report to be stored", lambda: report["_unique_id"] in repr(self.rows.all("schedsvc_reports"))
-        )
 
     def create(self, count=1, size=1, **options):
         volumes = self.rows.new_volumes(count, size)

@@ -7,7 +7,7 @@ from pathlib import Path
 import amqp
 
 from tests.lab import broker
-from tests.lab.basics import write_ini
+from tests.lab.basics import wait_for, write_ini
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows
 from tests.lab.faults import faulty
@@ -70,6 +70,12 @@ class Site:
 
     def fanout(self, *payloads, topic=QUEUE):
         self.publish(payloads, f"{topic}_fanout", "")
+
+    def report(self, backend, *pools, at=None):
+        """Returns once a scheduler has stored it."""
+        report = messages.report(backend, *pools, at=at)
+        self.fanout(report)
+        wait_for("the report", lambda: report["_unique_id"] in repr(self.rows.all("schedsvc_reports")))
 
     def waiting(self, queue=QUEUE):
         return broker.queue_state(self.transport_url, queue)[0]
