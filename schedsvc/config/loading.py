@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -51,14 +52,19 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str], **identity: Any) -> None:
     try:
         conf(list(argv), **identity)
     except cfg.ConfigFileParseError as error:
+        if "\\ufeff" in str(error.msg):
+            why = "has a byte-order mark, which no OpenStack service can read; save it as UTF-8 without one"
+            raise ConfigError(f"{plain(error.config_file)}:1: the file {why}") from None
         # The parser quotes the offending line, which may hold a password.
-        raise ConfigError(
-            plain(re.sub(r"(at \S+:\d+, [^:]*):.*", r"\1", str(error), flags=re.DOTALL), 600)
-        ) from None
+        place = re.sub(r"^at (.+?:\d+), ((?:':'|[^:])*):.*", r"\1: \2", str(error.msg), flags=re.DOTALL)
+        raise ConfigError(plain(place, 600)) from None
     except cfg.Error as error:
         raise ConfigError(plain(error, 600)) from None
     except UnicodeDecodeError as error:
-        raise ConfigError(f"a configuration file is not UTF-8 text: {error.reason}") from None
+        frames = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+        name = next((each.filename for each in frames if isinstance(each, cfg.ConfigParser)), "a file")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{plain(name)}:{line}: not UTF-8 text: {error.reason}") from None
     except OSError as error:
         raise ConfigError(f"cannot read {plain(error.filename)}: {error.strerror}") from None
 

@@ -6,8 +6,11 @@ from typing import Any, ClassVar
 from schedsvc.compute.host import Host
 from schedsvc.compute.options import GROUP
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.engine.contracts import Filter
-from schedsvc.engine.fleet import Hosts, Mask
+from schedsvc.engine.contracts import Filter, Rejection
+from schedsvc.engine.fleet import Floats, Hosts
+
+_REASONS: dict[str, int] = {}
+"""A number for each code, so that a record counts them apart."""
 
 
 class HostFilter(Filter[Host, ComputeRequest]):
@@ -22,5 +25,11 @@ class KeyedFilter(HostFilter):
         """All that `check` reads of a host."""
         return host.aggregates
 
-    def screen(self, hosts: Hosts[Host], prepared: Any) -> Mask:
-        return hosts.having(self.key, lambda host: self.check(host, prepared) is not None, (self, prepared))
+    def screen(self, hosts: Hosts[Host], prepared: Any) -> Floats:
+        def reason(host: Host) -> int:
+            verdict = self.check(host, prepared)
+            return (
+                _REASONS.setdefault(verdict.code, len(_REASONS) + 1) if isinstance(verdict, Rejection) else 0
+            )
+
+        return hosts.per_value(self.key, reason, (self, prepared))

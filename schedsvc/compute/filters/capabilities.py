@@ -54,8 +54,9 @@ class _Spec:
         matches = flavor_matcher(self.wanted)(found)
         return None if matches else Rejection("capability_mismatch", key, self.wanted, found)
 
-    def breaks(self, host: Host) -> bool:
-        return self.check(host) is not None
+    def fault(self, host: Host) -> int:
+        """1 for another value and 2 for none, so that a record counts them apart."""
+        return 0 if self.check(host) is None else 1 + (self.capability(host) is False)
 
 
 class ComputeCapabilitiesFilter(HostFilter):
@@ -80,5 +81,6 @@ class ComputeCapabilitiesFilter(HostFilter):
     def screen(self, hosts: Hosts[Host], specs: list[_Spec]) -> Rows:
         first_broken = np.zeros(len(hosts), dtype=np.intp)
         for number, spec in reversed(list(enumerate(specs, 1))):
-            first_broken[hosts.having(spec.capability, spec.breaks, remember=spec)] = number
+            faults = hosts.per_value(spec.capability, spec.fault, remember=spec)
+            np.copyto(first_broken, 2 * number + (faults > 1), where=faults > 0)
         return first_broken
