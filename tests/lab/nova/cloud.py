@@ -118,9 +118,9 @@ class NovaCloud:
             sql(self.db["keystone"], service, kind=kind, extra=json.dumps({"name": kind}))
             endpoint = (
                 "INSERT INTO endpoint (id, interface, service_id, url, extra, enabled, region_id) "
-                "VALUES (:id, 'public', :kind, :url, '{}', 1, 'RegionOne')"
+                "VALUES (:id, 'public', :kind, :address, '{}', 1, 'RegionOne')"
             )
-            sql(self.db["keystone"], endpoint, id=uuid.uuid4().hex, kind=kind, url=address)
+            sql(self.db["keystone"], endpoint, id=uuid.uuid4().hex, kind=kind, address=address)
         self._serve("keystone", "keystone.wsgi.api", threads=1)  # Threads race in its loading of policy.
 
     def _set_up_placement(self):

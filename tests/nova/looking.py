@@ -1,0 +1,40 @@
+"""Look at what the scheduler left behind."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.lab.basics import wait_for
+from tests.lab.databases import sql
+from tests.lab.nova.conductor import NoValidHost
+
+RESERVATIONS = "SELECT resource_id, detail FROM schedsvc_claims"
+
+
+def record(cloud, server):
+    """The latest decision about a server, in the real cloud or the simulated one."""
+    query = "SELECT chosen, record FROM schedsvc_decisions WHERE resource_id = :server ORDER BY id DESC"
+    chosen, text = wait_for("a record", lambda: sql(cloud.db["api"], query, server=server))[0]
+    return {"chosen": chosen, **json.loads(text)}
+
+
+def in_flight(cloud):
+    """The servers that have a reservation and have not landed."""
+    rows = sql(cloud.db["api"], RESERVATIONS)
+    return sorted(server for server, detail in rows if not json.loads(detail)["landed_at"])
+
+
+def at_once(work, items, threads=32):
+    """Each result, or None for NoValidHost."""
+
+    def attempt(item):
+        try:
+            return work(item)
+        except NoValidHost:
+            return None
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(attempt, items))
+
+
+def candidate_queries(sim):
+    return sim.lab["placement"].log().count('"GET /allocation_candidates')

@@ -1,0 +1,131 @@
+"""Hosts are ranked on cached state, and what must not be stale is not. No fanout is ever sent here."""
+
+import time
+
+import pytest
+
+from tests.lab.nova import specs
+from tests.lab.nova.cloud import FILTERS
+from tests.lab.nova.conductor import NoValidHost
+from tests.lab.nova.specs import RAM, flavor, new_id
+from tests.nova.looking import candidate_queries
+
+STACKING = {"filter_scheduler": {"weight_classes": "RAMWeigher", "ram_weight_multiplier": -1}}
+
+
+def hosts(selection):
+    return [selection.host, *(each["service_host"] for each in selection.alternates)]
+
+
+def test_departure_flavors_share_one_cached_answer_unless_the_option_forbids(sim):
+    sim.reset(3, slots=8)
+    sim.update("compute_nodes", "sim1", vcpus=4)
+    sim.start_scheduler(STACKING)
+    before = candidate_queries(sim)
+    for size in (1, 2, 1):
+        assert sim.conductor.select(flavor=flavor(memory_mb=size * RAM)).host == "sim1"
+    # More CPUs than the host has, though its ratio would allow them.
+    assert sim.conductor.select(flavor=flavor(vcpus=5)).host == "sim2"
+    assert candidate_queries(sim) == before + 1
+    sim.start_scheduler({"schedsvc": {"state_max_age": 0}})
+    for _ in range(3):
+        sim.conductor.select()
+    assert candidate_queries(sim) == before + 4
+
+
+def test_a_change_to_a_service_holds_for_every_host_in_the_reply(sim):
+    sim.reset(6)
+    sim.start_scheduler(STACKING)
+    assert hosts(sim.conductor.select()) == ["sim1", "sim2", "sim3"]
+    sim.update("services", "sim1", disabled=1)
+    assert hosts(sim.conductor.select()) == ["sim2", "sim3", "sim4"]
+    sim.update("services", "sim4", forced_down=1)
+    assert hosts(sim.conductor.select()) == ["sim2", "sim3", "sim5"]
+    sim.update("services", "sim3", report_count=0, last_seen_up="2020-01-01")
+    assert hosts(sim.conductor.select()) == ["sim2", "sim5", "sim6"]
+
+
+def test_a_change_to_an_aggregate_holds_for_every_host_in_the_reply(sim):
+    sim.reset(5)
+    number, _ = sim.aggregate(["sim2"], filter_tenant_id=specs.PROJECT)
+    sim.start_scheduler(
+        STACKING, {"filter_scheduler": {"enabled_filters": f"{FILTERS},AggregateMultiTenancyIsolation"}}
+    )
+    assert hosts(sim.conductor.select()) == ["sim1", "sim2", "sim3"]
+    sim.sql("api", "UPDATE aggregate_metadata SET value = :other", other="c" * 32)
+    assert hosts(sim.conductor.select()) == ["sim1", "sim3", "sim4"]
+    sim.sql("api", "DELETE FROM aggregate_hosts")
+    sim.insert("api", "aggregate_hosts", {"aggregate_id": number, "host": "sim1"})
+    assert hosts(sim.conductor.select()) == ["sim2", "sim3", "sim4"]
+
+
+def test_a_change_to_a_providers_traits_or_aggregates_holds_for_the_chosen_host(sim):
+    sim.reset(5)
+    _, zone = sim.aggregate(list(sim.nodes), availability_zone="east")
+    sim.start_scheduler(STACKING)
+    plain = flavor({"trait:HW_NIC_SRIOV": "forbidden"})
+
+    def chosen():
+        return sim.conductor.select(availability_zone="east", flavor=plain).host
+
+    assert chosen() == "sim1"
+    sim.placement.add(sim.nodes["sim1"], "traits", "HW_NIC_SRIOV")
+    assert chosen() == "sim2"
+    sim.placement.remove(sim.nodes["sim2"], "aggregates", zone)
+    assert chosen() == "sim3"
+    sim.placement.remove(sim.nodes["sim3"], "traits", "OWNER_NOVA")
+    assert chosen() == "sim4"
+    before = candidate_queries(sim)
+    sim.placement.add(sim.nodes["sim4"], "traits", "CUSTOM_BESIDE_THE_POINT")
+    assert (chosen(), candidate_queries(sim)) == ("sim4", before)
+
+
+def test_a_host_that_stops_sharing_a_disk_is_not_chosen_for_it(sim):
+    sim.reset(2)
+    disk, aggregate = sim.placement.make_provider("disk", {"DISK_GB": 10_000}), new_id()
+    sim.placement.add(disk, "traits", "MISC_SHARES_VIA_AGGREGATE")
+    for provider in (disk, *sim.nodes.values()):
+        sim.placement.add(provider, "aggregates", aggregate)
+    sim.start_scheduler(STACKING)
+    before, large = candidate_queries(sim), flavor(root_gb=1000)
+    assert [sim.conductor.select(flavor=large).host for _ in range(2)] == ["sim1", "sim1"]
+    assert candidate_queries(sim) == before + 1
+    sim.placement.remove(sim.nodes["sim1"], "aggregates", aggregate)
+    chosen = sim.conductor.select(flavor=large)
+    assert (chosen.host, sim.placement.held(chosen.server)[disk]) == ("sim2", {"DISK_GB": 1000})
+
+
+def test_capacity_just_freed_is_found_and_capacity_just_taken_is_passed_over(sim):
+    sim.reset(3, slots=1)
+    sim.start_scheduler()
+    first = sim.conductor.select()
+    taken = {
+        "allocations": {sim.nodes["sim2"]: {"resources": {"MEMORY_MB": RAM}}},
+        "consumer_generation": None,
+    }
+    sim.placement("PUT", f"/allocations/{new_id()}", {**taken, "project_id": "p", "user_id": "u"})
+    assert (first.host, sim.conductor.select().host) == ("sim1", "sim3")
+    with pytest.raises(NoValidHost):
+        sim.conductor.select()
+    sim.placement("DELETE", f"/allocations/{first.server}")
+    assert sim.conductor.select().host == "sim1"
+
+
+def test_a_host_that_has_just_been_enabled_is_found_before_refusing(sim):
+    sim.reset(1)
+    sim.update("services", "sim1", disabled=1)
+    sim.start_scheduler()
+    with pytest.raises(NoValidHost):
+        sim.conductor.select()
+    sim.update("services", "sim1", disabled=0)
+    assert sim.conductor.select().host == "sim1"
+
+
+def test_an_idle_scheduler_leaves_placement_alone(sim):
+    sim.reset(2)
+    sim.start_scheduler({"schedsvc": {"state_max_age": 1}})
+    sim.land(sim.conductor.select())
+    before = sim.lab["placement"].log()
+    time.sleep(3)
+    assert sim.lab["placement"].log().count("status: ") <= before.count("status: ") + 1
+    assert candidate_queries(sim) == before.count('"GET /allocation_candidates')
