@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     cloud = common.open_cloud(args)
     given = _request(cloud, kind := common.require_kind(cloud, kind or "compute"), args)
     sandbox = cloud.sandbox(kind)
-    request = sandbox.read(given)
+    request = sandbox.informed(sandbox.read(given))
     trial = sandbox.decide(request)
     first = trial.entry
     advice = hints.for_refusal(first, sandbox.noun, sandbox, request) + sandbox.caveats(request)
@@ -60,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
         then = refusal and story.as_json(refusal, refusal.hints)
         screen.emit({**story.as_json(first, advice), "passing": trial.passing, **series, "then": then})
         return int(len(placed) < args.count)
-    screen.paragraph(story.wanted(first.request), "Wanted: ")
+    story.show_request(first.request)
+    screen.say()
     if args.count > 1:
         screen.say(
             f"{len(placed):,} of {args.count:,} fit.",

@@ -56,8 +56,7 @@ def _show_header(entry: Entry, attempt: str) -> None:
         f"{entry.at:%Y-%m-%d %H:%M:%S} UTC, {screen.age(entry.at)} ago, by {entry.scheduler}", "When:    "
     )
     paragraph(entry.request_id or "", "Request: ")
-    paragraph(story.wanted(entry.request), "Wanted:  ")
-    paragraph(", ".join(entry.request.get("tried", ())), "Tried:   ")
+    story.show_request(entry.request)
     say()
 
 
@@ -137,10 +136,10 @@ def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
     for rank, (title, (*_, last)) in enumerate(found.by_cause.items()):
         say()
         paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
-        paragraph(f"latest: {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
-        paragraph(story.wanted(last.request), " " * 8 + "wanted: ")
+        paragraph(f"Latest:  {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
+        story.show_request(last.request, " " * 8)
         for hint in explainer.hints(last) if rank < _MOST_IN_FULL else ():
-            paragraph(hint, " " * 8 + "hint:   ", screen.WARNING)
+            paragraph(hint, " " * 8 + "Hint:    ", screen.WARNING)
     if found.by_cause:
         say()
         say("`schedsvc explain ID` tells the whole story of one.")

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from itertools import groupby
 from typing import Any
 
 from schedsvc.cli import common, screen
@@ -63,11 +62,12 @@ _LAYOUTS = {
 
 def _show_members(noun: str, members: Sequence[Member]) -> None:
     headings, align, cells = _LAYOUTS[noun]
-    in_order = sorted(members, key=lambda member: (member.zone or "", member.name))
-    for zone, some in groupby(in_order, key=lambda member: member.zone or "(none)"):
-        rows = [[m.name, *cells(m), screen.age(m.reported_at) if m.reported_at else "-"] for m in some]
-        say()
-        screen.table([[f"Zone {zone}", *headings, "Report"], *rows], f"<{align}>", indent="")
+    zones: dict[str, list[list[str]]] = {}
+    for member in sorted(members, key=lambda each: (each.zone or "", each.name)):
+        zone = f"Zone {member.zone or '(none)'}"
+        age = screen.age(member.reported_at) if member.reported_at else "-"
+        zones.setdefault(zone, [[zone, *headings, "Report"]]).append([member.name, *cells(member), age])
+    screen.tables(list(zones.values()), f"<{align}>", "")
 
 
 def _show_claims(claims: Sequence[Claim]) -> None:

@@ -14,6 +14,8 @@ from rich.progress import Progress
 from schedsvc.engine.text import plain
 from schedsvc.store.database import utcnow
 
+Rows = Sequence[Sequence[str]]
+
 GOOD, BAD, WARNING, HEADING, FAINT = "bold green", "bold red", "yellow", "bold", "dim"
 
 _WIDEST = 110
@@ -52,19 +54,29 @@ def heading(text: str) -> None:
     paragraph(text, style=HEADING)
 
 
-def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ", headed: bool = True) -> None:
-    """`align` has a `<` or `>` for each column. A first cell that would not fit gets a line of its own."""
-    rows = [[plain(cell) for cell in row] for row in rows]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(align))]
+def table(rows: Rows, align: str) -> None:
+    tables([rows], align, "  ")
+
+
+def tables(parts: Sequence[Rows], align: str, indent: str) -> None:
+    """Each after a blank line and in the same columns, for which `align` has `<` or `>`.
+
+    The first row of each holds its headings. A first cell that would not fit gets a line of its own.
+    """
+    parts = [[[plain(cell) for cell in row] for row in rows] for rows in parts]
+    every = [row for rows in parts for row in rows]
+    widths = [max((len(row[column]) for row in every), default=0) for column in range(len(align))]
     room = max(width() - len(indent) - sum(widths[1:]) - 2 * len(widths[1:]), 8)
-    widths[0] = max((len(row[0]) for row in rows if len(row[0]) <= room), default=0)
-    for number, (first, *rest) in enumerate(rows):
-        style = FAINT if headed and not number else None
-        if len(first) > widths[0]:
-            say(indent + first, style)
-            first = ""
-        cells = zip([first, *rest], align, widths, strict=True)
-        say(indent + "  ".join(f"{cell:{side}{size}}" for cell, side, size in cells), style)
+    widths[0] = max((len(row[0]) for row in every if len(row[0]) <= room), default=0)
+    for rows in parts:
+        say()
+        for number, (first, *rest) in enumerate(rows):
+            style = None if number else FAINT
+            if len(first) > widths[0]:
+                paragraph(first, indent, style)
+                first = ""
+            cells = zip([first, *rest], align, widths, strict=True)
+            say(indent + "  ".join(f"{cell:{side}{size}}" for cell, side, size in cells), style)
 
 
 def emit(document: object) -> None:

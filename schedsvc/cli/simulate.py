@@ -131,7 +131,6 @@ def run(args: argparse.Namespace) -> int:
         screen.paragraph(each.label)
     for rows in (comparison.outcomes(runs), comparison.balances(runs), comparison.causes(runs)):
         if len(rows) > 1:
-            screen.say()
             screen.table(rows, "<" + ">" * (len(rows[0]) - 1))
     if args.compare and runs[0].by_host == runs[1].by_host:
         screen.say()

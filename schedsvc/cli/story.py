@@ -25,7 +25,7 @@ def as_json(entry: Entry, hints: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def wanted(request: Mapping[str, Any]) -> str:
+def show_request(request: Mapping[str, Any], indent: str = "") -> None:
     get = request.get
     parts = [f"{request['size']:,} GB"] if "size" in request else []
     if "flavor" in request:
@@ -33,22 +33,29 @@ def wanted(request: Mapping[str, Any]) -> str:
         parts.append(f"flavor {get('flavor')} ({sizes})" if get("flavor") else sizes)
     labelled = {
         "type": get("volume_type"),
-        "image": get("image"),
         "zone": get("availability_zone") or " or ".join(get("availability_zones", ())),
         "on": get("target"),
         "group policy": get("group_policy"),
         "hints": " ".join(get("hints", ())),
     }
     parts += [f"{label} {value}" for label, value in labelled.items() if value]
-    parts += [f"{key}={value!r}" for key, value in get("extra_specs", {}).items()]
-    return ", ".join(parts)
+    specs = [f"{key}={value!r}" for key, value in get("extra_specs", {}).items()]
+    lines = {"Wanted:": parts, "Specs:": specs, "Image:": [get("image", "")], "Tried:": get("tried", ())}
+    for label, items in lines.items():
+        paragraph(", ".join(items), f"{indent}{label:<9}")
 
 
 def show_outcome(entry: Entry, hints: Sequence[str]) -> None:
     if entry.chosen:
         paragraph(entry.chosen, "Chosen: ", screen.GOOD)
     else:
-        paragraph(entry.cause or "no cause was recorded", "NoValidHost: ", screen.BAD)
+        cause = entry.cause or "no cause was recorded"
+        # A query is one long word, unless it is given places to break.
+        paragraph(
+            cause.replace("&", " & ") if entry.code == "placement_empty" else cause,
+            "NoValidHost: ",
+            screen.BAD,
+        )
     for hint in hints:
         paragraph(hint, "Hint: ", screen.WARNING)
 
@@ -57,7 +64,7 @@ def show_record(record: Record, noun: str) -> None:
     _show_funnel(record, noun)
     if record.leaders:
         _show_leaders(record, noun)
-    elif len(record.nearest) > 1:
+    elif len(record.nearest) > 1 and any("found" in miss.rejection.operands() for miss in record.nearest):
         heading("Nearest misses")
         for miss in record.nearest:
             paragraph(str(miss), "  - ")
@@ -71,7 +78,7 @@ def _show_funnel(record: Record, noun: str) -> None:
     heading(f"{noun.capitalize()}s left after each filter")
     say(f"{record.considered:>8,}  to begin with")
     for miss in record.absent:
-        paragraph(_reason(miss), f"{_DETAIL}{miss.count:,} left out: ", screen.FAINT)
+        paragraph(f"left out: {miss}", _DETAIL, screen.FAINT)
     for stage in record.stages:
         note = " (nothing to check)" if stage.skipped else ""
         say(
@@ -95,7 +102,6 @@ def show_scores(leaders: Sequence[Leader]) -> None:
         cells = (f"{scores.points(s.weighted)} ({s.raw:.7g})" for s in same)
         rows.append([same[0].weigher, times, *cells])
     if len(rows) > 1:
-        say()
         screen.table(rows, "<" + ">" * (len(leaders) + 1))
         if alike:
             say(f"  {counted(alike, 'other weigher')} scored them alike.", screen.FAINT)

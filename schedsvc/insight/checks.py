@@ -126,8 +126,8 @@ def run(argv: Sequence[str], service: str | None, online: bool) -> tuple[str | N
             Finding("files", "fail", str(error), "correct the file; the daemon would not start on it")
         ]
     read = ", ".join(map(str, finding.files_of(cloud.conf))) or "no file"
-    guessed = "" if service else "; if that is wrong, give --service"
-    found = [Finding("files", "ok", f"read {read} as {cloud.name}'s{guessed}")]
+    guessed = "" if service or online or cloud.name == "nova" else "; if that is wrong, give --service"
+    found = [Finding("files", "ok", f"read {read}, for {cloud.name}{guessed}")]
     for topic, check in (("plugins", _plugins), ("options", _addresses), ("options", _files)):
         found += [] if _failed(found) else _guarded(topic, partial(check, cloud))
     if not online or _failed(found):

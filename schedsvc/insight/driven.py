@@ -49,6 +49,9 @@ class DrivenSandbox(Sandbox[Order]):
         given, lost = (pools if self.kind == "volume" else hosts).recollection(entry.request)
         return self.read(given), lost + ["the hosts already tried"] * bool(entry.request.get("tried"))
 
+    def informed(self, request: Order) -> Order:
+        return _with(request, self._with_lookups(request.items[0].request))
+
     def _choose(self, order: Order, witness: Witness | None = None) -> tuple[Choice, Record]:
         state = self._state
         if state.settings.policies[self.kind] is not self.policy:

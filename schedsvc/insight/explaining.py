@@ -157,9 +157,12 @@ class Explainer:
 
     def _recall(self, entry: Entry) -> tuple[Any, list[str]]:
         try:
-            return today.recall(entry) if (today := self._today(entry)) else (None, [])
+            if today := self._today(entry):
+                request, lost = today.recall(entry)
+                return today.informed(request), lost
         except (CaseError, InvalidRequest, LookupError):
-            return None, []
+            pass
+        return None, []
 
     def hints(self, entry: Entry) -> list[str]:
         if entry.chosen or entry.record is None:

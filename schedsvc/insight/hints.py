@@ -201,7 +201,12 @@ class _Detective:
         for stage, alone in obstacles:
             if stage.name != blamed and alone.nearest and alone.code != "not_enough_space":
                 yield f"Only {stage.name} now stands in the way of {alone.nearest[0]}."
-        if still_refused and all(stage.name == blamed for stage, _ in obstacles):
+        if self.meant and (target := self.entry.request.get("target")):
+            moving = " A retype with the migration policy on-demand may move." * (
+                self.entry.operation == "retype"
+            )
+            yield f"This request could only use {plain(target)}.{moving}"
+        elif still_refused and all(stage.name == blamed for stage, _ in obstacles):
             for name in [each for each in self.meant if each in witness.rejected][:1]:
                 yield "{} is now removed by {}: {}.".format(plain(name), *witness.rejected[name])
         if now and now.chosen:

@@ -8,6 +8,7 @@ from typing import Any
 
 from oslo_config import cfg
 
+from schedsvc.config import site
 from schedsvc.config.loading import option_label
 from schedsvc.daemon.options import GROUP
 from schedsvc.engine.expressions import ExpressionError, parse
@@ -62,20 +63,13 @@ def _idle(place: Place, why: str, fix: str) -> Finding:
 def without_effect(cloud: Cloud, written: Sections) -> Iterator[Finding]:
     """Other services read the same files, so most sections are left alone."""
     read, plugins = _read(cloud.conf), _plugins_options(cloud)
-    enabled = (
-        plugin for policy in cloud.policies.values() for _, plugin in (*policy.filters, *policy.weighers)
-    )
-    # A site's own plugin may read any option, and does not tell us which.
-    bridged = any(
-        base.__module__.startswith("schedsvc.bridge") for each in enabled for base in type(each).__mro__
-    )
-    sections = {GROUP, *(() if bridged else cloud.own_sections)}
+    sections = {GROUP, *cloud.own_sections}
     ours = {p for p in read if p[0] in sections or p[1].startswith("scheduler_") or p in plugins} | set(
         plugins
     )
     for place in ((section, name) for section, options in written.items() for name in options):
         section, name = place
-        if place in read or place in cloud.read_by_others:
+        if place in read or place in cloud.read_by_others or place in site.own_options:
             continue
         if place in plugins:
             yield _idle(

@@ -71,6 +71,9 @@ class PoolSandbox(Sandbox[Any]):
         }
         return Order(replace(self.read(given).request, **history), summary.get("target")), lost
 
+    def informed(self, request: Order) -> Order:
+        return replace(request, request=self._with_lookups(request.request))
+
     def _decide(self, order: Order, witness: Witness | None = None) -> tuple[Decision[Pool], Record]:
         decision = Placer(self.policy, self.catalog.fleet.hosts(), witness).place(order.request, order.target)
         return decision, replace(decision.record, absent=self.catalog.absent(order.target))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic
 
+from schedsvc.daemon.gathering import Gathering
+from schedsvc.daemon.worker import NotYet
 from schedsvc.engine.contracts import R, Rejection
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import Record, Stage
@@ -21,6 +25,7 @@ MAX_COUNT = 100_000
 """The most requests in one dry run or simulation."""
 
 _MOST_SUMMARISED = 16
+_LOOKUP_PAUSE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +132,21 @@ class Sandbox(ABC, Generic[R]):
     @abstractmethod
     def export(self) -> dict[str, Any]:
         """The fleet's part of a case."""
+
+    def informed(self, request: R) -> R:
+        """With what plugins look up outside. Only for a live fleet: a file is decided offline."""
+        return request
+
+    def _with_lookups(self, request: Any) -> Any:
+        def names() -> list[str]:
+            whole = [member.name for member in self.members()]
+            return sorted({name.partition("/")[0] for name in whole}) if self.kind == "compute" else whole
+
+        gathering = Gathering()
+        while True:
+            with suppress(NotYet):
+                return replace(request, gathered=gathering.gathered(self.policy, request, names))
+            time.sleep(_LOOKUP_PAUSE)
 
     def take_stock(self) -> None:
         """Fetch the figures that only `members` and `export` need, where that is slow."""

@@ -90,6 +90,7 @@ def test_a_refused_retype(api, explain):
     assert (attempt["operation"], attempt["code"]) == ("retype", "capability_mismatch")
     assert "the migration policy is never" in text
     assert f"is met by {FAST} and {SLOW}" in text
+    assert f"could only use {THICK}. A retype with the migration policy on-demand may move." in text
 
 
 def test_a_snapshot_is_found_by_its_own_id(api, explain):

@@ -192,7 +192,7 @@ def test_without_an_id_refusals_are_grouped_by_cause(office):
         (1, "CapabilitiesFilter: capability mismatch (tier): wanted 'sdd'"),
         (1, "attempts spent"),
     ]
-    assert f"3 CapacityFilter: not enough space latest: {latest}" in office("explain").text
+    assert f"3 CapacityFilter: not enough space Latest: {latest}" in office("explain").text
     office.rows.change("schedsvc_decisions", {}, created_at=utcnow() - timedelta(hours=2))
     assert office("explain", "--since", "1h").text == "In the last 1h: 0 placed, 0 refused"
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from schedsvc.compute.classic.resources import RamFilter
 from tests.lab.basics import wait_for
 from tests.standalone.bench import Bench, node, pool
 
@@ -60,3 +61,18 @@ def test_try_decide_and_simulate_agree_with_the_service(service, schedsvc, tmp_p
         chosen = (bench.volume(40) if kind == "volume" else bench.server())["host"]
         assert {each and each.partition("#")[0] for each in foreseen} == {chosen}
         assert (chosen is None) == (number == fit)
+
+
+def test_a_live_dry_run_waits_for_plugins_look_ups_and_a_file_makes_none(
+    service, schedsvc, tmp_path, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(RamFilter, "lookup", lambda *_: lambda hosts: asked.append(hosts) or "c1")
+    monkeypatch.setattr(RamFilter, "prepare", lambda self, request: request.gathered.get(self))
+    monkeypatch.setattr(RamFilter, "screen", lambda *_: None)
+    monkeypatch.setattr(RamFilter, "check", lambda _, host, found: host.name == found)
+    _, ask = service()
+    assert ask("try", *SERVER, "--json").json["passing"] == ["c1"]
+    ask("snapshot", *SERVER, "-o", tmp_path / "now.json")
+    assert schedsvc("decide", "--json", tmp_path / "now.json").json["passing"] == []
+    assert asked == [["c1", "c2"]]
