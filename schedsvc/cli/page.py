@@ -140,6 +140,7 @@ def _card(run: Run) -> str:
 def render(title: str, runs: Sequence[Run]) -> str:
     noun = runs[0].noun
     refused = [_Line(run.label[0], [(made, count) for made, count, _ in run.samples]) for run in runs]
+    refused = refused if any(run.refused for run in runs) else []
     spread = [_Line(run.label[0], [(made, deviation) for made, _, deviation in run.samples]) for run in runs]
     full = [
         _Line("Before", _staircase(runs[0].before)),

@@ -133,6 +133,7 @@ class Explainer:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._sandboxes: dict[str, Sandbox[Any] | None] = {}
+        self._hints: dict[str, list[str]] = {}
 
     def _kind(self, entry: Entry) -> str:
         if "flavor" in entry.request:
@@ -165,6 +166,13 @@ class Explainer:
         return None, []
 
     def hints(self, entry: Entry) -> list[str]:
+        """The servers of one request are refused alike, and need only one replay."""
+        key = repr((entry.request_id, entry.request, entry.cause, entry.hints))
+        if key not in self._hints:
+            self._hints[key] = self._find_hints(entry)
+        return self._hints[key]
+
+    def _find_hints(self, entry: Entry) -> list[str]:
         if entry.chosen or entry.record is None:
             return hints.for_refusal(entry, self.noun(entry))
         request, lost = self._recall(entry)

@@ -105,12 +105,21 @@ def test_other_services_options_and_older_names_are_left_alone(offline):
     assert found(offline(theirs), "warn") == []
 
 
-def test_a_file_that_cannot_be_read_fails_with_its_place(offline, tmp_path):
-    (tmp_path / "bad.conf").write_text("[DEFAULT]\nhunter2\n")
-    (failure,) = found(offline(path=tmp_path / "bad.conf"), "fail")
-    assert "bad.conf:2" in failure
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b"[DEFAULT]\nhunter2\n", "my file.conf:2: No ':' or '=' found in assignment //"),
+        (b"\xef\xbb\xbf[DEFAULT]\n", "my file.conf:1: the file has a byte-order mark"),
+        (b"[DEFAULT]\n# caf\xe9\n", "my file.conf:2: not UTF-8 text"),
+        (None, "my file.conf"),
+    ],
+)
+def test_a_file_that_cannot_be_read_fails_with_its_place(offline, tmp_path, content, problem):
+    if content:
+        (tmp_path / "my file.conf").write_bytes(content)
+    (failure,) = found(offline(path=tmp_path / "my file.conf"), "fail")
+    assert problem in failure
     assert "hunter2" not in failure
-    assert "absent.conf" in found(offline(path=tmp_path / "absent.conf"), "fail")[0]
 
 
 def test_the_servers_are_each_given_a_verdict(office, rabbitmq):

@@ -118,3 +118,32 @@ def test_the_installed_command_copes_with_an_ascii_terminal_and_a_closed_pipe(sa
         assert rb"Chosen: node@san#\u6c60" in process.stdout.read(1000)
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_hosts_that_lack_a_key_are_counted_apart_from_those_with_another_value(schedsvc, saved):
+    def aggregated(name, **metadata):
+        return host(name, aggregates=[{"name": name, "metadata": metadata}], stats=metadata)
+
+    hosts = aggregated("a"), aggregated("b", tier="hdd"), aggregated("c", tier="tape")
+    by_aggregate = {"filter_scheduler": {"enabled_filters": "AggregateInstanceExtraSpecsFilter"}}
+    for case in (
+        volume_case(pool("a"), pool("b", tier="hdd"), pool("c", tier="tape"), specs={"tier": "ssd"}),
+        compute_case(*hosts, request={"flavor": flavor(**{"capabilities:tier": "ssd"})}),
+        compute_case(*hosts, request={"flavor": flavor(tier="ssd")}, conf=by_aggregate),
+    ):
+        reasons = schedsvc("decide", "--json", saved(case)).json["record"]["stages"][-1]["reasons"]
+        assert [(each["code"].rpartition("_")[2], each["count"]) for each in reasons] == [
+            ("mismatch", 2),
+            ("missing", 1),
+        ]
+
+
+def test_a_full_aggregate_is_not_mistaken_for_a_mistyped_spec(schedsvc, saved):
+    gpus = [{"name": "gpus", "metadata": {"gpu": "a100"}}]
+    hosts = host("full", placement=provider(32), aggregates=gpus), host("plain", placement=provider(0))
+    conf = {"filter_scheduler": {"enabled_filters": "AggregateInstanceExtraSpecsFilter"}}
+    case = saved(compute_case(*hosts, request={"flavor": flavor(gpu="a100")}, conf=conf))
+    assert schedsvc("decide", "--json", case).json["hints"] == [
+        "The spec gpu='a100' is met by full, so it is not mistyped.",
+        "full is now removed by Placement: not enough room (VCPU): wanted 2, found 0.",
+    ]
