@@ -17,13 +17,15 @@ from schedsvc.rpc.messages import Message
 
 MAX_SERVERS = 10_000
 
+_CELL_SECRETS = ("database_connection", "transport_url")
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
     message: Message
     request: ComputeRequest
     spec: Mapping[str, Any] = field(repr=False)
-    """The request spec as plain data. It may hold a cell's passwords."""
+    """The request spec as plain data, without the addresses of cells."""
     servers: tuple[str, ...]
     claims: bool
     """False for a rebuild, and for an old caller that names no servers."""
@@ -72,12 +74,19 @@ def _from_older_arguments(args: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _without_secrets(value: Any) -> Any:
+    """Errors quote the values at fault, wherever they stand."""
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items() if key not in _CELL_SECRETS}
+    return [_without_secrets(item) for item in value] if isinstance(value, list) else value
+
+
 def decode(message: Message) -> Call:
     args = message.args
     given = OBJECTS.fields(args["spec_obj"]) if "spec_obj" in args else _from_older_arguments(args)
     fields = reading.mapping(given, "spec_obj")
     try:
-        spec = OBJECTS.flattened(fields)
+        spec = _without_secrets(OBJECTS.flattened(fields))
     except (AttributeError, RecursionError):
         raise InvalidRequest("spec_obj holds an object with no fields, or is nested too deeply") from None
     request = replace(reading.read_request(spec, fields), seed=random.getrandbits(48))
