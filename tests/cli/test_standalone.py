@@ -3,8 +3,10 @@
 import pytest
 
 from schedsvc.compute.classic.resources import RamFilter
-from tests.lab.basics import wait_for
+from tests.cli.test_metrics import get
+from tests.lab.basics import free_port, wait_for
 from tests.standalone.bench import Bench, node, pool
+from tests.standalone.daemons import backends, serve, volume_host
 
 SERVER = ("--vcpus", 1, "--ram", 1024, "--disk", 10)
 
@@ -76,3 +78,24 @@ def test_a_live_dry_run_waits_for_plugins_look_ups_and_a_file_makes_none(
     ask("snapshot", *SERVER, "-o", tmp_path / "now.json")
     assert schedsvc("decide", "--json", tmp_path / "now.json").json["passing"] == []
     assert asked == [["c1", "c2"]]
+
+
+def test_refresh_and_metrics_with_a_real_daemon_and_real_reporters(lab, rabbitmq, schedsvc, tmp_path):
+    url, port = rabbitmq.create("refresh"), free_port()
+    daemon = serve(lab, "one", url, f"sqlite:///{tmp_path}/one.db", {"schedsvc": {"metrics_port": port}})
+    wait_for("readiness", lambda: get(port, "/readyz")[0] == 200, ignore=OSError, alive=[daemon])
+    hosts = backends(lab, "hosts", url, volume_host("v1", 100), ("compute", "c1", node()))
+    wait_for(
+        "two reports",
+        lambda: get(port, "/metrics")[1].count("schedsvc_report_age_seconds{") == 2,
+        alive=[hosts],
+    )
+    files = ("--config-file", lab.folder / "one.conf")
+    assert schedsvc("refresh", *files, "--wait", 120, "--json").json["reported"] == ["c1", "v1"]
+    assert "has 1 listening" in schedsvc("check", *files).text
+    hosts.kill()
+    assert "No report in 1 s" in wait_for(
+        "silence", lambda: (r := schedsvc("refresh", *files, "--wait", 1)).status and r.text
+    )
+    lab.close()
+    rabbitmq.drop(url)
