@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from importlib import import_module
 
+import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 
@@ -75,6 +76,8 @@ def _use_native_threads() -> None:
 
 def _open_nova_databases() -> None:
     """Nothing connects until a plugin asks. Cinder's database finds its options by itself."""
+    # This registers transport_url, from which the cells' addresses are filled in.
+    oslo_messaging.TransportURL.parse(_theirs)
     if profiler := import_module("nova.config").profiler:
         profiler.set_defaults(_theirs)
     for module in ("nova.db.main.api", "nova.db.api.api"):
