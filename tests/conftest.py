@@ -25,6 +25,9 @@ ON_REQUEST = {
 }
 LOG_TAIL_BYTES = 6000
 
+# Hundreds of processes start in a run, and without cached bytecode each compiles all its imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -42,7 +42,7 @@ def set_up(path):
         (
             "DEFAULT",
             "scheduler_driver",
-            "site.Scheduler",
+            "site.FilterScheduler",
             "cinder.scheduler.filter_scheduler.FilterScheduler",
         ),
         ("DEFAULT", "scheduler_host_manager", "site.Hosts", "cinder.scheduler.host_manager.HostManager"),
@@ -86,6 +86,12 @@ def test_a_bad_url_is_named_without_its_password(conf_file, caplog, section, opt
     with pytest.raises(ConfigError, match=rf"\[{section}\] {option}") as caught:
         set_up(conf_file(section, **{option: value}))
     assert PASSWORD not in str(caught.value) + caplog.text
+
+
+def test_a_byte_order_mark_is_named(tmp_path):
+    (path := tmp_path / "cinder.conf").write_text("\ufeff[DEFAULT]\n")
+    with pytest.raises(ConfigError, match=r"cinder\.conf.*byte-order mark"):
+        set_up(str(path))
 
 
 def test_unknown_options_are_ignored(conf_file):

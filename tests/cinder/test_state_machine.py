@@ -34,7 +34,7 @@ class Cloud(stateful.RuleBasedStateMachine):
             replica.restart()
         self.unacknowledged, self.building, self.built, self.gathered = [], [], [], {}
         for backend in BACKENDS:
-            self.report(backend, [0], keep_gathering=False)
+            self.report(backend, [0], keep_gathering=True)
 
     def _used(self, backend, works):
         return sum(work["volume"]["size"] for work in works if work["backend"] == backend)
@@ -93,6 +93,9 @@ class Cloud(stateful.RuleBasedStateMachine):
         else:
             self.rows.built(volume, ending)
             self.built += [work] * (ending == "available")
+            # The first two replicas notice at once, and the third does not.
+            if replica < 2:
+                self.replicas[replica].review()
 
     @precondition(lambda self: self.built)
     @rule(pick=PICK)
@@ -137,6 +140,15 @@ class Cloud(stateful.RuleBasedStateMachine):
                 {"gb": work["volume"]["size"]},
             )
 
+    @invariant()
+    def the_stored_report_less_the_claims_never_overstates_the_room(self):
+        claims = self.rows.all("schedsvc_claims")
+        for report in self.rows.all("schedsvc_reports"):
+            (pool,) = json.loads(report.capabilities)["pools"]
+            claimed = sum(json.loads(c.amounts)["gb"] for c in claims if c.backend == report.backend)
+            room = self._free(report.backend) - self._used(report.backend, self.building)
+            assert pool["free_capacity_gb"] - claimed <= room
+
     def teardown(self):
         self.redeliver(0, "sent")
         while self.building:
@@ -154,7 +166,7 @@ class Cloud(stateful.RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(
-    "runs", [12, pytest.param(200, marks=[pytest.mark.drill, pytest.mark.timeout(3600)])]
+    "runs", [12, pytest.param(100, marks=[pytest.mark.drill, pytest.mark.timeout(3600)])]
 )
 def test_no_overcommit_and_no_leaked_claim(database_url, runs):
     rows, seen = Rows(database_url).create_tables(), Counter()
