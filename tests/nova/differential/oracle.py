@@ -12,7 +12,7 @@ def ask_stock(env, script, cases, folder):
     """Its answer to each case."""
     given, answers = folder / "cases.jsonl", folder / "answers.jsonl"
     given.write_text("".join(json.dumps(case) + "\n" for case in cases))
-    command = [env / "bin/python", "-B", Path(__file__).with_name(script), given, answers]
+    command = [env / "bin/python", Path(__file__).with_name(script), given, answers]
     done = subprocess.run(command, env={**os.environ, **NO_EVENTLET}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     with answers.open() as lines:

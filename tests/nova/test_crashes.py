@@ -1,0 +1,216 @@
+"""The daemon dies, or loses Placement, a cell or its database, in the middle of a call."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import oslo_messaging
+import pytest
+
+from tests.lab.basics import HOST, wait_for
+from tests.lab.broker import queue_state
+from tests.lab.faults import Fault, faulty
+from tests.lab.nova import specs
+from tests.lab.nova.conductor import NoValidHost, context
+from tests.lab.nova.relay import Relay
+from tests.lab.nova.sim import CELLS, instance_row
+from tests.nova.looking import in_flight, record
+
+LINK = "schedsvc.rpc.rabbit:RequestLink"
+STEPS = {
+    "received": Fault("schedsvc.nova.dispatch:Dispatcher.receive"),
+    "decoded": Fault("schedsvc.nova.calls:decode", "after"),
+    "decided": Fault("schedsvc.nova.reserving:Book.choose", "after"),
+    "reserved": Fault("schedsvc.nova.claiming:Claimer.claim"),
+    "claimed": Fault("schedsvc.nova.placement:Placement.write", "after"),
+    "granted": Fault("schedsvc.nova.dispatch:Dispatcher._finish"),
+    "published": Fault(f"{LINK}.publish", "after"),
+    "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
+    "sent": Fault(f"{LINK}.commit", "after"),
+}
+QUICK = ("reserved", "claimed", "published")
+# A scheduler that chose afresh would now choose otherwise.
+STACKING = {"filter_scheduler": {"ram_weight_multiplier": -10}}
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor(16)
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+def doom(sim, step):
+    return sim.start_scheduler(argv=faulty("schedsvc-nova", STEPS[step]))
+
+
+@pytest.mark.parametrize(
+    "step", [s if s in QUICK else pytest.param(s, marks=pytest.mark.drill) for s in STEPS]
+)
+def test_a_kill_at_any_step_ends_in_one_answer_and_one_claim_each(sim, background, step):
+    sim.reset(3)
+    doomed, servers = doom(sim, step), sim.announce(3)
+    call = background(sim.conductor.select_many, servers)
+    assert doomed.wait() == -signal.SIGKILL
+    sim.start_scheduler(STACKING, name="scheduler2")
+    chosen = call.result(120)
+    assert sim.claimed() == {each.server: [each.host] for each in chosen}
+    undecided = step in ("received", "decoded", "decided")
+    assert [each.host for each in chosen] == (["sim1"] * 3 if undecided else ["sim1", "sim2", "sim3"])
+    assert (in_flight(sim), queue_state(sim.mq, "scheduler")[0]) == (sorted(servers), 0)
+
+
+@pytest.mark.parametrize("step", [pytest.param("reserved", marks=pytest.mark.drill), "claimed"])
+def test_a_redelivered_evacuation_neither_doubles_nor_loses_the_source(sim, background, step):
+    sim.reset(3)
+    sim.start_scheduler()
+    server = sim.conductor.select().server
+    sim.insert("cell1", "instances", instance_row(server, "sim1", task_state="rebuilding"))
+    doomed = doom(sim, step)
+    call = background(
+        sim.conductor.select, server, ignore_hosts=["sim1"], requested_destination=specs.destination(CELLS[1])
+    )
+    doomed.wait()
+    sim.start_scheduler()
+    assert (call.result(120).host, sim.claimed()) == ("sim2", {server: ["sim1", "sim2"]})
+
+
+@pytest.mark.parametrize("step", [pytest.param("decoded", marks=pytest.mark.drill), "claimed", "granted"])
+def test_a_call_whose_caller_has_given_up_leaves_nothing(sim, background, step):
+    sim.reset(2)
+    doomed, (server,) = doom(sim, step), sim.announce()
+    call = background(sim.conductor.select, server)
+    doomed.wait()
+    sim.bury(server)
+    sim.start_scheduler()
+    wait_for("the call to end", call.done)
+    wait_for("its claim and its reservation to go", lambda: not (sim.claimed() or in_flight(sim)))
+    if step != "granted":
+        assert record(sim, server)["code"] == "caller_gave_up"
+
+
+def test_a_late_call_for_a_server_that_is_running_changes_nothing(sim):
+    sim.reset(2)
+    sim.start_scheduler()
+    chosen = sim.conductor.select()
+    sim.land(chosen)
+    for move in ({}, {"ignore_hosts": [chosen.host]}):
+        with pytest.raises(NoValidHost, match="too late"):
+            sim.conductor.select(chosen.server, who=context(timestamp="2020-01-01T00:00:00.000000"), **move)
+    assert sim.claimed() == {chosen.server: [chosen.host]}
+
+
+def test_a_fault_of_ours_after_reserving_leaves_nothing(sim):
+    sim.reset(2)
+    sim.start_scheduler(
+        argv=faulty("schedsvc-nova", Fault("schedsvc.nova.confirming:hosts_hold", action="disconnect"))
+    )
+    with pytest.raises(RuntimeError, match="see its log"):
+        sim.conductor.select_many(2)
+    assert (sim.claimed(), in_flight(sim)) == ({}, [])
+    assert len(sim.conductor.select_many(2)) == 2
+
+
+def test_a_claim_whose_answer_is_lost_is_found_to_have_worked(sim):
+    sim.reset(2)
+    lost = Fault("schedsvc.nova.placement:Placement.write", "after", "disconnect")
+    sim.start_scheduler(argv=faulty("schedsvc-nova", lost))
+    chosen = sim.conductor.select()
+    assert sim.claimed() == {chosen.server: [chosen.host]}
+
+
+@pytest.mark.drill
+def test_a_claim_that_placement_wrote_just_before_an_outage_is_taken_back(sim):
+    sim.reset(2)
+    with Relay(HOST, sim.placement_port) as relay:
+        through = {"endpoint_override": relay.in_place_of_target(sim.placement_url), "timeout": 5}
+        sim.start_scheduler({"placement": through})
+        relay.mode = "drop after a write"
+        with pytest.raises(NoValidHost):
+            sim.conductor.select(*sim.announce())
+        wait_for("the write", sim.claimed)
+        relay.mode = "pass"
+        assert sim.conductor.select().host == "sim2"
+        wait_for("the claim to be taken back", lambda: list(sim.claimed().values()) == [["sim2"]])
+
+
+def test_a_cell_that_drops_or_hangs_is_left_out_until_it_answers(sim):
+    sim.reset(2, cells=2)
+    with Relay(sim.mariadb.host, sim.mariadb.port) as relay:
+        address = relay.in_place_of_target(sim.db["cell1"])
+        sim.sql(
+            "api", "UPDATE cell_mappings SET database_connection = :url WHERE name = 'cell1'", url=address
+        )
+        scheduler = sim.start_scheduler(STACKING)
+        assert sim.conductor.select(force_hosts=["sim1"]).host == "sim1"
+        for relay.mode in ("drop", "hang"):
+            assert sim.conductor.select().host == "sim2"
+            with pytest.raises(NoValidHost):
+                sim.conductor.select(server := specs.new_id(), force_hosts=["sim1"])
+            assert record(sim, server)["stages"][0]["reasons"][0]["code"] == "cell_unreachable"
+            relay.mode = "pass"
+            wait_for("the cell", lambda: sim.conductor.select(force_hosts=["sim1"]), ignore=NoValidHost)
+        assert scheduler.log().count("Leaving out cell cell1") == 1
+
+
+@pytest.mark.drill
+def test_the_healthy_cell_serves_in_under_five_seconds_while_the_other_hangs(sim):
+    sim.reset(20, cells=2)
+    with Relay(sim.mariadb.host, sim.mariadb.port) as relay:
+        address = relay.in_place_of_target(sim.db["cell1"])
+        sim.sql(
+            "api", "UPDATE cell_mappings SET database_connection = :url WHERE name = 'cell1'", url=address
+        )
+        sim.start_scheduler()
+        relay.mode = "hang"
+        for fields in ({}, {"instance_group": specs.group("anti-affinity")}, {}):
+            assert sim.cell_of[sim.conductor.select(options={"timeout": 5}, **fields).host] == "cell2"
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("seconds", [15, 75])
+def test_calls_outlast_an_outage_of_the_database(sim, background, seconds):
+    sim.reset(4)
+    sim.start_scheduler()
+    sim.conductor.select()
+    servers = sim.announce(10)
+    with sim.mariadb.away():
+        calls = [background(sim.conductor.select, server) for server in servers]
+        time.sleep(seconds)
+        assert not any(call.done() for call in calls)
+    chosen = {call.result(120).server: [call.result().host] for call in calls}
+    assert chosen.items() <= sim.claimed().items()
+
+
+def test_heartbeats_keep_a_caller_waiting_while_placement_is_slow(sim, background):
+    sim.reset(1)
+    with Relay(HOST, sim.placement_port) as relay:
+        sim.start_scheduler({"placement": {"endpoint_override": relay.in_place_of_target(sim.placement_url)}})
+        relay.mode = "hang"
+        call = background(sim.conductor.select, options={"call_monitor_timeout": 5})
+        time.sleep(7)
+        relay.mode = "pass"
+        assert call.result(60).host == "sim1"
+
+
+@pytest.mark.drill
+def test_a_call_that_always_kills_is_set_aside_and_its_neighbours_are_not(sim, background):
+    sim.reset(4)
+    sim.start_scheduler().stop()
+    poison, *others = sim.announce(6)
+    calls = [background(sim.conductor.select, server) for server in (*others[:2], poison, *others[2:])]
+    wait_for("a backlog", lambda: queue_state(sim.mq, "scheduler")[0] == 6)
+    deadly = Fault("schedsvc.nova.calls:decode", "after", matching=poison)
+    scheduler = sim.lab.spawn(
+        "scheduler", [*faulty("schedsvc-nova", deadly), "--config-file", sim.scheduler_conf]
+    )
+    deaths = 0
+    while wait_for("a death or the end", lambda: not scheduler.running or all(c.done() for c in calls)):
+        if scheduler.running:
+            break
+        deaths += 1
+        assert deaths <= 4
+        scheduler.start()
+    with pytest.raises((ValueError, oslo_messaging.RemoteError), match="set aside"):
+        calls.pop(2).result()
+    assert sim.claimed() == {call.result().server: [call.result().host] for call in calls}
