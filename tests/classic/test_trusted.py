@@ -1,6 +1,5 @@
 """TrustedFilter, against an attestation service over TLS on loopback."""
 
-
 import pytest
 import trustme
 

@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from schedsvc.cli.compute_cases import plan
 
 from schedsvc.cli import decide
+from schedsvc.cli.compute_cases import plan
 from schedsvc.config.loading import ConfigError
 from schedsvc.nova.cells import expand
 
