@@ -12,6 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from sqlalchemy import exc
 
+from schedsvc.daemon import metrics
 from schedsvc.store import database, journal
 
 LOG = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ class Redeliveries:
                 with self._engine.begin() as db:
                     return work(db)
             except exc.SQLAlchemyError as error:
+                if pause == _LONGEST_PAUSE:
+                    metrics.pulse(database_up=False)
                 if pause == _LONGEST_PAUSE and not complained:
                     LOG.error("Holding requests until the database is back: %s", database.brief(error))
                     complained = True

@@ -1,7 +1,6 @@
 """RabbitMQ: a private node, or one given by URL. Virtual hosts are made through its management API."""
 
 import base64
-import contextlib
 import json
 import urllib.parse
 import urllib.request
@@ -9,7 +8,8 @@ import uuid
 
 import amqp
 
-from tests.lab.basics import HOST, free_port, listening, program, unavailable, wait_for
+from tests.lab.basics import HOST, free_port, listening, program, wait_for
+from tests.lab.processes import Server
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -37,10 +37,8 @@ def queue_state(url, queue):
         return found.message_count, found.consumer_count
 
 
-class Broker:
+class Broker(Server):
     """A node that is already running, reached as an administrator."""
-
-    process = None
 
     def __init__(self, url, api_url=None):
         self._parts = urllib.parse.urlsplit(url)
@@ -96,19 +94,6 @@ class Broker:
             ignore=OSError,
             alive=[self.process],
         )
-
-    def stop(self):
-        if not self.process:
-            unavailable("this test stops a server, so it cannot use one given by URL")
-        self.process.stop(60)
-
-    @contextlib.contextmanager
-    def away(self):
-        self.stop()
-        try:
-            yield
-        finally:
-            self.start()
 
 
 class RabbitMQ(Broker):

@@ -1,6 +1,5 @@
 """MariaDB and PostgreSQL servers: private ones, or ones given by URL."""
 
-import contextlib
 import getpass
 import os
 import pwd
@@ -10,7 +9,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tests.lab.basics import HOST, free_port, program, unavailable, wait_for
+from tests.lab.basics import HOST, free_port, program, wait_for
+from tests.lab.processes import Server
 
 
 def sql(url, statement, **parameters):
@@ -21,10 +21,8 @@ def sql(url, statement, **parameters):
         return result.all() if result.returns_rows else []
 
 
-class DatabaseServer:
+class DatabaseServer(Server):
     """A server that is already running, reached as a user who may create databases."""
-
-    process = None
 
     def __init__(self, url):
         self.admin_url = sa.make_url(url)
@@ -59,19 +57,6 @@ class DatabaseServer:
             ignore=sa.exc.DBAPIError,
             alive=[self.process],
         )
-
-    def stop(self):
-        if not self.process:
-            unavailable("this test stops a server, so it cannot use one given by URL")
-        self.process.stop(60, signal.SIGINT if self._is_postgresql else signal.SIGTERM)
-
-    @contextlib.contextmanager
-    def away(self):
-        self.stop()
-        try:
-            yield
-        finally:
-            self.start()
 
     @property
     def _is_postgresql(self):
@@ -112,6 +97,9 @@ class MariaDB(DatabaseServer):
 
 
 class PostgreSQL(DatabaseServer):
+    # On SIGTERM it would wait for its clients to leave.
+    stop_signal = signal.SIGINT
+
     def __init__(self, lab, name="postgresql"):
         super().__init__(f"postgresql+psycopg2://lab@{HOST}:{free_port()}/postgres")
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
-from tests.lab.basics import HOST, wait_for
+from tests.lab.basics import HOST, unavailable, wait_for
 
 open_labs = []
 
@@ -155,3 +155,23 @@ class Lab:
             process.kill()
         self._guard.stdin.close()
         self._guard.wait()
+
+
+class Server:
+    """A server with `start` and a process of ours, or one given by URL, which has neither."""
+
+    process = None
+    stop_signal = SIGTERM
+
+    def stop(self):
+        if not self.process:
+            unavailable("this test stops a server, so it cannot use one given by URL")
+        self.process.stop(60, self.stop_signal)
+
+    @contextlib.contextmanager
+    def away(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
