@@ -28,13 +28,7 @@ def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
     if server.gone and not server.unsure:
         return Progress.FAILED
     if server.exists and reservation.is_move:
-        here = is_at_destination(reservation, server)
-        if server.task_state is None:
-            return Progress.LANDED if here else Progress.FAILED
-        if server.moving_to not in (None, intent.node) and server.move_type in ("resize", "migration"):
-            return Progress.LOST_TRACK
-        counted = server.moving_to == intent.node or (here and server.task_state == "spawning")
-        return Progress.COUNTED if counted else Progress.GOING_ON
+        return _judge_move(reservation, server, age)
     # A compute sets the host first, then updates its own row, and only then moves to the next task.
     if server.host and (server.vm_state != "building" or server.task_state not in (None, "scheduling")):
         return Progress.LANDED
@@ -42,6 +36,22 @@ def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
         return Progress.FAILED
     known = server.mapped or server.exists or server.unsure
     return Progress.LOST_TRACK if age > (_STUCK_BUILD if known else _UNKNOWN_SERVER) else Progress.GOING_ON
+
+
+def _judge_move(reservation: Reservation, server: Server, age: timedelta) -> Progress:
+    node, here = reservation.intent.node, is_at_destination(reservation, server)
+    if server.task_state is None:
+        if here:
+            return Progress.LANDED
+        # An evacuation clears the task first and sets the host after, so only its migration tells.
+        if server.moving_to != node and server.move_type != "evacuation":
+            return Progress.FAILED
+        if age > _STUCK_BUILD:
+            return Progress.LOST_TRACK
+    if server.moving_to not in (None, node) and server.move_type in ("resize", "migration"):
+        return Progress.LOST_TRACK
+    counted = server.moving_to == node or (here and server.task_state == "spawning")
+    return Progress.COUNTED if counted else Progress.GOING_ON
 
 
 def is_at_destination(reservation: Reservation, server: Server) -> bool:

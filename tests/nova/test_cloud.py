@@ -106,7 +106,8 @@ def test_an_evacuated_server_holds_both_hosts_until_its_source_returns(tenant, n
     try:
         tenant.set_service("compute3", forced_down=True)
         tenant.refused(host="compute3")
-        after = tenant.act(server, "ACTIVE", evacuate={})
+        tenant.act(server, "ACTIVE", evacuate={})
+        after = wait_for("its new host", lambda: host(now := tenant.show(server)) != "compute3" and now)
         assert set(tenant.held(after)) == {"compute3", host(after)}
     finally:
         nova_cloud.lab["compute3"].start()

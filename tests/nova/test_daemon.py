@@ -44,6 +44,19 @@ def test_the_service_row_beats_and_follows_the_clouds_version(sim):
     wait_for("a new row", lambda: [row.version for row in sim.sql("cell0", OWN_ROW)] == [68])
 
 
+def test_metrics_count_decisions_and_the_probe_says_ready(sim):
+    sim.reset(1, slots=1)
+    listener = services.Api(f"http://{HOST}:{(port := free_port())}")
+    sim.start_scheduler({"schedsvc": {"metrics_port": port}})
+    assert at_once(lambda _: sim.conductor.select(), range(2), 1)[1] is None
+    expected = [
+        b'schedsvc_decisions_total{cause="",operation="boot",outcome="placed"} 1.0',
+        b'schedsvc_decisions_total{cause="placement_empty",operation="boot",outcome="refused"} 1.0',
+    ]
+    wait_for("both counts", lambda: all(line in listener.send("GET", "/metrics")[1] for line in expected))
+    assert b"broker: ok" in listener.send("GET", "/readyz")[1]
+
+
 def test_only_the_first_live_scheduler_discovers_hosts(sim):
     sim.reset(2, cells=2)
     sim.sql("api", "DELETE FROM host_mappings WHERE host = 'sim2'")
