@@ -24,7 +24,7 @@ class Progress(enum.Enum):
 
 
 def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
-    intent, age = reservation.intent, now - reservation.claim.created_at
+    age = now - reservation.claim.created_at
     if server.gone and not server.unsure:
         return Progress.FAILED
     if server.exists and reservation.is_move:
