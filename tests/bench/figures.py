@@ -1,0 +1,48 @@
+"""What a timed load comes to, and the table that shows it."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass
+class Load:
+    latencies: list
+    seconds: float
+
+    @property
+    def p50_ms(self):
+        return 1000 * statistics.median(self.latencies)
+
+    @property
+    def per_second(self):
+        return len(self.latencies) / self.seconds
+
+
+@dataclass
+class Run:
+    """One scheduler on one fleet."""
+
+    first: Load
+    serial: Load
+    burst: Load
+    rss_mib: float
+    realistic: Load | None = None
+
+
+def show(title, runs):
+    """`runs` has `floor`, `stock` and `schedsvc`."""
+    floor, stock, ours = (runs[name] for name in ("floor", "stock", "schedsvc"))
+    print(f"\n{title}\n{'':10}{'first ms':>10}{'p50 ms':>10}{'per s':>10}{'RSS MiB':>10}")
+    for name, run in runs.items():
+        figures = (run.first.p50_ms, run.serial.p50_ms, run.burst.per_second, run.rss_mib)
+        print(f"{name:10}" + "".join(f"{figure:10.1f}" for figure in figures))
+    print(f"p50: {ours.serial.p50_ms / floor.serial.p50_ms:.2f}x the floor")
+    print(f"memory: {ours.rss_mib / stock.rss_mib:.2f}x stock")
+    for name, load in (("throughput", ours.burst), ("realistic load", ours.realistic)):
+        over_floor, over_stock = (load.per_second / run.burst.per_second for run in (floor, stock))
+        print(f"{name}: {load.per_second:.1f} per s, {over_floor:.2f}x the floor, {over_stock:.0f}x stock")
+
+
+def skewed(dice, choices):
+    """The nth is drawn in proportion to 1/n."""
+    return dice.choices(choices, [1 / rank for rank in range(1, len(choices) + 1)])[0]
