@@ -1,5 +1,6 @@
 """One call's changes to the reservations. All of this runs on the deciding thread."""
 
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -123,7 +124,9 @@ class Book:
         now = utcnow()
         for each in self._of_call():
             if not each.granted and not each.intent.abandoned:
-                self._claims.add(each.changed({"created_at": now}, owner=self._owner))
+                # Under a new id it goes to the back of the line, so two heirs never wait for each other.
+                self._claims.release([each.claim])
+                self._claims.add(each.changed({"id": uuid.uuid4().hex, "created_at": now}, owner=self._owner))
         found = self._of_call()
         leases = [each for each in self._all.leases_against(self._owner, now) if each not in found]
         return found, _on_same_providers(found, leases)

@@ -30,7 +30,7 @@ STEPS = {
 }
 QUICK = ("reserved", "claimed", "published")
 # A scheduler that chose afresh would now choose otherwise.
-STACKING = {"filter_scheduler": {"ram_weight_multiplier": -10}}
+STACKING = {"filter_scheduler": {"weight_classes": "RAMWeigher", "ram_weight_multiplier": -1}}
 
 
 @pytest.fixture
