@@ -1,9 +1,10 @@
 """Decide, and do not refuse while a refusal might only be for want of news."""
 
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 
 from schedsvc.cinder.directory import SERVICE_DOWN
@@ -12,6 +13,7 @@ from schedsvc.daemon.recorder import observer_for
 from schedsvc.daemon.worker import NotYet
 from schedsvc.engine.policy import Decision
 from schedsvc.rpc.messages import Message
+from schedsvc.store import journal
 from schedsvc.store.claims import Claim
 from schedsvc.volume import names
 from schedsvc.volume.placement import Placer
@@ -20,7 +22,7 @@ from schedsvc.volume.pool import Pool
 Choice = Callable[[Placer], Decision[Pool]]
 
 _MOST_BACKENDS_ASKED = 8
-_ASK_AGAIN_AFTER = timedelta(seconds=3)
+_ASK_AGAIN_AFTER = timedelta(seconds=30)
 
 
 def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> Decision[Pool]:
@@ -42,7 +44,11 @@ def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> 
         backends = _full_only_of_claims(turn, choose)
         if turn.review(claim for backend in backends for claim in _claims(turn, backend)):
             decision = attempt()
-        in_time = time.monotonic() < message.arrived + settings.settle_timeout
+        # No claim can be settled until the overlap has passed, so that comes on top.
+        patience = (
+            settings.settle_timeout and settings.settle_timeout + settings.report_overlap.total_seconds()
+        )
+        in_time = time.monotonic() < message.arrived + patience
         if decision.host is None and in_time and _start_settling(turn, backends):
             raise NotYet
     return replace(decision, record=replace(decision.record, absent=catalog.absent(target)))
@@ -62,24 +68,29 @@ def _full_only_of_claims(turn: Turn, choose: Choice) -> list[str]:
 
 def _start_settling(turn: Turn, backends: list[str]) -> bool:
     """Ask for the reports that would settle finished claims. False if no claim is likely to go soon."""
-    with_finished = (b for b in backends if any(claim.finished_at for claim in _claims(turn, b)))
-    asked = list(islice(with_finished, _MOST_BACKENDS_ASKED))
-    for backend in asked:
+    claims = [claim for backend in backends for claim in _claims(turn, backend)]
+    ripe_before = turn.now - turn.settings.report_overlap
+    ripe = dict.fromkeys(c.backend for c in claims if c.finished_at and c.finished_at < ripe_before)
+    for backend in islice(ripe, _MOST_BACKENDS_ASKED):
         _ask_for_report(turn, backend)
     recent = turn.now - timedelta(seconds=turn.settings.settle_timeout)
-    return bool(asked) or any(claim.created_at > recent for b in backends for claim in _claims(turn, b))
+    return any(claim.finished_at or claim.created_at > recent for claim in claims)
 
 
 def _ask_for_report(turn: Turn, backend: str) -> None:
-    """One question at a time: gathering a report can be slow work for a storage array."""
-    state = turn.state
-    asked_at, answered_at = (
-        state.asked_for_report.get(backend),
-        state.ledger.reports.received_at("volume", backend),
-    )
-    if asked_at and not (answered_at and answered_at > asked_at) and turn.now < asked_at + _ASK_AGAIN_AFTER:
+    """One question at a time from all replicas, or the backend would gather reports that overlap."""
+    state, service = turn.state, turn.catalog.service(backend)
+    if service is None or backend in turn.asked_about:
         return
-    if service := turn.catalog.service(backend):
-        state.asked_for_report[backend] = turn.now
-        # Of a cluster, always the same member: it takes two reports from one sender to settle a claim.
-        state.outlet.ask_for_report(*state.pins.volume_target(service.host))
+    turn.asked_about.add(backend)
+    key = hashlib.sha256(backend.encode()).hexdigest()
+    if noted := journal.events(turn.db, key).get(journal.ASKED):
+        asked_at, heard_at = (
+            datetime.fromisoformat(noted),
+            state.ledger.reports.received_at("volume", backend),
+        )
+        if not (heard_at and heard_at > asked_at) and turn.now < asked_at + _ASK_AGAIN_AFTER:
+            return
+    journal.note(turn.db, key, journal.ASKED, turn.now, turn.now.isoformat())
+    # Of a cluster, always the same member: it takes two reports from one sender to settle a claim.
+    state.outlet.ask_for_report(*state.pins.volume_target(service.host))

@@ -60,6 +60,14 @@ STATE_PATH = cfg.StrOpt(
 )
 
 OUR_OPTIONS: list[cfg.Opt] = [
+    cfg.FloatOpt(
+        "report_overlap",
+        default=5.0,
+        min=0,
+        max=3600,
+        help="Seconds after work finishes before reports count towards ending its claim. cinder-volume "
+        "can gather several reports at once, so set it above the time that a backend takes to gather one.",
+    ),
     cfg.IntOpt(
         "lost_request_timeout",
         default=180,

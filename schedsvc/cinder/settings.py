@@ -27,6 +27,7 @@ class Settings:
     init_wait: float
     startup_grace: float
     settle_timeout: float
+    report_overlap: timedelta
 
 
 def read(conf: cfg.ConfigOpts) -> Settings:
@@ -46,4 +47,5 @@ def read(conf: cfg.ConfigOpts) -> Settings:
         init_wait=conf.scheduler_driver_init_wait_time,
         startup_grace=min(conf.schedsvc.startup_grace, conf.scheduler_driver_init_wait_time),
         settle_timeout=conf.schedsvc.claim_settle_timeout,
+        report_overlap=timedelta(seconds=conf.schedsvc.report_overlap),
     )

@@ -50,7 +50,6 @@ class State:
         self.heartbeat = Heartbeat(conf)
         self.service_id: int | None = None
         self.pins = Pins()
-        self.asked_for_report: dict[str, datetime] = {}
         self.serving_since = time.monotonic()
         not_before = utcnow() - timedelta(seconds=conf.schedsvc.report_max_age)
         self.ledger = Ledger(engine, self._on_report, self._on_totals, not_before)

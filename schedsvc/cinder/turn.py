@@ -28,6 +28,8 @@ class Turn:
         self.db = db
         self.now = utcnow()
         self.alive_since = self.now - state.settings.down_time
+        self.asked_about: set[str] = set()
+        """Backends for which this batch has seen to a fresh report."""
         self._new_volume_ids = new_volume_ids
         self._creations: Creations | None = None
         self._volume_counts: Counter[str] | None = None

@@ -13,6 +13,7 @@ from schedsvc.store.batches import chunks, delete_in_steps
 REFUSED = "refused"
 MAYBE_SENT = "maybe sent"
 CRASHES = "crashes"
+ASKED = "asked for a report"
 
 _KEPT_FOR = timedelta(days=7)
 _TABLE = schema.journal

@@ -35,6 +35,8 @@ class Arrival:
     capabilities: object
     stamp: datetime
     received_at: datetime
+    overlap: timedelta = timedelta()
+    """How long before the sender's previous report left the gathering for this one may have begun."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +101,8 @@ class Reports:
         self._listener(*key, capabilities, arrival.stamp)
         if previous is not None:
             # A report is stamped after its figures are gathered, so its own stamp proves nothing.
-            # But the gathering began after the same sender's previous report had left.
-            gathered_after = datetime.fromisoformat(previous)
+            # But the gathering began after the same sender's previous report had left, less the overlap.
+            gathered_after = datetime.fromisoformat(previous) - arrival.overlap
             self._claims.release(
                 c for c in self._claims.on_backend(*key) if c.finished_at and c.finished_at < gathered_after
             )

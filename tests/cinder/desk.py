@@ -62,7 +62,7 @@ class Desk:
         conf = cfg.ConfigOpts()
         options.register(conf)
         conf([], default_config_files=[], default_config_dirs=[], use_env=False)
-        for name, value in {"host": "lab", "claim_settle_timeout": 0, **given}.items():
+        for name, value in {"host": "lab", "claim_settle_timeout": 0, "report_overlap": 0, **given}.items():
             conf.set_override(name, value, "schedsvc" if name in conf.schedsvc else None)
         self.rows, self.outlet = rows, Outlet()
         self.engine = database.create_engine(rows.engine.url)

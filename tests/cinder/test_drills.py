@@ -1,5 +1,6 @@
 """Failure drills on a real Cinder cloud."""
 
+import json
 import random
 import signal
 import time
@@ -77,6 +78,25 @@ def test_two_replicas_fill_a_pool_exactly_while_reports_arrive(cloud):
     assert on_tiny(cloud) == 100
     assert all("of volume" in cloud.lab[name].log() for name in ("scheduler", "scheduler2"))
     cloud.delete(volumes)
+
+
+@drill
+def test_slow_reports_that_overlap_do_not_hide_a_build(cloud, api):
+    def heard():
+        return set(json.loads(cloud.rows.one("schedsvc_reports", backend="lab@tiny").history)["message_ids"])
+
+    before = heard()
+    cloud.scheduler({"schedsvc": {"report_overlap": 12}})
+    before |= wait_for("the report asked for at start", lambda: heard() - before)
+    (delay := cloud.lab.folder / "slow-reports-tiny").write_text("8")
+    for _ in range(2):
+        cloud.ask_for_reports()
+    first = api.volume(100, availability_zone="az2")
+    wait_for("both stale reports", lambda: len(heard() - before) >= 2)
+    delay.unlink()
+    second = api.volume(100, availability_zone="az2")
+    assert [outcome(first), outcome(second)] == [("available", TINY), ("error", None)]
+    cloud.delete([first, second])
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(100, marks=drill)])

@@ -74,6 +74,34 @@ def test_claims_are_settled_against_fresh_reports_before_a_refusal(rows):
     assert desk.create(51) is None
 
 
+def test_reports_gathered_at_once_cannot_end_a_claim_that_they_all_missed(rows):
+    desk = Desk(rows, report_overlap=600)
+    desk.backend("a@lvm")
+    volume = rows.new_volume(100)
+    desk.send(create_volume(volume))
+    rows.built(volume)
+    desk.review()
+    for _ in range(3):
+        desk.send(report("a@lvm", pool(free=100)))
+    assert desk.create(100) is None
+    rows.change("schedsvc_claims", {}, finished_at=utcnow() - timedelta(seconds=660))
+    desk.restart()
+    desk.send(report("a@lvm", pool(free=0)))
+    assert desk.claimed() == 0
+
+
+def test_replicas_ask_a_backend_for_one_report_at_a_time(rows):
+    replicas = [Desk(rows, host=host, claim_settle_timeout=600) for host in ("one", "two")]
+    replicas[0].backend("a@lvm")
+    volume = rows.new_volume(100)
+    replicas[0].send(create_volume(volume))
+    rows.built(volume)
+    replicas[0].review()
+    for replica in replicas:
+        assert replica.holds(replica.submit(create_volume(rows.new_volume())))
+    assert [len(replica.outlet.asked) for replica in replicas] == [1, 0]
+
+
 def test_an_older_report_is_ignored(desk):
     desk.backend("a@lvm", pool(free=10))
     desk.send(report("a@lvm", pool(free=99), at=utcnow() - timedelta(minutes=1)))

@@ -56,6 +56,7 @@ class UpdateServiceCapabilities(_Report):
                 self.capabilities,
                 self.stamp,
                 message.received_at,
+                turn.settings.report_overlap,
             )
             if turn.state.ledger.accept(turn.db, arrival):
                 LOG.debug("Took the %s report of %s", self.service, self.backend)

@@ -5,6 +5,7 @@ Its pools come from a JSON file. A pool's keys go into the report as they are, o
 
 import json
 import os
+import time
 from pathlib import Path
 
 from cinder import context, exception, objects
@@ -23,6 +24,8 @@ class LabDriver(driver.VolumeDriver):
     def get_volume_stats(self, refresh=False):
         name = self.configuration.config_group
         volumes = objects.VolumeList.get_all_by_host(context.get_admin_context(), self.host)
+        if (delay := FOLDER / f"slow-reports-{name}").exists():
+            time.sleep(float(delay.read_text()))
         pools = []
         for pool, given in json.loads((FOLDER / "backends.json").read_text())[name]["pools"].items():
             built = [
