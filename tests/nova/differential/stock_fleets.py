@@ -8,10 +8,12 @@ from unittest import mock
 import stock_setup
 from nova import context, exception, objects, servicegroup
 from nova.scheduler import filters, host_manager, manager, utils
+from nova.scheduler.filters import extra_specs_ops
 from nova.scheduler.weights import image_props
 
 CONTEXT = context.get_admin_context()
 filter_one = filters.BaseHostFilter._filter_one
+match = extra_specs_ops.match
 raised = []
 
 
@@ -24,6 +26,15 @@ def filter_or_reject(self, host, spec):
         return False
 
 
+def match_or_not(value, wanted):
+    """An aggregate's values are a set, so stock meets a non-number before or after a match by chance."""
+    try:
+        return match(value, wanted)
+    except ValueError as error:
+        raised.append(repr(error))
+        return False
+
+
 def fill_metadata(self):
     for server in self.objects:
         if "system_metadata" not in server:
@@ -31,6 +42,7 @@ def fill_metadata(self):
 
 
 filters.BaseHostFilter._filter_one = filter_or_reject
+extra_specs_ops.match = match_or_not
 objects.InstanceList.fill_metadata = fill_metadata
 objects.CellMapping.get_by_uuid = mock.Mock()
 objects.compute_node.db.compute_node_update = mock.Mock()
