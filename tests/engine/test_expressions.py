@@ -37,6 +37,8 @@ TOKENS = [
         ("1 < volume.size <= 10", True),
         ("not (1 > 2)", True),
         ("not 1 > 2", False),
+        ("1andvolume.size", 10),
+        ("0ornot 0", True),
         ("max(1, abs(-7), 3) - min(4, 5)", 3),
         ("extra.text + 1", 13),
         ("'ssd' == \"ssd\"", True),

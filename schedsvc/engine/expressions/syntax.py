@@ -110,7 +110,15 @@ class _Parser:
         return root
 
     def _take(self, *texts: str) -> str | None:
-        return self._tokens.pop().text if self._tokens[-1].text in texts else None
+        kind, text, column = self._tokens[-1]
+        if text in texts:
+            return self._tokens.pop().text
+        # As in Cinder, a keyword needs no space after it: `1 andvolume.size`.
+        for keyword in filter(str.isalpha, texts) if kind == "word" else ():
+            if text.startswith(keyword):
+                self._tokens[-1] = _Token(kind, text[len(keyword) :], column + len(keyword))
+                return keyword
+        return None
 
     def _expect(self, text: str) -> None:
         if self._take(text) is None:
