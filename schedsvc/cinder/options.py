@@ -1,7 +1,5 @@
 """The options of cinder.conf that the scheduler reads, under Cinder's names and with its defaults."""
 
-import socket
-
 from keystoneauth1 import loading as keystone
 from oslo_config import cfg
 
@@ -12,13 +10,7 @@ from schedsvc.store import database
 QUOTA_DRIVER = "cinder.quota.DbQuotaDriver"
 
 OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt(
-        "host",
-        default=socket.gethostname(),
-        sample_default="<host name>",
-        max_length=200,
-        help="This scheduler's name in the services table and on the bus.",
-    ),
+    ours.HOST,
     cfg.StrOpt("my_ip", default="127.0.0.1", help="Read only where another option's value has $my_ip."),
     cfg.StrOpt("storage_availability_zone", default="nova", help="The zone in this scheduler's service row."),
     cfg.BoolOpt("enable_new_services", default=True, help="Whether a new service row starts enabled."),

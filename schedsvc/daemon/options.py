@@ -1,4 +1,6 @@
-"""Our own options. All live in [schedsvc] and have defaults that work."""
+"""The options that all daemons share. Our own live in [schedsvc], and have defaults that work."""
+
+import socket
 
 from oslo_config import cfg
 
@@ -18,6 +20,14 @@ OPTIONS: list[cfg.Opt] = [
     ),
     cfg.IntOpt("decision_max_count", default=100_000, min=1, help="The most decision records to keep."),
 ]
+
+HOST = cfg.StrOpt(
+    "host",
+    default=socket.gethostname(),
+    sample_default="<host name>",
+    max_length=200,
+    help="This replica's name on the bus, in records, and in the cloud's list of services.",
+)
 
 # oslo.messaging registers this only inside its own dispatcher.
 RPC_PING = cfg.BoolOpt("rpc_ping_enabled", default=False, help="Answer the call oslo_rpc_server_ping.")

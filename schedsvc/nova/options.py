@@ -1,7 +1,5 @@
 """The options of nova.conf that the scheduler reads, under Nova's names and with its defaults."""
 
-import socket
-
 from oslo_config import cfg
 
 from schedsvc.compute.classic.location import DEFAULT_ZONE
@@ -12,13 +10,7 @@ from schedsvc.nova import rest
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt(
-        "host",
-        default=socket.gethostname(),
-        sample_default="<host name>",
-        max_length=200,
-        help="This scheduler's name in the services table and on the bus.",
-    ),
+    ours.HOST,
     cfg.StrOpt("my_ip", default="127.0.0.1", help="Read only where another option's value has $my_ip."),
     cfg.StrOpt(
         "state_path", default="/var/lib/nova", help="Read only where another option's value has $state_path."

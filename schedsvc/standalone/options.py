@@ -1,7 +1,5 @@
 """The standalone service's options."""
 
-import socket
-
 from oslo_config import cfg
 
 from schedsvc.client import TOPIC
@@ -11,13 +9,7 @@ from schedsvc.daemon import options as ours
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt(
-        "host",
-        default=socket.gethostname(),
-        sample_default="<host name>",
-        max_length=200,
-        help="This replica's name on the bus and in records.",
-    ),
+    ours.HOST,
     cfg.StrOpt("scheduler_topic", default=TOPIC, help="The topic on which all replicas listen."),
     cfg.IntOpt(
         "service_down_time", default=60, min=1, help="Seconds after its last report that a host is down."

@@ -100,7 +100,7 @@ class Cloud:
 
         def lists_the_last_pool():
             call = messages.call("get_pools", filters={"name": f"{name}#p9"})
-            self.send(messages.wrap({**call, "_reply_q": self.inbox}))
+            self.send(messages.wrap({**call, "_reply_q": self.inbox, "_context_is_admin": True}))
             self.wait(lambda: self.replies)
             return self.replies.pop()
 
