@@ -48,6 +48,14 @@ class _Column(Generic[H]):
         self.read = read
         self.values: NDArray[Any] = np.empty(0, dtype=dtype)
         self.changes_seen = -1
+        self.only_value: Any = None
+        """Set while every host is known to have the same value, as most have for most columns."""
+
+    def at(self, rows: Rows) -> NDArray[Any]:
+        if self.only_value is not None:
+            return np.full(len(rows), self.only_value)
+        # The rows are the fleet's own, and clipping is cheaper than checking them.
+        return self.values.take(rows, mode="clip")
 
 
 class _Groups(_Column[H]):
@@ -118,10 +126,10 @@ class Fleet(Generic[H]):
             self._ordered = np.array(slots, dtype=np.intp)
         return Hosts(self, self._ordered)
 
-    def _numbers(self, read: Callable[[H], float]) -> Floats:
+    def _numbers(self, read: Callable[[H], float]) -> _Column[H]:
         column = _cached(self._columns, read, lambda: _Column(read), _MAX_COLUMNS)
         self._catch_up(column)
-        return column.values
+        return column
 
     def _groups(self, key: Callable[[H], Hashable]) -> _Groups[H]:
         name = (_Groups, key)
@@ -142,6 +150,11 @@ class Fleet(Generic[H]):
         for slot in stale:
             if (host := self._slots[slot]) is not None:
                 column.values[slot] = column.read(host)
+                if column.only_value is not None and column.values[slot] != column.only_value:
+                    column.only_value = None
+        if start < 0 and self._slot_by_name:
+            used = column.values.take(list(self._slot_by_name.values()))
+            column.only_value = used[0] if (used == used[0]).all() else None
         column.changes_seen = latest
 
 
@@ -172,14 +185,14 @@ class Hosts(Generic[H]):
         slots = self._fleet._slot_by_name
         wanted = np.zeros(len(self._fleet._slots), dtype=np.bool_)
         wanted[[slots[name] for name in names if name in slots]] = True
-        return wanted.take(self._rows)
+        return wanted.take(self._rows, mode="clip")
 
     def column(self, read: Callable[[H], float]) -> Floats:
         """`read(host)`, remembered until that host changes.
 
         `read` is the cache key, so it must be one long-lived function of the host alone.
         """
-        return self._fleet._numbers(read).take(self._rows)
+        return self._fleet._numbers(read).at(self._rows)
 
     def per_value(
         self, key: Callable[[H], Hashable], rule: Callable[[H], float], remember: Hashable | None = None
@@ -190,7 +203,7 @@ class Hosts(Generic[H]):
         With `remember`, which must identify the rule, the answers are kept for later requests.
         """
         groups = self._fleet._groups(key)
-        numbers = groups.values.take(self._rows)
+        numbers = groups.at(self._rows)
         answers: Floats = np.empty(0)
         if remember is not None:
             answers = _cached(groups.answers, remember, lambda: answers, _MAX_RULES_PER_COLUMN)
@@ -202,7 +215,7 @@ class Hosts(Generic[H]):
                 answers[number] = rule(groups.examples[number])
             if remember is not None:
                 groups.answers[remember] = answers
-        return answers.take(numbers)
+        return answers.take(numbers, mode="clip")
 
     def looked_up(self, key: Callable[[H], Hashable], table: Mapping[Any, float]) -> Floats:
         """`table.get(key(host), 0)`, at the cost of the table's size. `key` is cached as in `column`."""
@@ -211,7 +224,7 @@ class Hosts(Generic[H]):
         for value, answer in table.items():
             if (number := groups.numbers.get(value)) is not None:
                 answers[number] = answer
-        return answers.take(groups.values.take(self._rows))
+        return answers.take(groups.at(self._rows), mode="clip")
 
     def among(self, key: Callable[[H], Hashable], values: Iterable[Hashable]) -> Mask:
         """True where `key(host)` is one of `values`."""

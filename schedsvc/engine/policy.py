@@ -52,8 +52,8 @@ class Ranking(Generic[H]):
         self._preference = self._preference[keep]
 
     def best(self, count: int, among: Mask) -> list[H]:
-        indexes = np.flatnonzero(among)
-        return [self.hosts[indexes[i]] for i in top(self._preference.take(indexes), count)]
+        most = min(count, int(np.count_nonzero(among)))
+        return [self.hosts[i] for i in top(np.where(among, self._preference, -np.inf), most) if among[i]]
 
     def pick(self) -> Decision[H]:
         funnel = self._funnel

@@ -84,10 +84,13 @@ def _finite(values: Floats) -> Floats:
 def _scaled(values: Floats, plugin: Weigher[H, Any]) -> Floats:
     if (own := plugin.scale(values)) is not None:
         return own
-    if (floor := plugin.floor) is not None:
-        values = np.maximum(values, floor)
-    low, high = values.min() if floor is None else floor, values.max()
-    return np.zeros(len(values)) if low == high else np.asarray((values - low) / (high - low))
+    lowest, high, floor = values.min(), values.max(), plugin.floor
+    low = lowest if floor is None else floor
+    if high <= low or lowest == high:
+        return np.full(len(values), float(high > low))
+    if lowest < low:
+        values = np.maximum(values, low)
+    return np.asarray((values - low if low else values) / (high - low))
 
 
 def _multiplier(plugin: Weigher[H, Any], hosts: Hosts[H]) -> float | Floats:
