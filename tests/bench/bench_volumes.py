@@ -141,7 +141,11 @@ class Cloud:
 
         Backends finish their volumes each second, a third are deleted, and every backend reports each minute.
         """
-        dice, names, state = random.Random(1), list(self.backends), {"reported": 0, "second": 0}
+        dice, names, state = (
+            random.Random(1),
+            list(self.backends),
+            {"reported": 0, "second": 0, "built": len(self.placed)},
+        )
 
         def shape():
             if (draw := dice.random()) < 0.1:
@@ -158,8 +162,9 @@ class Cloud:
                 state["reported"] += 1
             if int(elapsed) > state["second"]:
                 state["second"] = int(elapsed)
-                built = "status = 'available', deleted = (CRC32(id) % 3 = 0)"
-                self.sql(f"UPDATE volumes SET {built} WHERE status = 'creating' AND host IS NOT NULL")
+                built, state["built"] = list(self.placed)[state["built"] :], len(self.placed)
+                done = "status = 'available', deleted = (CRC32(id) % 3 = 0)"
+                self.sql(f"UPDATE volumes SET {done} WHERE id IN :ids", ids=built or [""])
 
         return self.run([shape() for _ in range(count)], IN_FLIGHT, seconds, meanwhile)
 

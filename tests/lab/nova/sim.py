@@ -283,7 +283,8 @@ class Sim:
             cell,
             "UPDATE compute_nodes SET updated_at = UTC_TIMESTAMP(), vcpus_used = vcpus_used + :vcpus, "
             "free_ram_mb = free_ram_mb - :ram, memory_mb_used = memory_mb_used + :ram, "
-            "free_disk_gb = free_disk_gb - :disk, local_gb_used = local_gb_used + :disk WHERE uuid = :node",
+            "free_disk_gb = free_disk_gb - :disk, local_gb_used = local_gb_used + :disk, "
+            "disk_available_least = disk_available_least - :disk WHERE uuid = :node",
             vcpus=vcpus,
             ram=memory_mb,
             disk=disk_gb,
