@@ -22,6 +22,7 @@ LAB = Path(__file__).parent / "lab"
 ON_REQUEST = {
     "drill": "a long failure drill, run by tox -e drills",
     "long": "a differential run of 20,000 cases, run by tox -e differential",
+    "deployment": "a check of one way in which clouds are set up, run by tox -e deployments",
 }
 LOG_TAIL_BYTES = 6000
 
