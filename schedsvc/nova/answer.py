@@ -12,7 +12,7 @@ import numpy as np
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import Candidate
 from schedsvc.engine.fleet import Floats, Hosts, Mask
-from schedsvc.nova.placement import Allocations, amounts
+from schedsvc.nova.placement import Allocations, Slim, amounts
 from schedsvc.nova.query.model import Query
 
 SHARING = "MISC_SHARES_VIA_AGGREGATE"
@@ -29,6 +29,25 @@ def _serial(provider: str) -> int:
 
 def _host_serial(host: Host) -> float:
     return _serial(host.uuid)
+
+
+def _watched(query: Query) -> frozenset[str]:
+    return frozenset({*query.traits, SHARING})
+
+
+def slimmer(query: Query) -> Slim:
+    """A large cloud's answer is mostly traits that nobody asked about, and amounts that repeat."""
+    watched, shared = _watched(query), dict[object, Any]()
+
+    def slim(found: dict[str, Any]) -> Any:
+        if isinstance(traits := found.get("traits"), list) and "resources" in found:
+            kept = watched.intersection(traits)
+            found["traits"] = shared.setdefault(kept, kept)
+        elif type(next(iter(found.values()), None)) is int:
+            return shared.setdefault(tuple(found.items()), found)
+        return found
+
+    return slim
 
 
 class Answer:
@@ -51,7 +70,7 @@ class Answer:
         self._free = np.zeros((len(classes), len(summaries)))
         self._spent = np.zeros_like(self._free)
         self._shunned: dict[str, set[str]] = {}
-        self.watched_traits = frozenset({*query.traits, SHARING})
+        self.watched_traits = _watched(query)
         self._traits: list[frozenset[str]] = []
         self._roots: dict[str, str] = {}
         self._read_summaries(summaries)

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
-from schedsvc.nova.answer import Answer
+from schedsvc.nova.answer import Answer, slimmer
 from schedsvc.nova.latest import in_background
 from schedsvc.nova.placement import Placement, Unavailable
 from schedsvc.nova.query.model import Query
@@ -105,7 +105,8 @@ class Answers:
     def _ask(self, query: Query, limit: int | None, request_id: str | None) -> Answer:
         with self._slots:
             at, on = time.monotonic(), utcnow()
-            body = self._placement.candidates(f"{query}&limit={limit}" if limit else str(query), request_id)
+            asked = f"{query}&limit={limit}" if limit else str(query)
+            body = self._placement.candidates(asked, request_id, slimmer(query))
             try:
                 return Answer(query, body, at, on)
             except (LookupError, TypeError, ValueError, AttributeError):

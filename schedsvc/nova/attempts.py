@@ -8,10 +8,11 @@ from functools import partial
 
 from schedsvc.nova import claiming
 from schedsvc.nova.calls import Call
-from schedsvc.nova.claiming import Claimer, LeaseTooShort
+from schedsvc.nova.claiming import Claimer, LeaseTooShort, NotWritten
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.desk import Desk
 from schedsvc.nova.placement import Refused, Unavailable
+from schedsvc.nova.providers import Offered
 from schedsvc.nova.reservations import Reservation
 from schedsvc.nova.reserving import SLOW_LEASE, Book
 from schedsvc.nova.review import Reviewer
@@ -56,11 +57,11 @@ class Attempts:
             blockers = self._office.desk.do("check of leases", partial(self._book.still_blocking, blockers))
         return True
 
-    def claim(self, reservations: Sequence[Reservation]) -> None:
-        """After `Refused` or `LeaseTooShort`, Placement has none of it. Otherwise it is taken back later."""
+    def claim(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered]) -> None:
+        """After `Refused` or `NotWritten`, Placement has none of it. Otherwise it is taken back later."""
         try:
-            self._office.claimer.claim(reservations, self._call.request_id)
-        except (Refused, LeaseTooShort):
+            self._office.claimer.claim(reservations, self._call.request_id, unconfirmed)
+        except (Refused, NotWritten):
             raise
         except Exception:
             if not self._turned_out_held(reservations):
@@ -68,10 +69,13 @@ class Attempts:
                 raise
         self._office.desk.do("grant", self._book.grant)
 
-    def claim_again(self, reservations: Sequence[Reservation]) -> bool:
-        """Finish an earlier delivery's claim, whose write may be done or under way. False if refused."""
-        deadline = time.monotonic() + _WRITE_UNDER_WAY_SECONDS
+    def claim_again(self, reservations: Sequence[Reservation], still_suit: Callable[[], bool]) -> bool:
+        """Finish an earlier delivery's claim, which may be written or under way. False if it will not do."""
         try:
+            # It was confirmed if it was written. A write that lands during the look takes the room itself.
+            if not (self._is_held(reservations) or still_suit() or self._is_held(reservations)):
+                return False
+            deadline = time.monotonic() + _WRITE_UNDER_WAY_SECONDS
             while not self._is_held(reservations):
                 try:
                     self._office.claimer.claim(reservations, self._call.request_id)
@@ -82,6 +86,8 @@ class Attempts:
                     time.sleep(0.1)
         except LeaseTooShort:
             return False
+        except Dropped:
+            raise
         except Exception:
             self._abandon()
             raise

@@ -1,9 +1,10 @@
 """Write claims to Placement, one request to it at a time, and as many claims in each as are waiting.
 
 Placement can overcommit a provider when two claims reach it at once, and a batch costs it far less
-than its claims would one by one.
+than its claims would one by one. So does confirming the batch's providers, which is done just before.
 """
 
+import logging
 import random
 import threading
 import time
@@ -14,23 +15,36 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from schedsvc.daemon import metrics
+from schedsvc.engine.text import describe
 from schedsvc.nova import placement
 from schedsvc.nova.placement import Placement, Refused
+from schedsvc.nova.providers import Offered, Providers
 from schedsvc.nova.reservations import Reservation
 from schedsvc.store.database import utcnow
+
+LOG = logging.getLogger(__name__)
 
 MOST_PER_BATCH = 64
 _TRIES = 5
 
 
-class LeaseTooShort(Exception):
+class NotWritten(Exception):
+    """Nothing was sent to Placement."""
+
+
+class LeaseTooShort(NotWritten):
     """The claim waited so long that its lease might end before Placement had finished."""
+
+
+class Overtaken(NotWritten):
+    """A provider has changed since it was offered, or that could not be ruled out."""
 
 
 @dataclass(slots=True, eq=False)
 class _Order:
     reservations: Sequence[Reservation]
     request_id: str | None
+    unconfirmed: Sequence[Offered]
     future: Future[None] = field(default_factory=Future)
 
     def is_named_in(self, refusal: Refused) -> bool:
@@ -39,14 +53,17 @@ class _Order:
 
 class Claimer:
     def __init__(self, client: Placement) -> None:
+        self.providers = Providers(client)
         self._placement = client
         self._orders: deque[_Order] = deque()
         self._wake = threading.Condition()
         threading.Thread(target=self._loop, name="claims", daemon=True).start()
 
-    def claim(self, reservations: Sequence[Reservation], request_id: str | None) -> None:
+    def claim(
+        self, reservations: Sequence[Reservation], request_id: str | None, unconfirmed: Sequence[Offered] = ()
+    ) -> None:
         """All of them or none."""
-        order = _Order(reservations, request_id)
+        order = _Order(reservations, request_id, unconfirmed)
         with self._wake:
             self._orders.append(order)
             self._wake.notify()
@@ -56,7 +73,7 @@ class Claimer:
         while True:
             batch = self._next_batch()
             try:
-                self._write(batch)
+                self._write(self._confirmed(batch))
             except Exception as error:
                 for order in batch:
                     if not order.future.done():
@@ -74,6 +91,19 @@ class Claimer:
                 batch.append(self._orders.popleft())
                 servers |= more
         return batch
+
+    def _confirmed(self, batch: list[_Order]) -> list[_Order]:
+        choices = [each for order in batch for each in order.unconfirmed]
+        try:
+            broken = self.providers.broken(choices)
+        except Exception as error:
+            # The fresh look that follows needs no confirming, and reports an outage as such.
+            LOG.warning("Cannot confirm the chosen providers: %s", describe(error))
+            broken = set(choices)
+        for order in batch:
+            if not broken.isdisjoint(order.unconfirmed):
+                order.future.set_exception(Overtaken())
+        return [order for order in batch if not order.future.done()]
 
     def _in_time(self, batch: list[_Order]) -> list[_Order]:
         timeout = self._placement.write_timeout(sum(len(order.reservations) for order in batch))

@@ -1,17 +1,20 @@
 """Check a choice that was ranked on older state. A claim checks capacity, and nothing else."""
 
+import json
 from collections import defaultdict
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.planning import Plan
-from schedsvc.compute.request import Candidate
-from schedsvc.nova.answer import SHARING, Answer
 from schedsvc.nova.calls import Call
 from schedsvc.nova.cells import Cell, ask_all
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.offers import PlacementOffer
-from schedsvc.nova.query.model import UNSUFFIXED, Query
+from schedsvc.nova.providers import Offered
+from schedsvc.nova.survey import Survey
+from schedsvc.nova.wire import OBJECTS
+from schedsvc.rpc.objects import Envelope
 
 
 def hosts_hold(cloud: Cloud, call: Call, plan: Plan) -> bool:
@@ -41,46 +44,28 @@ def hosts_hold(cloud: Cloud, call: Call, plan: Plan) -> bool:
     return True
 
 
-class _Providers:
-    """The providers' traits and aggregates as they are now. What cannot be shown to hold counts as broken."""
-
-    def __init__(self, cloud: Cloud, call: Call) -> None:
-        self._read = cache(partial(cloud.placement.of_provider, request_id=call.request_id))
-
-    def _aggregates(self, provider: str) -> frozenset[str]:
-        return self._read(provider, "aggregates") or frozenset()
-
-    def hold(self, root: str, candidate: Candidate, wanted: Query, answer: Answer) -> bool:
-        mappings = candidate.get("mappings") or {}
-        involved = {root, *candidate["allocations"]}.union(*mappings.values())
-        for provider in involved:
-            traits = self._read(provider, "traits")
-            if traits is None or traits & answer.watched_traits != answer.traits(provider):
-                return False
-        in_tree = {provider for provider in involved if answer.root(provider) == root}
-        for provider in involved - in_tree:
-            reach = frozenset().union(*map(self._aggregates, in_tree))
-            if SHARING not in answer.traits(provider) or reach.isdisjoint(self._aggregates(provider)):
-                return False
-        for suffix, group in wanted.groups.items():
-            for provider in mappings.get(suffix, involved) if group.member_of or group.not_member_of else ():
-                own = self._aggregates(provider)
-                with_root = own | self._aggregates(root) if provider in in_tree else own
-                counted = with_root if suffix == UNSUFFIXED else own
-                if any(map(counted.isdisjoint, group.member_of)) or not with_root.isdisjoint(
-                    group.not_member_of
-                ):
-                    return False
-        return True
-
-
-def providers_hold(cloud: Cloud, call: Call, plan: Plan, offer: PlacementOffer) -> bool:
-    providers = _Providers(cloud, call)
+def from_older_answers(call: Call, plan: Plan, offer: PlacementOffer) -> list[Offered]:
+    """The choices whose providers may have changed before the call was made."""
+    older = []
     for pick in plan.picks:
         host, candidate = pick.chosen.host, pick.chosen.candidate
         wanted, answer = offer.source_of(host, candidate)
-        if answer.asked_at < call.message.arrived and not providers.hold(
-            host.uuid, candidate, wanted, answer
-        ):
+        if answer.asked_at < call.message.arrived:
+            older.append(
+                Offered(host.uuid, candidate, wanted, answer, pick.record.considered, call.request_id)
+            )
+    return older
+
+
+def still_suit(survey: Survey, selections: Sequence[Sequence[Envelope]]) -> bool:
+    """For hosts that an earlier delivery chose, and may have died before confirming."""
+    nodes = {host.uuid: host for cell in survey.cells for host in cell.nodes.hosts()}
+    for listed in selections:
+        hosts = [nodes.get(OBJECTS.fields(each)["compute_node_uuid"]) for each in listed]
+        if not all(host and host.service.up and not host.service.disabled for host in hosts):
+            return False
+        candidate = json.loads(OBJECTS.fields(listed[0])["allocation_request"])
+        assert hosts[0] is not None
+        if not any(candidate in answer.candidates(hosts[0], wanted) for wanted, answer in survey.sources):
             return False
     return True

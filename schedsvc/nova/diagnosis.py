@@ -18,7 +18,7 @@ def _most_free(client: Placement, resource: str, too_much: int) -> int:
     fits = 0
     while too_much - fits > 1:
         middle = 1 if not fits else (fits + too_much) // 2
-        if client.any_provider(f"resources={quote(resource)}:{middle}"):
+        if client.providers(f"resources={quote(resource)}:{middle}"):
             fits = middle
         else:
             too_much = middle
@@ -29,7 +29,7 @@ def _short_resources(client: Placement, query: Query) -> Iterator[str]:
     for resource, amount in sorted(
         {pair for group in query.groups.values() for pair in group.resources.items()}
     ):
-        if not client.any_provider(f"resources={quote(resource)}:{amount}"):
+        if not client.providers(f"resources={quote(resource)}:{amount}"):
             most = _most_free(client, resource, amount)
             left = f"the most that one can give is {most}" if most else "none has any to give"
             yield f"No provider has {amount} {plain(resource)} free; {left}."

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ LOG = logging.getLogger(__name__)
 
 Allocations = Mapping[str, Mapping[str, int]]
 """Amounts, by provider and resource class."""
+Slim = Callable[[dict[str, Any]], Any]
+"""Given each JSON object as it is parsed, and returns what to keep of it."""
 
 _TIMEOUT_SECONDS = 30
 _QUERY_SECONDS = 120
@@ -67,7 +69,9 @@ class Placement:
         self._given_timeout: float | None = conf.placement.timeout
         self._client = rest.client(conf, "placement", _TIMEOUT_SECONDS)
 
-    def _send(self, method: str, path: str, request_id: str | None = None, **options: Any) -> Any:
+    def _send(
+        self, method: str, path: str, request_id: str | None = None, slim: Slim | None = None, **options: Any
+    ) -> Any:
         headers = dict(_HEADERS)
         if request_id and _REQUEST_ID.fullmatch(request_id):
             headers["X-Openstack-Request-Id"] = request_id
@@ -77,7 +81,7 @@ class Placement:
             raise Unavailable(describe(error)) from error
         try:
             if reply.ok:
-                return reply.json() if reply.content else None
+                return reply.json(object_hook=slim) if reply.content else None
             problem = reply.json()["errors"][0]
             # The first paragraph only explains the status code.
             detail = " ".join(str(problem["detail"]).split("\n\n", 1)[-1].split())
@@ -105,12 +109,12 @@ class Placement:
                 raise ConfigError(f"[placement]: Keystone refuses the account: {error}") from None
             LOG.warning("Placement does not answer, so nothing can be placed yet: %s", error)
 
-    def candidates(self, query: str, request_id: str | None = None) -> Any:
+    def candidates(self, query: str, request_id: str | None = None, slim: Slim | None = None) -> Any:
         timeout = self._given_timeout or _QUERY_SECONDS
-        return self.get(f"/allocation_candidates?{query}", request_id, timeout=timeout)
+        return self.get(f"/allocation_candidates?{query}", request_id, slim=slim, timeout=timeout)
 
-    def any_provider(self, query: str) -> bool:
-        return bool(self.get(f"/resource_providers?{query}")["resource_providers"])
+    def providers(self, query: str) -> set[str]:
+        return {each["uuid"] for each in self.get(f"/resource_providers?{query}")["resource_providers"]}
 
     def traits(self) -> set[str]:
         return set(self.get("/traits")["traits"])

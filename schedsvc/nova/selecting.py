@@ -15,8 +15,9 @@ from schedsvc.nova import claiming, confirming, progress
 from schedsvc.nova.attempts import Attempts, Dropped, Office
 from schedsvc.nova.calls import Call
 from schedsvc.nova.choosing import Chooser
-from schedsvc.nova.claiming import MOST_PER_BATCH, LeaseTooShort
+from schedsvc.nova.claiming import MOST_PER_BATCH, NotWritten, Overtaken
 from schedsvc.nova.placement import Refused, Unavailable
+from schedsvc.nova.providers import Offered
 from schedsvc.nova.refusal import Refusal
 from schedsvc.nova.reserving import Base, Book, Chosen, NoRoom
 from schedsvc.nova.review import LINGER
@@ -104,12 +105,19 @@ class Selecting:
             raise Refusal(cause, code="caller_gave_up", told="The request came too late.")
         if whole:
             self._attempts.wait_turn(blockers, patient=True)
-            if self._attempts.claim_again(earlier):
+            if self._attempts.claim_again(earlier, partial(self._still_suit, selections)):
                 return selections
         for each in earlier:
             claiming.undo(self._cloud.placement, each)
         self._holds_reservations = bool(earlier)
         return None
+
+    def _still_suit(self, selections: list[list[Envelope]]) -> bool:
+        try:
+            survey = self._patiently(partial(self._surveyor.survey, self._call.message.arrived))
+        except Refusal:
+            return False
+        return confirming.still_suit(survey, selections)
 
     def _has_waited_long(self) -> bool:
         """Nothing sends heartbeats for a call in the queue. The context is a little older than the call."""
@@ -158,12 +166,13 @@ class Selecting:
         if not confirming.hosts_hold(self._cloud, call, result.plan):
             self._set_back()
             return None
-        if result.offer is not None and not confirming.providers_hold(
-            self._cloud, call, result.plan, result.offer
-        ):
+        unconfirmed = confirming.from_older_answers(call, result.plan, result.offer) if result.offer else []
+        if call.claims:
+            return self._claim(result, unconfirmed)
+        if self._office.claimer.providers.broken(unconfirmed):
             self._set_back(look_afresh=True)
             return None
-        return self._claim(result) if call.claims else result
+        return result
 
     def _choose(self, survey: Survey, bases: dict[str, Base]) -> Chosen | NoRoom | None:
         if survey.servers and time.monotonic() > survey.servers_read_at + _FACTS_GOOD_FOR:
@@ -171,14 +180,14 @@ class Selecting:
         barred = {provider for provider, count in self._refused_on.items() if count > 1}
         return self._book.choose(Chooser(self._desk.state, self._settings, self._call, survey), bases, barred)
 
-    def _claim(self, chosen: Chosen) -> Chosen | None:
+    def _claim(self, chosen: Chosen, unconfirmed: list[Offered]) -> Chosen | None:
         if not self._attempts.wait_turn(chosen.blockers, patient=False):
             return None
         self._check_wanted()
         try:
-            self._attempts.claim(chosen.reservations)
-        except LeaseTooShort:
-            self._set_back()
+            self._attempts.claim(chosen.reservations, unconfirmed)
+        except NotWritten as why:
+            self._set_back(look_afresh=isinstance(why, Overtaken))
             return None
         except Refused as refusal:
             self._after_refused_claim(chosen, refusal)

@@ -17,7 +17,7 @@ _BACKEND: Callable[[Pool], str] = attrgetter("backend")
 
 
 def _on_backends(pools: Hosts[Pool], backends: Collection[str]) -> Mask:
-    return pools.having(_BACKEND, lambda pool: pool.backend in backends)
+    return pools.among(_BACKEND, backends)
 
 
 def _within(pools: Hosts[Pool], target: str) -> Mask:

@@ -60,6 +60,20 @@ def test_a_kill_at_any_step_ends_in_one_answer_and_one_claim_each(sim, backgroun
     assert (in_flight(sim), queue_state(sim.mq, "scheduler")[0]) == (sorted(servers), 0)
 
 
+@pytest.mark.parametrize("change", ["disabled", pytest.param("trait", marks=pytest.mark.drill)])
+def test_a_host_that_was_reserved_but_never_confirmed_is_checked_on_redelivery(sim, background, change):
+    sim.reset(3)
+    doomed, (server,) = doom(sim, "reserved"), sim.announce()
+    call = background(sim.conductor.select, server)
+    doomed.wait()
+    if change == "disabled":
+        sim.update("services", "sim1", disabled=1)
+    else:
+        sim.placement.remove(sim.nodes["sim1"], "traits", "OWNER_NOVA")
+    sim.start_scheduler()
+    assert (call.result(120).host, sim.claimed()) == ("sim2", {server: ["sim2"]})
+
+
 @pytest.mark.parametrize("step", [pytest.param("reserved", marks=pytest.mark.drill), "claimed"])
 def test_a_redelivered_evacuation_neither_doubles_nor_loses_the_source(sim, background, step):
     sim.reset(3)

@@ -80,6 +80,27 @@ def test_a_change_to_a_providers_traits_or_aggregates_holds_for_the_chosen_host(
     assert (chosen(), candidate_queries(sim)) == ("sim4", before)
 
 
+@pytest.mark.parametrize("change", ["gains a forbidden trait", "loses a needed trait", "leaves the zone"])
+@pytest.mark.parametrize("others", [0, 400], ids=["most hosts suit", "few hosts suit"])
+def test_in_a_burst_such_changes_are_found_from_lists_of_providers(sim, change, others):
+    sim.reset(8 + others, slots=64)
+    east = [f"sim{number}" for number in range(1, 9)]
+    _, zone = sim.aggregate(east, availability_zone="east")
+    sim.start_scheduler()
+    wanted = {"availability_zone": "east", "flavor": flavor({"trait:HW_NIC_SRIOV": "forbidden"})}
+    sim.conductor.select(**wanted)
+    act, *what = {
+        "gains a forbidden trait": (sim.placement.add, "traits", "HW_NIC_SRIOV"),
+        "loses a needed trait": (sim.placement.remove, "traits", "OWNER_NOVA"),
+        "leaves the zone": (sim.placement.remove, "aggregates", zone),
+    }[change]
+    for name in east[4:]:
+        act(sim.nodes[name], *what)
+    before = sim.lab["placement"].log().count('"GET /resource_providers?')
+    assert {each.host for each in sim.conductor.select_many(8, **wanted)} == set(east[:4])
+    assert sim.lab["placement"].log().count('"GET /resource_providers?') > before
+
+
 def test_a_host_that_stops_sharing_a_disk_is_not_chosen_for_it(sim):
     sim.reset(2)
     disk, aggregate = sim.placement.make_provider("disk", {"DISK_GB": 10_000}), new_id()
