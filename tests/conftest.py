@@ -18,7 +18,7 @@ from tests.lab.processes import Lab, open_labs
 
 pytest_plugins = ["tests.lab.nova.fixtures"]
 
-LAB = Path(__file__).parent / "lab"
+RELEASE = Path(__file__).parent / "lab" / os.environ.get("SCHEDSVC_TEST_RELEASE", "")
 ON_REQUEST = {
     "drill": "a long failure drill, run by tox -e drills",
     "long": "a differential run of 20,000 cases, run by tox -e differential",
@@ -122,12 +122,12 @@ def database_url(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def cinder_env():
-    return environment(LAB / "cinder-requirements.txt")
+    return environment(RELEASE / "cinder-requirements.txt")
 
 
 @pytest.fixture(scope="session")
 def nova_env():
-    return environment(LAB / "nova-requirements.txt")
+    return environment(RELEASE / "nova-requirements.txt")
 
 
 @pytest.fixture(scope="session")

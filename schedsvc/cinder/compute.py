@@ -9,6 +9,8 @@ from schedsvc.config.loading import ConfigError, validate
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import describe
 from schedsvc.rpc.messages import Message
+from schedsvc.volume.placement import VolumePolicy
+from schedsvc.volume.request import Fact
 
 _TIMEOUT_SECONDS = 5
 _HOST = "OS-EXT-SRV-ATTR:host"
@@ -64,3 +66,8 @@ class Compute:
                 "[nova] has neither auth_type nor token_auth_url, and the catalog has no Keystone"
             )
         return identity.Token(url, message.caller("auth_token"), project_id=message.caller("project_id"))
+
+
+def compute_for(conf: cfg.ConfigOpts, policy: VolumePolicy) -> Compute | None:
+    """None unless a plugin needs to know where servers are."""
+    return Compute(conf) if Fact.SERVER_HOST in policy.needs else None

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -18,22 +18,35 @@ from schedsvc.store.claims import Claim
 from schedsvc.volume import names
 from schedsvc.volume.placement import Placer
 from schedsvc.volume.pool import Pool
-
-Choice = Callable[[Placer], Decision[Pool]]
+from schedsvc.volume.request import VolumeRequest
 
 _MOST_BACKENDS_ASKED = 8
 _ASK_AGAIN_AFTER = timedelta(seconds=30)
 
 
-def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> Decision[Pool]:
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What an operation asks of the engine. It can be put to any pools, any number of times."""
+
+    request: VolumeRequest
+    target: str | None = None
+    """The backend or pool to which the answer is confined."""
+    method: Callable[[Placer, VolumeRequest], Decision[Pool]] | None = None
+    """For more than placing one volume."""
+
+    def ask(self, placer: Placer) -> Decision[Pool]:
+        return self.method(placer, self.request) if self.method else placer.place(self.request, self.target)
+
+
+def decide(turn: Turn, message: Message, question: Question) -> Decision[Pool]:
     """Raises NotYet where waiting a little could give a better answer."""
-    catalog, settings, state = turn.catalog, turn.settings, turn.state
+    catalog, settings, state, target = turn.catalog, turn.settings, turn.state, question.target
     awaited = names.backend_of(target) in catalog.silent if target else bool(catalog.silent)
     if awaited and state.just_started(settings.startup_grace):
         raise NotYet
 
     def attempt() -> Decision[Pool]:
-        return choose(Placer(settings.policy, catalog.fleet.hosts(), observer_for(message)))
+        return question.ask(Placer(settings.policy, catalog.fleet.hosts(), observer_for(message)))
 
     decision = attempt()
     if decision.host is None and not decision.record.blames_request:
@@ -41,7 +54,7 @@ def decide(turn: Turn, message: Message, choose: Choice, target: str | None) -> 
             raise NotYet
         if turn.heartbeats_in_doubt and any(m.rejection.code == SERVICE_DOWN for m in catalog.absent(target)):
             raise NotYet
-        backends = _full_only_of_claims(turn, choose)
+        backends = _full_only_of_claims(turn, question)
         if turn.review(claim for backend in backends for claim in _claims(turn, backend)):
             decision = attempt()
         # No claim can be settled until the overlap has passed, so that comes on top.
@@ -58,11 +71,11 @@ def _claims(turn: Turn, backend: str) -> list[Claim]:
     return list(turn.claims.on_backend("volume", backend))
 
 
-def _full_only_of_claims(turn: Turn, choose: Choice) -> list[str]:
+def _full_only_of_claims(turn: Turn, question: Question) -> list[str]:
     """The backends that would take the request if nothing were in flight."""
     if not turn.claims:
         return []
-    unclaimed = choose(Placer(turn.settings.policy, turn.catalog.reported.hosts()))
+    unclaimed = question.ask(Placer(turn.settings.policy, turn.catalog.reported.hosts()))
     return list(dict.fromkeys(pool.backend for pool in unclaimed.passing))
 
 

@@ -81,10 +81,12 @@ NOVA_OPTIONS: list[cfg.Opt] = [
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.register_cli_opt(STATE_PATH)
+    conf.register_cli_opts([STATE_PATH, ours.SHADOW])
     conf.register_opts([*OPTIONS, *volume.OPTIONS, ours.RPC_PING])
     conf.register_opts(database.OPTIONS, group="database")
-    conf.register_opts([*ours.OPTIONS, *ours.CLAIM_OPTIONS, *OUR_OPTIONS], group=ours.GROUP)
+    conf.register_opts(
+        [*ours.OPTIONS, *ours.CLAIM_OPTIONS, *OUR_OPTIONS, *ours.SHADOW_OPTIONS], group=ours.GROUP
+    )
     conf.register_opts(NOVA_OPTIONS, group="nova")
     keystone.register_auth_conf_options(conf, "nova")
     keystone.register_session_conf_options(conf, "nova")

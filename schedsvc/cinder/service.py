@@ -10,13 +10,12 @@ from oslo_config import cfg
 from sqlalchemy.exc import DBAPIError
 
 from schedsvc.cinder import settings, sweeper, turn, wire, workers
-from schedsvc.cinder.compute import Compute
+from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.housekeeping import Housekeeping
 from schedsvc.cinder.operations.admin import Chore
 from schedsvc.cinder.operations.create import CreateVolume
 from schedsvc.cinder.outlet import BusOutlet
-from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.state import State
 from schedsvc.cinder.turn import Turn
 from schedsvc.config.loading import ConfigError
@@ -28,7 +27,6 @@ from schedsvc.daemon.worker import Task, Worker
 from schedsvc.rpc import rabbit
 from schedsvc.rpc.server import Server
 from schedsvc.store import database, migrate
-from schedsvc.volume.request import Fact
 
 LOG = logging.getLogger(__name__)
 
@@ -39,10 +37,6 @@ _DRAIN_SECONDS = 2
 def begin_batch(state: State, batch: Sequence[Task[Turn]]) -> AbstractContextManager[Turn]:
     new = [task.resource_id for task in batch if isinstance(task, CreateVolume) and task.resource_id]
     return turn.begin(state, new)
-
-
-def _compute(conf: cfg.ConfigOpts, chosen: Settings) -> Compute | None:
-    return Compute(conf) if Fact.SERVER_HOST in chosen.policy.needs else None
 
 
 class Scheduler:
@@ -65,7 +59,7 @@ class Scheduler:
             redeliveries,
         )
         self._dispatcher = Dispatcher(self._worker.submit, conf.rpc_ping_enabled)
-        self._dispatcher.compute = _compute(conf, chosen)
+        self._dispatcher.compute = compute_for(conf, chosen.policy)
         self._server: Server = Server(
             transport,
             wire.SCHEDULER,
@@ -77,6 +71,7 @@ class Scheduler:
 
     def run(self) -> None:
         stopping = self._process.stopping
+        self._process.answer_to_stocks_name()
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
         metrics.ready_when("broker", lambda: self._server.listening)
@@ -95,6 +90,7 @@ class Scheduler:
             sweep = sweeper.Sweeper(self._state, self._engine, self._server.empty_queues, self._worker.submit)
             every(timeout / sweeper.LOOKS, "sweep of lost requests", sweep.look, stopping)
         LOG.info("Ready, with %d pools from stored reports", len(self._state.catalog.fleet.hosts()))
+        self._process.announce_ready()
         while not stopping.is_set():
             self._worker.step(_SIGNAL_CHECK_SECONDS)
             if self._process.take_reload_request():
@@ -133,7 +129,7 @@ class Scheduler:
         try:
             fresh = self._process.read_options(cfg.ConfigOpts())
             chosen = settings.read(fresh)
-            self._dispatcher.compute = _compute(fresh, chosen)
+            self._dispatcher.compute = compute_for(fresh, chosen.policy)
         except ConfigError as error:
             LOG.error("Keeping the old configuration: %s", error)
             metrics.count_reload(taken=False)

@@ -24,6 +24,7 @@ _COMMANDS = {
     "demo": "try the standalone scheduler on a simulated cloud",
     "decide": "decide case files offline",
     "check": "is this configuration safe to run?",
+    "shadow": "how often we agreed with stock, from the file that --shadow keeps",
     "db": "show, upgrade or remove the schedsvc tables",
 }
 _MODULES = {"try": "dry_run"}

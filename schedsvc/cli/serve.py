@@ -22,19 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oslo_config import cfg
-
     from schedsvc.standalone.process import serve_process
     from schedsvc.standalone.service import Scheduler
 
     argv = [f"--config-file={path}" for path in args.config_file]
     argv += [f"--config-dir={path}" for path in args.config_dir]
     process = serve_process([*argv, "--debug"] if args.debug else argv)
-
-    def serve() -> None:
-        # The global object, because oslo.messaging's queue manager finds its lock path only there.
-        conf = process.read_options(cfg.CONF)
-        process.start_logging(conf)
-        Scheduler(process, conf).run()
-
-    return process.run(serve)
+    return process.run_service(lambda conf: Scheduler(process, conf).run())

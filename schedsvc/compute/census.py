@@ -49,7 +49,7 @@ class Census:
         self.set_aside.pop(host.name, None)
         self.reported[host.name] = host
         for charge in self._charges.get(host.name, {}).values():
-            host = self._charged(host, charge)
+            host = self.charged(host, charge)
         self.fleet.put(host, place)
 
     def remove(self, name: str, why: Rejection | None = None) -> None:
@@ -64,7 +64,7 @@ class Census:
         self.discharge(name, key)
         self._charges.setdefault(name, {})[key] = charge
         if (host := self.fleet.get(name)) is not None:
-            self.fleet.put(self._charged(host, charge))
+            self.fleet.put(self.charged(host, charge))
 
     def discharge(self, name: str, *keys: Hashable) -> None:
         charges = self._charges.get(name, {})
@@ -80,7 +80,7 @@ class Census:
         counts = Counter(why.code for why in self.set_aside.values())
         return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
 
-    def _charged(self, host: Host, charge: Charge) -> Host:
+    def charged(self, host: Host, charge: Charge) -> Host:
         if charge.request is not None:
             candidate = charge.candidate or {"allocations": {}, "mappings": {}}
             host = hardware.consume(host, charge.request, candidate, self.hardware_settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from schedsvc.compute.host import Host
@@ -122,6 +122,18 @@ class ComputeRequest:
     @property
     def hinted_servers(self) -> set[str]:
         return {*self.hints.get("same_host", ()), *self.hints.get("different_host", ())}
+
+    def expecting(self, servers: Mapping[str, tuple[str, str | None]]) -> ComputeRequest:
+        """With these servers counted where they are going. Each has its `Host.host` and its group's id."""
+        if not servers:
+            return self
+        whereabouts, group = dict(self.facts.whereabouts), self.group
+        for server, (host, _) in servers.items():
+            whereabouts[server] = {*whereabouts.get(server, ()), host}
+        if group is not None:
+            joining = {server for server, (_, its) in servers.items() if its == group.uuid}
+            group = replace(group, members=group.members | joining)
+        return replace(self, group=group, facts=replace(self.facts, whereabouts=whereabouts))
 
     def candidates(self, host: Host) -> Sequence[Candidate]:
         return self.offer.candidates(host)

@@ -27,6 +27,11 @@ def is_set(conf: cfg.ConfigOpts, name: str, group: str | None = None) -> bool:
     return found is not None and found.location not in (cfg.Locations.opt_default, cfg.Locations.set_default)
 
 
+def is_shadow(conf: cfg.ConfigOpts) -> bool:
+    """Whether the process only watches. Just the two replacements for stock have the option."""
+    return "shadow" in conf and conf.shadow is True
+
+
 def nearest(value: str, valid: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in valid}
     return by_lower[difflib.get_close_matches(value.lower(), by_lower, n=1, cutoff=0)[0]]

@@ -55,6 +55,7 @@ _PHASES = Histogram(
 )
 _WAIT, _DECIDE, _COMMIT, _TOTAL = (_PHASES.labels(phase) for phase in ("wait", "decide", "commit", "total"))
 CONFLICTS = Counter("schedsvc_conflicts", "Work done again after losing a race.", registry=REGISTRY)
+COMPARISONS = Counter("schedsvc_shadow", "Requests watched by --shadow.", ["verdict"], registry=REGISTRY)
 _RELOADS = Counter("schedsvc_reloads", "Reloads of the configuration.", ["outcome"], registry=REGISTRY)
 
 ReportTimes = Callable[[], Iterable[tuple[str, str, datetime]]]

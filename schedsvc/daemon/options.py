@@ -32,6 +32,24 @@ HOST = cfg.StrOpt(
 # oslo.messaging registers this only inside its own dispatcher.
 RPC_PING = cfg.BoolOpt("rpc_ping_enabled", default=False, help="Answer the call oslo_rpc_server_ping.")
 
+SHADOW = cfg.BoolOpt(
+    "shadow", default=False, help="Only watch the stock scheduler, and compare its choices with ours."
+)
+
+SHADOW_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "shadow_file",
+        default="$state_path/schedsvc-shadow.jsonl",
+        help="Where --shadow keeps its comparisons. At 64 MiB it replaces the file of that name plus .1.",
+    ),
+    cfg.IntOpt(
+        "shadow_queue_length",
+        default=1000,
+        min=1,
+        help="The most copies that wait in the broker for --shadow. Past that, the oldest is dropped.",
+    ),
+]
+
 SETTLE_TIMEOUT = cfg.FloatOpt(
     "claim_settle_timeout",
     default=10.0,

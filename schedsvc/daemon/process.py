@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shlex
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -11,6 +13,7 @@ from typing import TypeVar
 
 from oslo_config import cfg
 from oslo_log import log as oslo_log
+from setproctitle import setproctitle
 from sqlalchemy import exc
 
 from schedsvc.config import loading
@@ -28,6 +31,16 @@ _LONGEST_SHUTDOWN = 12
 
 class Stopped(Exception):
     """A signal came before start-up had finished."""
+
+
+def _tell_systemd(state: str) -> None:
+    if not (address := os.environ.get("NOTIFY_SOCKET")):
+        return
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link:
+            link.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
+    except OSError as error:
+        LOG.warning("Cannot tell systemd %s: %s", state, error)
 
 
 class Process:
@@ -62,7 +75,8 @@ class Process:
 
     def start_logging(self, conf: cfg.ConfigOpts) -> None:
         if conf.log_dir and not conf.log_file:
-            conf.set_default("log_file", f"{self._project}-scheduler.log")
+            name = f"{self.name}-shadow" if loading.is_shadow(conf) else f"{self._project}-scheduler"
+            conf.set_default("log_file", f"{name}.log")
         try:
             oslo_log.setup(conf, self._project, fix_eventlet=False)
         except (OSError, oslo_log.LogConfigError) as error:
@@ -78,6 +92,13 @@ class Process:
             conf.mutate_config_files()
         except (cfg.Error, oslo_log.LogConfigError, ValueError) as error:
             LOG.error("Keeping the old logging options: %s", type(error).__name__)
+
+    def answer_to_stocks_name(self) -> None:
+        """Health checks look for the process with pgrep."""
+        setproctitle(shlex.join([f"{self._project}-scheduler", self.name, *self._argv]))
+
+    def announce_ready(self) -> None:
+        _tell_systemd("READY=1")
 
     def take_reload_request(self) -> bool:
         wanted, self._reload_wanted = self._reload_wanted, False
@@ -142,6 +163,7 @@ class Process:
         thread.start()
         while thread.is_alive() and not self.stopping.is_set():
             thread.join(0.2)
+        _tell_systemd("STOPPING=1")
         thread.join(_LONGEST_SHUTDOWN)
         if thread.is_alive():
             LOG.warning("Stopping without waiting for the database; the broker keeps unfinished requests")

@@ -12,7 +12,7 @@ import numpy as np
 from schedsvc.engine import weighing
 from schedsvc.engine.contracts import Accept, Filter, R, Rejection, Weigher
 from schedsvc.engine.filtering import Funnel, Observer, top
-from schedsvc.engine.fleet import H, Hosts, Mask
+from schedsvc.engine.fleet import Floats, H, Hosts, Mask
 from schedsvc.engine.record import MAX_LEADERS, Leader, Record
 from schedsvc.engine.weighing import Handler, Tally
 
@@ -23,6 +23,8 @@ class Decision(Generic[H]):
     record: Record
     passing: Hosts[H]
     terms: Accept | None = None
+    totals: Floats | None = None
+    """The score of each host in `passing`."""
 
 
 class Ranking(Generic[H]):
@@ -66,7 +68,7 @@ class Ranking(Generic[H]):
         if not best:
             return Decision(None, record, self.hosts)
         host = self.hosts[best[0]]
-        return Decision(host, record, self.hosts, funnel.terms.get(host.name))
+        return Decision(host, record, self.hosts, funnel.terms.get(host.name), self.totals)
 
 
 @dataclass(frozen=True)

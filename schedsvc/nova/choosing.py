@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from schedsvc.compute.host import CELL, Host
+from schedsvc.compute.host import Host
 from schedsvc.compute.planning import Plan, Planner
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.filtering import Funnel, Observer
@@ -41,16 +39,8 @@ class Chooser:
         ]
 
     def _request(self) -> ComputeRequest:
-        request = self.survey.request
-        if not (relatives := self.relatives()):
-            return request
-        whereabouts, group = dict(request.facts.whereabouts), request.group
-        for each in relatives:
-            whereabouts[each.server] = {*whereabouts.get(each.server, ()), each.intent.host}
-        if group is not None:
-            joining = {each.server for each in relatives if each.intent.group == group.uuid}
-            group = replace(group, members=group.members | joining)
-        return replace(request, group=group, facts=replace(request.facts, whereabouts=whereabouts))
+        places = {each.server: (each.intent.host, each.intent.group) for each in self.relatives()}
+        return self.survey.request.expecting(places)
 
     def offer(self, barred: set[str], count_others: bool = True) -> PlacementOffer | None:
         for _, answer in self.survey.sources:
@@ -66,20 +56,13 @@ class Chooser:
         request = self._request() if offer is None else replace(self._request(), offer=offer)
 
         def admit(funnel: Funnel[Host]) -> None:
-            self._leave_out_cells(funnel)
+            self.survey.leave_out_cells(funnel)
             if offer is not None:
                 offer.admit(funnel)
 
         alternates = self.settings.alternates if self.call.wants_alternates else 0
         planner = Planner(self.settings.policy, self.state.census, observer)
         return planner.plan(request, servers or self.call.servers, alternates, admit)
-
-    def _leave_out_cells(self, funnel: Funnel[Host]) -> None:
-        if (left_out := self.survey.left_out) and (hosts := funnel.hosts):
-            numbers = {cell: number for number, cell in enumerate(left_out, 1)}
-            funnel.drop(
-                "Cell", hosts.looked_up(CELL, numbers).astype(np.intp), lambda i: left_out[hosts[i].cell]
-            )
 
     def refusal(self, plan: Plan) -> Refusal:
         assert plan.refusal is not None

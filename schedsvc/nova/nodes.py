@@ -43,6 +43,8 @@ _OLDEST = sa.select(sa.func.min(_SERVICE.version)).where(_IS_COMPUTE, _SERVICE.f
 
 _NO_SERVICE = Rejection("no_service_row")
 _SILENT = Rejection("no_report_yet")
+NOT_STARTED = (_NO_SERVICE, _SILENT)
+"""Why a node can be set aside with nothing wrong in its row."""
 
 
 @dataclass(frozen=True, slots=True)

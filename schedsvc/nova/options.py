@@ -92,6 +92,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     ours.GROUP: [
         *ours.OPTIONS,
         *metrics.OPTIONS,
+        *ours.SHADOW_OPTIONS,
         ours.SETTLE_TIMEOUT,
         cfg.FloatOpt(
             "state_max_age",
@@ -105,6 +106,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
 
 
 def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_cli_opt(ours.SHADOW)
     conf.register_opts([*OPTIONS, ours.RPC_PING])
     for group, options in GROUPS.items():
         conf.register_opts(options, group=group)

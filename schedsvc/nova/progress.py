@@ -10,7 +10,7 @@ from schedsvc.nova.servers import Server
 _UNKNOWN_SERVER = timedelta(seconds=10)
 # As long as a conductor waits for a reply. After that nothing will come of the request.
 _STUCK_BUILD = timedelta(minutes=30)
-_AWAITING_A_HOST = ("resize_prep", "migrating", "rebuilding", "unshelving")
+AWAITING_A_HOST = ("resize_prep", "migrating", "rebuilding", "unshelving")
 
 
 class Progress(enum.Enum):
@@ -75,6 +75,4 @@ def awaits_a_host(server: Server, is_move: bool) -> bool:
         return False
     if not server.exists:
         return True
-    return (
-        server.task_state in _AWAITING_A_HOST if is_move else not server.host and server.vm_state != "error"
-    )
+    return server.task_state in AWAITING_A_HOST if is_move else not server.host and server.vm_state != "error"

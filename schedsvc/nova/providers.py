@@ -60,7 +60,7 @@ def _holds(client: Placement, offered: Offered) -> bool:
     return True
 
 
-def _filters(wanted: Query) -> tuple[str, list[str]]:
+def list_filters(wanted: Query) -> tuple[str, list[str]]:
     """For a plain query: the filter that lists the providers that suit it, and those that list the rest."""
     group = wanted.groups[UNSUFFIXED]
     has = [("required", trait, True) for trait in sorted(group.required | wanted.root_required)]
@@ -93,7 +93,7 @@ class Providers:
     def _cheapest(self, alike: Sequence[Offered]) -> list[Callable[[], list[Offered]]]:
         first = alike[0]
         if len(alike) > 1:
-            suiting, unsuited = _filters(first.wanted)
+            suiting, unsuited = list_filters(first.wanted)
             of_suiting = self._cost(suiting, first.answer.size)
             of_unsuited = sum(self._cost(each, max(first.hosts - first.answer.size, 0)) for each in unsuited)
             singly = _ROWS_PER_REQUEST * len(alike) * (1 + first.wanted.names_aggregates)

@@ -76,6 +76,7 @@ class Server:
     """A cell other than cell0 has its row."""
     gone: bool = False
     """Deleted, or given up and buried in cell0."""
+    buried: bool = False
     unsure: bool = False
     """It was not found, but a cell that may have it did not answer."""
     host: str | None = None
@@ -112,8 +113,8 @@ class Servers:
         for row in reads.read(self._api, partial(_rows, _MAPPINGS, list(found))):
             homes[row["instance_uuid"]] = row["cell_id"]
             server = found.setdefault(row["instance_uuid"], Server())
-            buried = row["cell_id"] is not None and row["cell_id"] == self._cells.cell0_id
-            server.mapped, server.gone = True, buried or bool(row["queued_for_delete"])
+            server.buried = row["cell_id"] is not None and row["cell_id"] == self._cells.cell0_id
+            server.mapped, server.gone = True, server.buried or bool(row["queued_for_delete"])
         replies = ask_all(self._cells.all(), lambda cell: cell.ask(partial(_rows, _ROWS, list(found))))
         # Deleted rows first, and hidden ones next: the row that the tenant sees has the last word.
         rows = [row for each in replies.results.values() for row in each]

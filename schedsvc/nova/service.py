@@ -64,6 +64,7 @@ class Scheduler:
 
     def run(self) -> None:
         stopping, worker = self._process.stopping, self._desk.worker
+        self._process.answer_to_stocks_name()
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
         metrics.ready_when("broker", lambda: self._server.listening)
@@ -80,6 +81,7 @@ class Scheduler:
             worker.step(_SIGNAL_CHECK_SECONDS if announced else 0.01)
             if not announced and (announced := self._server.listening):
                 LOG.info("Ready, with %d hosts", len(self._desk.state.census.reported))
+                self._process.announce_ready()
             if self._process.take_reload_request():
                 self._reload()
         self._stop()

@@ -6,10 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from schedsvc.compute.host import CELL, Host
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.daemon.gathering import Gathering
 from schedsvc.daemon.worker import NotYet
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.filtering import Funnel
 from schedsvc.engine.text import plain
 from schedsvc.nova.aggregates import Aggregates
 from schedsvc.nova.answer import Answer
@@ -47,6 +51,13 @@ class Survey:
     def check_for_candidates(self) -> None:
         if self.sources and not any(answer.size for _, answer in self.sources):
             raise Refusal.by_empty_answer(self.sources[0][0])
+
+    def leave_out_cells(self, funnel: Funnel[Host]) -> None:
+        if (left_out := self.left_out) and (hosts := funnel.hosts):
+            numbers = {cell: number for number, cell in enumerate(left_out, 1)}
+            funnel.drop(
+                "Cell", hosts.looked_up(CELL, numbers).astype(np.intp), lambda i: left_out[hosts[i].cell]
+            )
 
 
 class Surveyor:

@@ -7,7 +7,9 @@ drive the channel ourselves.
 
 import contextlib
 import copy
+import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import amqp
@@ -21,6 +23,9 @@ from schedsvc.engine.text import describe, quoted
 from schedsvc.rpc.messages import Outgoing
 
 Transport = Any
+
+_MOST_TAPPED_BYTES = 64 << 20
+_TAP_PREFETCH = 8
 
 
 def open_transport(conf: cfg.ConfigOpts) -> Transport:
@@ -78,11 +83,21 @@ def count_consumers(transport: Transport, broker: int, queue: str) -> int | None
             connection.close()
 
 
+def _payload(channel: Any, raw: Any) -> object:
+    message = channel.message_to_python(raw)
+    message.accept = {"application/json"}
+    return message.payload
+
+
 class _Link:
     def __init__(self, transport: Transport) -> None:
         """Waits for a broker, by the driver's own rules of retry and failover."""
         self._driver = transport._driver
         self._oslo: impl_rabbit.Connection = self._driver._connection_pool.create(common.PURPOSE_LISTEN)
+
+    def heartbeat(self) -> None:
+        if self._oslo._heartbeat_supported_and_enabled():
+            self._oslo._heartbeat_check()
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
@@ -121,6 +136,34 @@ class FanoutLink(_Link):
             self._oslo.consume(timeout=seconds)
 
 
+class TapLink(_Link):
+    """Gets copies in a queue of its own. It declares nothing else, and publishes nothing."""
+
+    def listen(self, topic: str, length: int, on_message: Callable[[Callable[[], object]], None]) -> None:
+        """Raises LookupError until a scheduler has made the exchanges. One queue keeps the order."""
+        channel = self._channel = self._oslo.channel
+        bounds = {"x-max-length": length, "x-max-length-bytes": _MOST_TAPPED_BYTES, "x-overflow": "drop-head"}
+        queue = f"schedsvc-shadow.{topic}.{uuid.uuid4().hex}"
+        channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", **bounds})
+        for exchange in (self._driver._default_exchange, f"{topic}_fanout"):
+            try:
+                channel.queue_bind(queue, exchange, topic)
+            except amqp.NotFound:
+                raise LookupError(f"no exchange {exchange} yet; is the stock scheduler running?") from None
+
+        def receive(raw: Any) -> None:
+            channel.basic_ack(raw.delivery_tag)
+            on_message(partial(_payload, channel, raw))
+
+        # With no acknowledgements the broker would pile copies up outside the queue's bounds.
+        channel.basic_qos(0, _TAP_PREFETCH, False)
+        channel.basic_consume(queue, callback=receive)
+
+    def consume(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            self._channel.connection.drain_events(timeout=seconds)
+
+
 class RequestLink(_Link):
     """One transactional channel. It never reconnects: after any error its delivery tags are void."""
 
@@ -148,12 +191,8 @@ class RequestLink(_Link):
             on_return(Outgoing(routing_key, body.encode() if isinstance(body, str) else body, not exchange))
 
         def receive(raw: Any) -> None:
-            def payload() -> object:
-                message = channel.message_to_python(raw)
-                message.accept = {"application/json"}
-                return message.payload
-
-            on_message(payload, raw.delivery_tag, bool(raw.delivery_info.get("redelivered")))
+            again = bool(raw.delivery_info.get("redelivered"))
+            on_message(partial(_payload, channel, raw), raw.delivery_tag, again)
 
         # The driver's own handler of returned messages raises, which would cost us the connection.
         channel.events["basic_return"].clear()
@@ -173,10 +212,6 @@ class RequestLink(_Link):
         with contextlib.suppress(TimeoutError):
             while True:
                 self._channel.connection.drain_events(timeout=0)
-
-    def heartbeat(self) -> None:
-        if self._oslo._heartbeat_supported_and_enabled():
-            self._oslo._heartbeat_check()
 
     def publish(self, outgoing: Outgoing) -> None:
         self._producer.publish(

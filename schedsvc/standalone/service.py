@@ -89,6 +89,7 @@ class Scheduler:
                 if heard := self._server.listening:
                     self._questions.put(partial(bus.ask_everyone_for_reports, self._transport))
                     LOG.info("Ready")
+                    self._process.announce_ready()
             self._worker.step(_SIGNAL_CHECK_SECONDS if heard else 0.02)
             if self._process.take_reload_request():
                 self._reload()

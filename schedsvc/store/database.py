@@ -1,5 +1,6 @@
 """Connect to the service's database, and tell its passing troubles from real faults."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 from sqlalchemy import exc
 
-from schedsvc.config.loading import ConfigError, option_label
+from schedsvc.config.loading import ConfigError, is_shadow, option_label
 from schedsvc.engine.text import describe
 
 # A replica that freezes inside a transaction would otherwise hold its locks against the others.
@@ -59,11 +60,28 @@ def connect(conf: cfg.ConfigOpts, group: str = "database", url: str | None = Non
     except (exc.ArgumentError, ValueError):
         raise ConfigError(f"{label} is not a database URL") from None
     try:
-        return create_engine(
+        engine = create_engine(
             parsed, section.connection_recycle_time, section.mysql_sql_mode, section.mysql_wsrep_sync_wait
         )
     except (exc.ArgumentError, ImportError, ValueError) as error:
         raise ConfigError(f"{label}: cannot use {parsed.drivername}: {describe(error)}") from None
+    if is_shadow(conf):
+        _forbid_writes(engine)
+    return engine
+
+
+def _forbid_writes(engine: sa.Engine) -> None:
+    """The server then refuses them, whatever we send."""
+    statement = {
+        "postgresql": "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY",
+        "sqlite": "PRAGMA query_only = ON",
+    }.get(engine.dialect.name, "SET SESSION TRANSACTION READ ONLY")
+
+    @sa.event.listens_for(engine, "connect")
+    def make_read_only(connection: Any, _record: object) -> None:
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(statement)
+        connection.commit()
 
 
 def create_engine(

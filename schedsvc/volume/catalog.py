@@ -82,6 +82,10 @@ class Catalog:
             for backend in self._services:
                 self._rebuild(backend)
 
+    @property
+    def has_odd_pools(self) -> bool:
+        return any(reading.set_aside for reading in self._readings.values())
+
     def absences(self) -> Mapping[str, Rejection]:
         """Why each backend or pool that is not in the fleet is not."""
         if self._absences is None:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 from schedsvc.engine.expressions import Expression, ExpressionError, Variable, evaluate, parse
@@ -30,6 +32,17 @@ STATS = frozenset(
 )
 _POOL_SCOPES = ("stats", "capabilities")
 _MOST_WARNINGS = 1000
+_AS_STOCK = ContextVar("as_stock", default=False)
+
+
+@contextmanager
+def read_as_stock() -> Iterator[None]:
+    """For finding out whether stock's misreading explains its choice."""
+    token = _AS_STOCK.set(True)
+    try:
+        yield
+    finally:
+        _AS_STOCK.reset(token)
 
 
 class PoolFunction(Generic[T]):
@@ -71,7 +84,7 @@ class PoolFunction(Generic[T]):
         readers = [v for v in values if v.scope in _POOL_SCOPES and v.name == "storage_protocol"]
         for spelling in protocol if readers and protocol and isinstance(protocol, list) else [protocol]:
             values.update(dict.fromkeys(readers, spelling))
-            answer = self._answer(expression, values, as_stock=False)
+            answer = self._answer(expression, values, _AS_STOCK.get())
             self._warn_if_stock_differs(expression, values, answer, pool)
             yield answer
 

@@ -12,8 +12,8 @@ from tests.lab.broker import queue_state
 from tests.lab.faults import Fault, faulty
 from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
-from tests.lab.nova.relay import Relay
 from tests.lab.nova.sim import CELLS, instance_row
+from tests.lab.relay import Relay
 from tests.nova.looking import in_flight, record
 
 LINK = "schedsvc.rpc.rabbit:RequestLink"

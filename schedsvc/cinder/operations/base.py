@@ -18,14 +18,12 @@ from schedsvc.cinder.turn import Turn
 from schedsvc.cinder.wire import OBJECTS
 from schedsvc.daemon.gathering import Gathering
 from schedsvc.daemon.worker import NotYet, Outcome, Task
-from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
 from schedsvc.store import database, decisions, journal
 from schedsvc.store.claims import Claim
 from schedsvc.store.decisions import Entry
-from schedsvc.volume.placement import Placer
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact, Facts, VolumeRequest
 
@@ -71,12 +69,13 @@ class Scheduling(Operation):
         self.args = message.args
         self.resource_id = self.find_resource_id()
         self.request: VolumeRequest | None = None
+        self.target: str | None = None
+        """The backend or pool to which the request is confined."""
         self.server_host: str | None = None
         self.locating = False
         """Nova has yet to say where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
-        self._confined_to: str | None = None
         self._gatherings: defaultdict[int, Gathering] = defaultdict(Gathering)
 
     def given(self, argument: str, field: str) -> Any:
@@ -162,8 +161,8 @@ class Scheduling(Operation):
         if self.request is not None and self.request.size:
             subject += f" ({self.request.size} GB)"
         summary = self.request.summary() if self.request else {}
-        if self._confined_to:
-            summary["target"] = self._confined_to
+        if self.target:
+            summary["target"] = self.target
         request_id = self.message.caller_text("request_id")
         entry = Entry(
             turn.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
@@ -207,17 +206,18 @@ class Scheduling(Operation):
         )
         return replace(request, gathered=gathered) if gathered else request
 
-    def choose(self, turn: Turn, choice: deciding.Choice, target: str | None = None) -> Pool:
+    def question(self, turn: Turn) -> deciding.Question:
+        """It only reads."""
+        return deciding.Question(self.informed(turn), self.target)
+
+    def place(self, turn: Turn) -> Pool:
+        question = self.question(turn)
         self.release_earlier_claims(turn)
-        decision: Decision[Pool] = deciding.decide(turn, self.message, choice, target)
-        self._record, self._confined_to = decision.record, target
+        decision = deciding.decide(turn, self.message, question)
+        self._record = decision.record
         if decision.host is not None:
             return decision.host
         raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
-
-    def place(self, turn: Turn, target: str | None = None) -> Pool:
-        request = self.informed(turn)
-        return self.choose(turn, partial(Placer.place, request=request, target=target), target)
 
     def release_earlier_claims(self, turn: Turn) -> None:
         turn.claims.release(self._own_claims(turn))

@@ -36,7 +36,7 @@ class CreateVolume(Scheduling):
         )
         self.request = specs.request(self.name, spec, self._properties)
         source = specs.fields(spec, "request_spec").get("resource_backend")
-        self._target = specs.name(source, "resource_backend") if source else None
+        self.target = specs.name(source, "resource_backend") if source else None
         retry = specs.fields(self._properties.get("retry"), "retry", optional=True)
         self._earlier_attempts = retry.get("num_attempts", 0)
         if not isinstance(self._earlier_attempts, int):
@@ -67,6 +67,9 @@ class CreateVolume(Scheduling):
             raise Unwanted("it has been placed already")
         return creation
 
+    def has_spent(self, attempts: int) -> bool:
+        return 1 < attempts <= self._earlier_attempts
+
     def release_earlier_claims(self, turn: Turn) -> None:
         turn.claims.release(
             c for c in turn.claims.of_resource(self.resource_id or "") if c.work == Work.CREATE
@@ -75,10 +78,9 @@ class CreateVolume(Scheduling):
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         creation = self._ours_to_place(turn, resource_id)
-        most = turn.settings.max_attempts
-        if most > 1 and self._earlier_attempts >= most:
+        if self.has_spent(most := turn.settings.max_attempts):
             raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
-        pool = self.place(turn, self._target)
+        pool = self.place(turn)
         turn.place(creation, pool)
         self.claim(turn, pool, Work.CREATE, self.request.size)
         return pool.name, [

@@ -1,9 +1,9 @@
 """Groups of volumes, which live on one backend."""
 
-from functools import partial
 from itertools import zip_longest
 
 from schedsvc.cinder import specs, tables
+from schedsvc.cinder.deciding import Question
 from schedsvc.cinder.operations.base import Refusal, Scheduling
 from schedsvc.cinder.operations.rows import Creating
 from schedsvc.cinder.progress import Work
@@ -13,7 +13,6 @@ from schedsvc.daemon.worker import Outcome
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.rpc.messages import Outgoing
 from schedsvc.rpc.objects import object_time
-from schedsvc.volume.placement import Placer
 
 
 class CreateGroup(Creating):
@@ -36,12 +35,13 @@ class CreateGroup(Creating):
         )
         self.request = self._members[0]
 
+    def question(self, turn: Turn) -> Question:
+        first, *rest, whole = (self.informed(turn, each) for each in (*self._members, self._whole))
+        return Question(first, method=lambda placer, request: placer.group([request, *rest], whole))
+
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.check_wanted(turn, resource_id)
-        members = [self.informed(turn, member) for member in self._members]
-        pool = self.choose(
-            turn, partial(Placer.group, members=members, whole=self.informed(turn, self._whole))
-        )
+        pool = self.place(turn)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
         tables.update(turn.db, self.table, resource_id, turn.now, where)
         group = OBJECTS.saved(self.args["group"], updated_at=object_time(turn.now), **where)
@@ -62,14 +62,14 @@ class ValidateHostCapacity(Scheduling):
         return super().find_resource_id() or self.message.id
 
     def decode(self) -> None:
-        self._backend = specs.name(self.args.get("backend"), "backend")
+        self.target = specs.name(self.args.get("backend"), "backend")
         self.request = specs.request(
             "create_group", self.args.get("request_spec"), self.args.get("filter_properties")
         )
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
-        pool = self.place(turn, self._backend)
+        pool = self.place(turn)
         self.claim(turn, pool, Work.GROUP, self.request.size)
         return pool.name, self.message.reply(True)
 

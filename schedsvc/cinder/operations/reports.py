@@ -1,7 +1,7 @@
 """Capability reports, and the list of pools that they add up to."""
 
 import logging
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from oslo_utils.strutils import bool_from_string
@@ -45,23 +45,16 @@ class _Report(Operation):
 
 
 class UpdateServiceCapabilities(_Report):
+    def arrival(self, overlap: timedelta) -> Arrival:
+        whose = (str(self.service), self.backend, self.sender, self.message.id)
+        return Arrival(*whose, self.capabilities, self.stamp, self.message.received_at, overlap)
+
     def run(self, turn: Turn) -> Outcome:
-        if self.service in ("volume", "backup"):
-            message = self.message
-            arrival = Arrival(
-                self.service,
-                self.backend,
-                self.sender,
-                message.id,
-                self.capabilities,
-                self.stamp,
-                message.received_at,
-                turn.settings.report_overlap,
-            )
-            if turn.state.ledger.accept(turn.db, arrival):
-                LOG.debug("Took the %s report of %s", self.service, self.backend)
-                # A backend reports after a delete, which is when claims on the deleted volume can go.
-                turn.review(turn.claims.on_backend(self.service, self.backend))
+        arrival = self.arrival(turn.settings.report_overlap)
+        if arrival.service in ("volume", "backup") and turn.state.ledger.accept(turn.db, arrival):
+            LOG.debug("Took the %s report of %s", arrival.service, self.backend)
+            # A backend reports after a delete, which is when claims on the deleted volume can go.
+            turn.review(turn.claims.on_backend(arrival.service, self.backend))
         return Outcome()
 
 

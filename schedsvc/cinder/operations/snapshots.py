@@ -23,7 +23,7 @@ class _OnSnapshot(Creating):
     def send_on(self, turn: Turn, resource_id: str, **args: object) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         self.check_wanted(turn, resource_id)
-        pool = self.place(turn, self.target)
+        pool = self.place(turn)
         self.claim(turn, pool, Work.SNAPSHOT, self.request.size)
         snapshot = self.args["snapshot"]
         return pool.name, [

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from schedsvc.cinder import quota, specs, tables, user_messages, wire
+from schedsvc.cinder.deciding import Question
 from schedsvc.cinder.operations.base import Refusal, Scheduling, Unwanted, detail_of
 from schedsvc.cinder.progress import Work
 from schedsvc.cinder.turn import Turn
@@ -26,7 +27,7 @@ class _OnVolume(Scheduling):
 
     def decode(self) -> None:
         self.volume = specs.envelope(self.args.get("volume"), "volume")
-        self.home = specs.queue_name(self.volume, "the volume")
+        self.home = self.target = specs.queue_name(self.volume, "the volume")
         spec = self.args.get("request_spec") or {
             **specs.from_volume(self.volume),
             "resource_properties": None,
@@ -70,10 +71,10 @@ class ExtendVolume(_OnVolume):
     def decode(self) -> None:
         super().decode()
         assert self.request is not None
-        self._new_size = specs.size(self.args.get("new_size"), "new_size")
-        if self._new_size < self.request.size:
-            raise InvalidRequest(f"new_size is {self._new_size}, less than the size of {self.request.size}")
-        self.request = replace(self.request, size=self._new_size - self.request.size)
+        self.new_size = specs.size(self.args.get("new_size"), "new_size")
+        if self.new_size < self.request.size:
+            raise InvalidRequest(f"new_size is {self.new_size}, less than the size of {self.request.size}")
+        self.request = replace(self.request, size=self.new_size - self.request.size)
 
     def reservations(self) -> object:
         return self.args.get("reservations")
@@ -81,9 +82,9 @@ class ExtendVolume(_OnVolume):
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         self.row(turn, resource_id)
-        pool = self.place(turn, self.home)
-        self.claim(turn, pool, Work.EXTEND, self.request.size, goal=self._new_size)
-        cast = self.to_home(turn, self.name, "3.0", new_size=self._new_size, reservations=self.reservations())
+        pool = self.place(turn)
+        self.claim(turn, pool, Work.EXTEND, self.request.size, goal=self.new_size)
+        cast = self.to_home(turn, self.name, "3.0", new_size=self.new_size, reservations=self.reservations())
         return pool.name, [cast]
 
     def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
@@ -102,32 +103,35 @@ class Retype(_OnVolume):
     def decode(self) -> None:
         super().decode()
         assert self.request is not None
-        self._new_type_id = specs.name(
+        self.new_type_id = specs.name(
             self.given("request_spec", "volume_type") and self.request.volume_type.get("id"), "the new type"
         )
         self._policy = self.given("request_spec", "migration_policy") or "never"
         self.request = replace(self.request, operation="retype_volume", current_pool=self.home)
+        self.target = self.home if self._policy == "never" else None
 
     def reservations(self) -> object:
         return self.given("request_spec", "quota_reservations")
 
+    def question(self, turn: Turn) -> Question:
+        return Question(self.informed(turn), self.target, partial(Placer.retype, may_move=not self.target))
+
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+        assert self.request is not None
         self.row(turn, resource_id)
-        request, may_move = self.informed(turn), self._policy != "never"
-        choice = partial(Placer.retype, request=request, may_move=may_move)
         try:
-            pool = self.choose(turn, choice, None if may_move else self.home)
+            pool = self.place(turn)
         except Refusal as refusal:
-            raise (
-                refusal if may_move else Refusal(f"the migration policy is never, and {refusal}")
-            ) from None
+            if not self.target:
+                raise
+            raise Refusal(f"the migration policy is never, and {refusal}") from None
         if not names.covers(self.home, pool.name):
-            self.claim(turn, pool, Work.RETYPE, request.size)
+            self.claim(turn, pool, Work.RETYPE, self.request.size)
         cast = self.move_to(
             turn,
             self.name,
             pool,
-            new_type_id=self._new_type_id,
+            new_type_id=self.new_type_id,
             migration_policy=self._policy,
             reservations=self.reservations(),
             old_reservations=self.given("request_spec", "old_reservations"),
@@ -149,13 +153,13 @@ class MigrateVolume(_OnVolume):
 
     def decode(self) -> None:
         super().decode()
-        self._destination = specs.name(self.args.get("backend", self.args.get("host")), "the destination")
+        self.target = specs.name(self.args.get("backend", self.args.get("host")), "the destination")
         self._force_copy = self.args.get("force_copy", self.args.get("force_host_copy", False))
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         self.row(turn, resource_id)
-        pool = self.place(turn, self._destination)
+        pool = self.place(turn)
         if pool.name != self.home:
             self.claim(turn, pool, Work.MIGRATE, self.request.size)
         return pool.name, [self.move_to(turn, self.name, pool, force_host_copy=self._force_copy)]
@@ -174,7 +178,7 @@ class ManageExisting(_OnVolume):
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.row(turn, resource_id)
-        pool = self.place(turn, self.home)
+        pool = self.place(turn)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
         tables.update(turn.db, tables.volumes, resource_id, turn.now, where)
         volume = wire.OBJECTS.saved(self.args["volume"], **where)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.cinder import lookups, options, settings, tables, wire
-from schedsvc.cinder.compute import Compute
+from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.directory import Directory
 from schedsvc.cinder.state import GIGABYTES
 from schedsvc.config import volume
@@ -23,7 +23,6 @@ from schedsvc.store.reports import Reports
 from schedsvc.volume.catalog import Catalog
 from schedsvc.volume.placement import VolumePolicy
 from schedsvc.volume.reports import Report
-from schedsvc.volume.request import Fact
 
 _API_OPTIONS = [
     cfg.StrOpt("default_volume_type", default="__DEFAULT__"),
@@ -47,8 +46,7 @@ class Cinder(Cloud):
 
     @cached_property
     def policies(self) -> Mapping[str, VolumePolicy]:
-        if Fact.SERVER_HOST in self.settings.policy.needs:
-            Compute(self.conf)
+        compute_for(self.conf, self.settings.policy)
         return {"volume": self.settings.policy}
 
     def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.lab.basics import HOST, free_port, listening, wait_for
+from tests.lab.broker import queue_state
 from tests.lab.cinder import messages
 from tests.lab.cinder.api import Api
 from tests.lab.cinder.site import Site
@@ -89,6 +90,17 @@ class Cloud(Site):
 
     def volume_service(self, name="volume", **options):
         return self._spawn(name, self._env / "bin/cinder-volume", {"DEFAULT": options})
+
+    def stock_scheduler(self, name="scheduler"):
+        """In place of the one of that name. Other names are other replicas."""
+        own_host = "lab" if name == "scheduler" else name
+        if name in self.lab.processes:
+            self.lab[name].kill()
+        queue = f"cinder-scheduler.{own_host}"
+        wait_for("the last one to leave", lambda: not queue_state(self.transport_url, queue)[1])
+        process = self._spawn(name, self._env / "bin/cinder-scheduler", {"DEFAULT": {"host": own_host}})
+        wait_for("stock", lambda: queue_state(self.transport_url, queue)[1], 300, 0.25, alive=[process])
+        return process
 
     def up(self, backup=True):
         self.manage("db", "sync")

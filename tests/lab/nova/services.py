@@ -94,7 +94,9 @@ def together(*jobs):
 
 def start_wsgi(lab, env, name, module, port, variables, threads=8):
     command = [env / "bin/gunicorn", "--bind", f"{HOST}:{port}", "--threads", threads, "--timeout", 600]
-    command += ["--no-control-socket", "--pythonpath", Path(__file__).parent, f"wsgi:load('{module}')"]
+    if any(env.glob("lib/*/site-packages/gunicorn/ctl")):
+        command.append("--no-control-socket")
+    command += ["--pythonpath", Path(__file__).parent, f"wsgi:load('{module}')"]
     lab.spawn(name, command, variables)
     wait_for_http(lab[name], port)
 

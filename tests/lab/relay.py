@@ -14,6 +14,7 @@ class Handler(socketserver.BaseRequestHandler):
     def handle(self):
         relay = self.server
         with contextlib.suppress(OSError), socket.create_connection(relay.target) as back:
+            relay.sent.append(sent := bytearray())
             peer = {back: self.request, self.request: back}
             while relay.mode != "drop":
                 for source in select.select(peer, [], [], 0.1)[0]:
@@ -21,6 +22,7 @@ class Handler(socketserver.BaseRequestHandler):
                         time.sleep(0.1)
                     if relay.mode == "drop" or not (data := source.recv(65536)):
                         return
+                    sent += data if source is self.request else b""
                     peer[source].sendall(data)
                     if relay.mode == "drop after a write" and data.startswith(b'{"'):
                         relay.mode = "drop"
@@ -36,6 +38,8 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, host, port):
         super().__init__((HOST, free_port()), Handler)
         self.target, self.mode = (host, port), "pass"
+        self.sent = []
+        """For each connection, all that the client has sent."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):

@@ -1,0 +1,92 @@
+"""`schedsvc shadow`: how often we agreed with stock."""
+
+import argparse
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from schedsvc.cli import common, screen
+from schedsvc.shadow import logbook
+from schedsvc.shadow.verdicts import Verdict
+
+_MOST_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Count the comparisons that a daemon run with --shadow has made, and show the latest differences "
+        "that it could not explain. The exit status is 1 if there is one, or if nothing was compared."
+    )
+    parser.add_argument(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a shadow_file; its older part, FILE.1, is read too",
+    )
+    common.add_json(parser)
+
+
+@dataclass
+class _Tally:
+    reasons: dict[Verdict, Counter[str]] = field(
+        default_factory=lambda: {each: Counter() for each in Verdict}
+    )
+    unknown: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=_MOST_SHOWN))
+    unreadable: int = 0
+
+    def count(self, verdict: Verdict) -> int:
+        return self.reasons[verdict].total()
+
+    @property
+    def compared(self) -> int:
+        return sum(map(self.count, Verdict)) - self.count(Verdict.NOT_COMPARED)
+
+
+def _lines(files: Sequence[Path]) -> Iterator[dict[str, Any] | None]:
+    named = [part for file in files for part in (logbook.older(file), file) if part == file or part.exists()]
+    for path in dict.fromkeys(named):
+        try:
+            yield from logbook.read(path)
+        except OSError as error:
+            raise common.UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _show(tally: _Tally) -> None:
+    agreed, compared = tally.count(Verdict.AGREED), tally.compared
+    share = f": the same answer for {agreed:,} ({100 * agreed // compared}%)" if compared else ""
+    screen.say(f"{screen.counted(compared, 'request')} compared{share}", screen.HEADING)
+    screen.say()
+    for verdict, reasons in tally.reasons.items():
+        style = screen.BAD if verdict is Verdict.UNKNOWN and reasons else None
+        screen.say(f"{reasons.total():>8,}  {verdict.replace('_', ' ')}", style)
+        for reason, count in reasons.most_common():
+            screen.paragraph(reason, f"{count:>14,}  ", screen.FAINT)
+    if tally.unreadable:
+        screen.say(f"{tally.unreadable:>8,}  lines that are damaged, or from a newer release", screen.WARNING)
+    for each in tally.unknown:
+        screen.heading(f"{each['operation']} of {each.get('resource_id')}, at {each['at'][:19]}Z")
+        screen.paragraph(str(each.get("stock") or "refused"), "  Stock: ")
+        screen.paragraph(str(each.get("ours") or "refused"), "  We:    ")
+        screen.paragraph("; ".join(filter(None, (each["reason"], each["detail"]))), "  Why:   ")
+
+
+@common.reporting
+def run(args: argparse.Namespace) -> int:
+    tally = _Tally()
+    for each in _lines(args.files):
+        if each is None:
+            tally.unreadable += 1
+            continue
+        tally.reasons[verdict := Verdict(each["verdict"])][each["reason"]] += 1
+        if verdict is Verdict.UNKNOWN:
+            tally.unknown.append(each)
+    if args.json:
+        counts = {verdict: tally.count(verdict) for verdict in Verdict}
+        rest = {"reasons": tally.reasons, "unreadable": tally.unreadable, "latest_unknown": [*tally.unknown]}
+        screen.emit({"compared": tally.compared, "counts": counts, **rest})
+    else:
+        _show(tally)
+    return int(bool(tally.unknown) or not tally.compared)

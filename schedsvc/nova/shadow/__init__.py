@@ -1,0 +1,1 @@
+"""What `--shadow` needs to know about nova-scheduler."""
