@@ -3,12 +3,12 @@ TOOLS := .cache/tools
 DEMO := .cache/demo
 TOX := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" tox
 
-.PHONY: test lint drills differential deployments demo
+.PHONY: test lint drills differential deployments oldest bench samples demo
 
 test: $(TOOLS)/bin/tox
 	$(TOX) run
 
-lint drills differential deployments: $(TOOLS)/bin/tox
+lint drills differential deployments oldest bench samples: $(TOOLS)/bin/tox
 	$(TOX) run -e $@
 
 $(TOOLS)/bin/tox:

@@ -1,5 +1,6 @@
 """This scheduler's row in the services table."""
 
+import logging
 import math
 import time
 import uuid
@@ -7,9 +8,11 @@ import uuid
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.cinder import wire
+from schedsvc.cinder import versions, wire
 from schedsvc.cinder.tables import live, services
 from schedsvc.store.database import utcnow
+
+LOG = logging.getLogger(__name__)
 
 
 class Heartbeat:
@@ -17,10 +20,7 @@ class Heartbeat:
         self._conf = conf
         self._overdue_at = math.inf
         self._resumed_at = -math.inf
-        self._versions = {
-            "rpc_current_version": wire.RPC_VERSION,
-            "object_current_version": wire.OBJECT_VERSION,
-        }
+        self._warned: set[str] = set()
         self._mine = sa.and_(
             services.c.host == conf.host, services.c.binary == wire.SCHEDULER, live(services)
         )
@@ -44,13 +44,16 @@ class Heartbeat:
                 disabled=not self._conf.enable_new_services,
                 frozen=False,
                 replication_status="not-capable",
-                **self._versions,
+                **versions.for_own_row(db),
             )
         )
         return self.service_id(db)
 
     def declare_versions(self, db: sa.Connection) -> None:
-        db.execute(services.update().where(self._mine).values(self._versions))
+        db.execute(services.update().where(self._mine).values(versions.for_own_row(db)))
+        for warning in set(versions.warnings(db)) - self._warned:
+            self._warned.add(warning)
+            LOG.warning("The service %s", warning)
 
     def beat(self, engine: sa.Engine) -> bool:
         """False if the row is gone."""
@@ -62,6 +65,7 @@ class Heartbeat:
         }
         with engine.begin() as db:
             found = bool(db.execute(statement.values(values)).rowcount)
+            self.declare_versions(db)
         if time.monotonic() > self._overdue_at:
             self.note_outage()
         self._overdue_at = time.monotonic() + 2 * self._conf.report_interval

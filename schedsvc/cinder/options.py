@@ -4,6 +4,8 @@ from keystoneauth1 import loading as keystone
 from oslo_config import cfg
 
 from schedsvc.config import volume
+from schedsvc.config.loading import register_sections
+from schedsvc.daemon import metrics
 from schedsvc.daemon import options as ours
 from schedsvc.store import database
 
@@ -79,14 +81,16 @@ NOVA_OPTIONS: list[cfg.Opt] = [
     ),
 ]
 
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [*OPTIONS, *volume.OPTIONS, ours.RPC_PING],
+    "database": database.OPTIONS,
+    "nova": NOVA_OPTIONS,
+    ours.GROUP: [*ours.OPTIONS, *ours.CLAIM_OPTIONS, *OUR_OPTIONS, *metrics.OPTIONS, *ours.SHADOW_OPTIONS],
+}
+
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_cli_opts([STATE_PATH, ours.SHADOW])
-    conf.register_opts([*OPTIONS, *volume.OPTIONS, ours.RPC_PING])
-    conf.register_opts(database.OPTIONS, group="database")
-    conf.register_opts(
-        [*ours.OPTIONS, *ours.CLAIM_OPTIONS, *OUR_OPTIONS, *ours.SHADOW_OPTIONS], group=ours.GROUP
-    )
-    conf.register_opts(NOVA_OPTIONS, group="nova")
+    register_sections(conf, SECTIONS)
     keystone.register_auth_conf_options(conf, "nova")
     keystone.register_session_conf_options(conf, "nova")

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from oslo_config import cfg
 from sqlalchemy.exc import DBAPIError
 
-from schedsvc.cinder import settings, sweeper, turn, wire, workers
+from schedsvc.cinder import settings, sweeper, turn, versions, wire, workers
 from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.housekeeping import Housekeeping
@@ -110,9 +110,9 @@ class Scheduler:
 
     def _join_cloud(self) -> None:
         with turn.begin(self._state) as first:
+            self._state.pins = versions.read_pins(first.db)
             self._state.heartbeat.declare_versions(first.db)
             lost = workers.clean_up(first.db, workers.lost_by_stock(first.service_id()), first.now)
-            self._state.pins = wire.read_pins(first.db)
             self._state.directory.refresh(first.db, first.alive_since)
         if lost:
             LOG.warning("Set %d volumes to error that cinder-scheduler took and never placed", len(lost))
@@ -142,6 +142,6 @@ class Scheduler:
 
     def _read_pins(self, current: Turn) -> None:
         try:
-            self._state.pins = wire.read_pins(current.db)
+            self._state.pins = versions.read_pins(current.db)
         except ConfigError as error:
             LOG.error("Keeping the old version pins: %s", error)

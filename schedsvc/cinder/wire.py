@@ -3,11 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import sqlalchemy as sa
-
-from schedsvc.cinder.tables import live, services
-from schedsvc.config.loading import ConfigError
-from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Message, Outgoing, RemoteError, version_tuple
 from schedsvc.rpc.objects import Objects
 from schedsvc.volume import names
@@ -18,7 +13,7 @@ OBJECT_VERSION = "1.39"
 
 OBJECTS = Objects("versioned_object", "cinder")
 
-_OLDER_OBJECT_VERSION = (1, 38)
+OLDER_OBJECT_VERSION = (1, 38)
 _OLDER_OBJECTS = {"Volume": "1.8", "Snapshot": "1.5"}
 
 
@@ -58,33 +53,5 @@ class Pins:
 
     def _capped(self, binary: str, args: dict[str, Any]) -> Any:
         return (
-            OBJECTS.capped(args, _OLDER_OBJECTS)
-            if self.objects.get(binary) == _OLDER_OBJECT_VERSION
-            else args
+            OBJECTS.capped(args, _OLDER_OBJECTS) if self.objects.get(binary) == OLDER_OBJECT_VERSION else args
         )
-
-
-def read_pins(db: sa.Connection) -> Pins:
-    """Services that are down count too, as they may come back."""
-    pins = Pins()
-    columns = (
-        services.c.binary,
-        services.c.host,
-        services.c.rpc_current_version,
-        services.c.object_current_version,
-    )
-    for binary, host, rpc, objects in db.execute(sa.select(*columns).where(live(services))):
-        if binary not in (SCHEDULER, VOLUME, BACKUP):
-            continue
-        try:
-            versions = version_tuple(rpc), version_tuple(objects)
-        except ValueError:
-            versions = (), ()
-        if versions[1] < _OLDER_OBJECT_VERSION:
-            raise ConfigError(
-                f"the service {binary} on {quoted(host)} has object version {quoted(objects)}, which is "
-                "too old; upgrade it, or remove a stale row with `cinder-manage service remove`"
-            )
-        for lowest, version in zip((pins.rpc, pins.objects), versions, strict=True):
-            lowest[binary] = min(lowest.get(binary, version), version)
-    return pins

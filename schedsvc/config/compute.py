@@ -12,7 +12,7 @@ from schedsvc.compute.options import GROUP
 from schedsvc.compute.planning import ComputePolicy
 from schedsvc.compute.request import ComputeFact
 from schedsvc.config import plugins, site
-from schedsvc.config.loading import is_set, option_label, validate
+from schedsvc.config.loading import is_set, option_label, register_sections, validate
 from schedsvc.engine.contracts import Filter, Weigher
 from schedsvc.engine.policy import Policy
 
@@ -93,8 +93,7 @@ class Choices:
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(OPTIONS, group=GROUP)
     conf.register_opts([option for option in (*OLDER_OPTIONS, *RATIO_OPTIONS) if option.dest not in conf])
-    for group, options in hardware.OPTIONS.items():
-        conf.register_opts(options, group=None if group == "DEFAULT" else group)
+    register_sections(conf, hardware.OPTIONS)
 
 
 def _in_force(conf: cfg.ConfigOpts, name: str, *older: str) -> tuple[str, Any]:

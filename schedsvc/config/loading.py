@@ -3,7 +3,7 @@
 import difflib
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oslo_config import cfg
@@ -19,6 +19,11 @@ class ConfigError(Exception):
 
 def option_label(name: str, group: str | None = None) -> str:
     return f"[{group or 'DEFAULT'}] {name}"
+
+
+def register_sections(conf: cfg.ConfigOpts, sections: Mapping[str, Sequence[cfg.Opt]]) -> None:
+    for section, options in sections.items():
+        conf.register_opts(options, group=None if section == "DEFAULT" else section)
 
 
 def is_set(conf: cfg.ConfigOpts, name: str, group: str | None = None) -> bool:

@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from schedsvc.config.loading import ConfigError, option_label, validate
+from schedsvc.config.loading import ConfigError, option_label
 from schedsvc.daemon.options import GROUP
 from schedsvc.engine.text import plain, quoted
 from schedsvc.store.database import utcnow
@@ -200,8 +200,6 @@ class _Listener(ThreadingTCPServer):
 
 def listen(conf: cfg.ConfigOpts, stopping: threading.Event) -> None:
     """Open the port, if one is set. Call it before waiting for any server, so that probes get an answer."""
-    conf.register_opts(OPTIONS, group=GROUP)
-    validate(conf)
     host, port = conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1", conf[GROUP].metrics_port
     if not port:
         return

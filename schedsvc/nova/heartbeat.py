@@ -1,28 +1,29 @@
 """This scheduler's row in the services table."""
 
+import logging
 import uuid
 from contextlib import suppress
 
 import sqlalchemy as sa
 
-from schedsvc.nova import wire
-from schedsvc.nova.liveness import Liveness
+from schedsvc.nova import versions, wire
+from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.tables import live, services
 from schedsvc.store.database import utcnow
 
+LOG = logging.getLogger(__name__)
+
 _ROW = services.c
-_CONTROL_PLANE = sa.select(sa.func.min(_ROW.version)).where(
-    _ROW.binary.in_(["nova-conductor", "nova-osapi_compute"]), _ROW.version > 0, live(services)
-)
 
 
 class Heartbeat:
     """The row has the version of the cloud's own services, so that it never blocks them or their upgrade."""
 
-    def __init__(self, engine: sa.Engine, host: str, liveness: Liveness) -> None:
+    def __init__(self, engine: sa.Engine, host: str, cloud: Cloud) -> None:
         self._engine = engine
         self._host = host
-        self._liveness = liveness
+        self._liveness, self._cells = cloud.liveness, cloud.cells
+        self._judged: int | None = None
         self._mine = sa.and_(_ROW.host == host, _ROW.binary == wire.SCHEDULER, live(services))
 
     def beat(self) -> None:
@@ -30,8 +31,8 @@ class Heartbeat:
         now = utcnow()
         self._liveness.beat(wire.TOPIC, self._host, now)
         with suppress(sa.exc.IntegrityError), self._engine.begin() as db:
-            version = db.scalar(_CONTROL_PLANE)
-            values = {"version": version or _ROW.version}
+            version = self._clouds_version(db)
+            values: dict[str, object] = {"version": version or _ROW.version}
             if self._liveness.in_database:
                 values |= {"report_count": _ROW.report_count + 1, "last_seen_up": now, "updated_at": now}
             if not db.execute(services.update().where(self._mine).values(values)).rowcount:
@@ -44,6 +45,15 @@ class Heartbeat:
                 state = {"report_count": 0, "disabled": False, "forced_down": False, "deleted": 0}
                 row = {**identity, **state, "created_at": now, "version": version or wire.SERVICE_VERSION}
                 db.execute(services.insert().values(row))
+
+    def _clouds_version(self, db: sa.Connection) -> int | None:
+        computes = min(filter(None, (cell.nodes.oldest_version for cell in self._cells.all())), default=None)
+        lowest, highest = versions.of_control_plane(db)
+        if (newest := highest or computes) != self._judged:
+            if warning := versions.judge(newest):
+                LOG.warning("%s", warning)
+            self._judged = newest
+        return lowest or computes
 
     def is_leader(self) -> bool:
         """Of the live schedulers, stock's among them, the one whose name sorts first."""

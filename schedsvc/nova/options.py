@@ -4,6 +4,7 @@ from oslo_config import cfg
 
 from schedsvc.compute.classic.location import DEFAULT_ZONE
 from schedsvc.config import compute
+from schedsvc.config.loading import register_sections
 from schedsvc.daemon import metrics
 from schedsvc.daemon import options as ours
 from schedsvc.nova import rest
@@ -40,7 +41,8 @@ SWITCHES: list[cfg.Opt] = [
     }.items()
 ]
 
-GROUPS: dict[str, list[cfg.Opt]] = {
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [*OPTIONS, ours.RPC_PING],
     "scheduler": [
         cfg.IntOpt(
             "max_attempts", default=3, min=1, help="The hosts to return for a server, with alternates."
@@ -107,9 +109,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_cli_opt(ours.SHADOW)
-    conf.register_opts([*OPTIONS, ours.RPC_PING])
-    for group, options in GROUPS.items():
-        conf.register_opts(options, group=group)
+    register_sections(conf, SECTIONS)
     compute.register(conf)
     rest.register(conf, "placement", "placement")
     rest.register(conf, "neutron", "network")

@@ -33,6 +33,10 @@ class Unavailable(Exception):
     """No usable answer came. A write may or may not have happened."""
 
 
+class WrongVersion(Unavailable):
+    """Placement does not serve the version of its API that we speak."""
+
+
 class Refused(Exception):
     """Placement understood, said no, and changed nothing."""
 
@@ -89,7 +93,8 @@ class Placement:
             raise Unavailable(f"HTTP {reply.status_code}, with a body that is not Placement's") from None
         if reply.status_code in (400, 404, 409):
             raise Refused(reply.status_code, detail, str(problem.get("code")))
-        raise Unavailable(f"HTTP {reply.status_code}: {plain(detail)}")
+        kind = WrongVersion if reply.status_code == 406 else Unavailable
+        raise kind(f"HTTP {reply.status_code}: {plain(detail)}")
 
     def get(self, path: str, request_id: str | None = None, **options: Any) -> Any:
         try:
@@ -104,6 +109,8 @@ class Placement:
         """Wrong credentials stop start-up, as they do stock's. An outage does not."""
         try:
             self._send("GET", "/resource_classes/VCPU", timeout=_START_SECONDS)
+        except WrongVersion as error:
+            raise ConfigError(f"Placement does not serve version {wire.PLACEMENT_VERSION}: {error}") from None
         except (Unavailable, Refused) as error:
             if isinstance(error.__cause__, exceptions.Unauthorized | exceptions.MissingAuthPlugin):
                 raise ConfigError(f"[placement]: Keystone refuses the account: {error}") from None

@@ -42,7 +42,7 @@ class Scheduler:
         self._conf = conf
         chosen = settings.read(conf)
         cloud = self._cloud = Cloud(conf)
-        self._heartbeat = Heartbeat(database.connect(conf), conf.host, cloud.liveness)
+        self._heartbeat = Heartbeat(database.connect(conf), conf.host, cloud)
         oslo_messaging.set_transport_defaults(wire.EXCHANGE)
         transport = rabbit.open_transport(conf)
         # On an engine of its own, so that calls that hold every connection cannot hold up deciding.
@@ -88,10 +88,10 @@ class Scheduler:
 
     def _join_cloud(self) -> None:
         cloud, now = self._cloud, time.monotonic()
-        self._heartbeat.beat()
         cloud.cells.mappings.since(now).result()
         for cell, why in list_nodes(cloud.cells.all(), now).items():
             LOG.warning("Starting without cell %s: %s", cell.name, why)
+        self._heartbeat.beat()
         self._desk.state.take_in(cloud.cells.all(), cloud.aggregates.since(now).result())
 
     def _stop(self) -> None:

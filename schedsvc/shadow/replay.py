@@ -70,8 +70,10 @@ class _Witness:
         self.scores: dict[str | None, dict[str, float]] = {name: {} for name in names}
 
     def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        if rejection is not None and host in self.scores:
-            self.rejections[host] = f"{stage} rejects stock's choice: {rejection}"
+        if rejection is None:
+            self.rejections.pop(host, None)
+        elif host in self.scores:
+            self.rejections[host] = f"{stage}: {rejection}"
 
     def weighed(self, host: str, score: Score) -> None:
         if host in self.scores:

@@ -5,6 +5,8 @@ from oslo_config import cfg
 from schedsvc.client import TOPIC
 from schedsvc.compute.classic.location import DEFAULT_ZONE
 from schedsvc.config import compute, volume
+from schedsvc.config.loading import register_sections
+from schedsvc.daemon import metrics
 from schedsvc.daemon import options as ours
 from schedsvc.store import database
 
@@ -52,13 +54,18 @@ ZONE_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt("scheduler_topic", default=TOPIC, help="The topic on which the child listens."),
 ]
 
+_WAITS = [each for each in ours.CLAIM_OPTIONS if each.dest in ("startup_grace", "claim_settle_timeout")]
+
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [*OPTIONS, *volume.OPTIONS, ours.RPC_PING],
+    "database": database.OPTIONS,
+    ours.GROUP: [*ours.OPTIONS, *_WAITS, *OUR_OPTIONS, *metrics.OPTIONS],
+}
+
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.register_opts([*OPTIONS, *volume.OPTIONS, ours.RPC_PING])
+    register_sections(conf, SECTIONS)
     compute.register(conf)
-    conf.register_opts(database.OPTIONS, group="database")
-    waits = [each for each in ours.CLAIM_OPTIONS if each.dest in ("startup_grace", "claim_settle_timeout")]
-    conf.register_opts([*ours.OPTIONS, *waits, *OUR_OPTIONS], group=ours.GROUP)
 
 
 def sections(conf: cfg.ConfigOpts, prefix: str, options: list[cfg.Opt]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from functools import partial
 
 from oslo_config import cfg
 
-from schedsvc.cinder import options, settings, turn, wire
+from schedsvc.cinder import options, settings, turn, versions
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.service import begin_batch
 from schedsvc.cinder.state import State
@@ -80,7 +80,7 @@ class Desk:
         self.worker = Worker(begin, self._settle, conf.schedsvc.batch_size, stopping, self.redeliveries)
         self.dispatcher = Dispatcher(self.worker.submit, answer_pings=True)
         with turn.begin(self.state) as first:
-            self.state.pins = wire.read_pins(first.db)
+            self.state.pins = versions.read_pins(first.db)
 
     @staticmethod
     def _settle(settlements):

@@ -7,6 +7,7 @@ import urllib.request
 import uuid
 
 import amqp
+import trustme
 
 from tests.lab.basics import HOST, free_port, listening, program, wait_for
 from tests.lab.processes import Server
@@ -97,7 +98,8 @@ class Broker(Server):
 
 
 class RabbitMQ(Broker):
-    def __init__(self, lab, name="rabbitmq"):
+    def __init__(self, lab, name="rabbitmq", tls=False):
+        """With `tls` it also listens on `tls_port`, with a certificate signed by `ca_file`."""
         # Unlike Debian's wrapper on the PATH, this script does not switch to the system's account.
         server = program("rabbitmq-server", "rabbitmq-server", "/usr/lib/rabbitmq/bin")
         port, api_port, epmd_port, node_port = (free_port() for _ in range(4))
@@ -107,6 +109,7 @@ class RabbitMQ(Broker):
             f"listeners.tcp.1 = {HOST}:{port}\ndefault_user = lab\ndefault_pass = lab\n"
             f"management.tcp.ip = {HOST}\nmanagement.tcp.port = {api_port}\n"
             "management.disable_stats = true\nmanagement_agent.disable_metrics_collector = true\n"
+            + (self._tls_settings(home) if tls else "")
         )
         (home / "plugins").write_text("[rabbitmq_management].\n")
         epmd = lab.spawn(
@@ -131,3 +134,10 @@ class RabbitMQ(Broker):
         }
         self.process = lab.spawn(name, [server], env)
         self.start()
+
+    def _tls_settings(self, home):
+        authority, self.tls_port, self.ca_file = trustme.CA(), free_port(), home / "ca.pem"
+        authority.cert_pem.write_to_path(self.ca_file)
+        authority.issue_cert(HOST, "localhost").private_key_and_cert_chain_pem.write_to_path(home / "own.pem")
+        files = "".join(f"ssl_options.{kind}file = {home}/own.pem\n" for kind in ("cert", "key"))
+        return f"listeners.ssl.1 = {HOST}:{self.tls_port}\n{files}"

@@ -26,19 +26,24 @@ def environment(requirements):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not ((folder / "complete").exists() and (folder / "bin/python").exists()):
             shutil.rmtree(folder, ignore_errors=True)
-            _build(folder, requirements)
+            create(folder)
+            install(folder, "-r", requirements)
             (folder / "complete").touch()
     return folder
 
 
-def _build(folder, requirements):
+def _run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, cwd="/")
+    if done.returncode:
+        unavailable(f"could not run {' '.join(map(str, command))}: {done.stderr.strip()[-500:]}")
+
+
+def create(folder, python=None):
     # The interpreter behind our own environment, which may be deleted while the cache stays.
-    python = Path(sys.executable).resolve()
-    if uv := shutil.which("uv"):
-        steps = [[uv, "venv", "-p", python, folder], [uv, "pip", "install", "-p", folder, "-r", requirements]]
-    else:
-        steps = [[python, "-m", "venv", folder], [folder / "bin/pip", "install", "-r", requirements]]
-    for step in steps:
-        done = subprocess.run(step, capture_output=True, text=True, cwd=folder.parent)
-        if done.returncode:
-            unavailable(f"could not install {requirements.name}: {done.stderr.strip()[-500:]}")
+    python, uv = python or Path(sys.executable).resolve(), shutil.which("uv")
+    _run(*([uv, "venv", "-p", python] if uv else [python, "-m", "venv"]), folder)
+
+
+def install(folder, *what):
+    uv = shutil.which("uv")
+    _run(*([uv, "pip", "install", "-p", folder] if uv else [folder / "bin/pip", "install"]), *what)

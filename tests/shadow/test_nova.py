@@ -30,7 +30,7 @@ def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(
             "database": {"connection": database.in_place_of_target(cloud.db["cell1"])},
             "placement": {"endpoint_override": placement.in_place_of_target(cloud.url("placement"))},
         }
-        stacking = {"filter_scheduler": {"ram_weight_multiplier": -1000}}
+        stacking = {"filter_scheduler": {"ram_weight_multiplier": -(10**6)}}
         right = Watcher(cloud.lab, "shadow", OURS, cloud.options(), through)
         wrong = Watcher(cloud.lab, "shadow-wrong", OURS, cloud.options(), stacking)
         cloud.start_scheduler(argv=[cloud.env / "bin/nova-scheduler"])

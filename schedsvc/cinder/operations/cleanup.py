@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import specs, wire, workers
+from schedsvc.cinder import specs, versions, wire, workers
 from schedsvc.cinder.operations.base import Operation
 from schedsvc.cinder.tables import clusters, live, services
 from schedsvc.cinder.tables import workers as worker_rows
@@ -64,7 +64,7 @@ class WorkCleanup(_Cleanup):
     """Sends do_cleanup for each matching service that has somebody alive to do it."""
 
     def run(self, turn: Turn) -> Outcome:
-        if not wire.read_pins(turn.db).allow(wire.SCHEDULER, wire.RPC_VERSION):
+        if not versions.read_pins(turn.db).allow(wire.SCHEDULER, wire.RPC_VERSION):
             text = "Workers cannot be cleaned up while schedulers are being upgraded."
             raise wire.cinder_error("UnavailableDuringUpgrade", text, 400, action="workers cleanup")
         rows = (

@@ -9,7 +9,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.cinder import progress, settings, wire
+from schedsvc.cinder import progress, settings, versions, wire
 from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.deciding import Question
 from schedsvc.cinder.dispatch import Dispatcher
@@ -79,7 +79,7 @@ class VolumeFollower:
 
     def join(self) -> None:
         with self._cloud.connect() as db:
-            wire.read_pins(db)
+            versions.read_pins(db)
 
     def receive(self, message: Message) -> None:
         self._dispatcher.receive(message, None)

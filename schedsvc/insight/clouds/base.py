@@ -17,7 +17,6 @@ from schedsvc.compute import hardware
 from schedsvc.compute import options as compute_options
 from schedsvc.config import compute
 from schedsvc.config.loading import ConfigError
-from schedsvc.daemon import metrics, options
 from schedsvc.daemon.process import Process
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
@@ -90,7 +89,6 @@ class Cloud(ABC):
     def __init__(self, argv: Sequence[str]) -> None:
         """`argv` names the files, as it would for the daemon."""
         self.conf = cfg.ConfigOpts()
-        self.conf.register_opts(metrics.OPTIONS, group=options.GROUP)
         self.process(argv).read_options(self.conf)
 
     @abstractmethod

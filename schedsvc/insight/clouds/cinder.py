@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.cinder import lookups, options, settings, tables, wire
+from schedsvc.cinder import lookups, options, settings, tables, versions, wire
 from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.directory import Directory
 from schedsvc.cinder.state import GIGABYTES
@@ -104,5 +104,6 @@ class Cinder(Cloud):
 
     def probes(self) -> Iterator[Finding]:
         with self.connection() as db:
-            wire.read_pins(db)
+            versions.read_pins(db)
+            yield from (Finding("versions", "warn", each) for each in versions.warnings(db))
         yield Finding("versions", "ok", "every Cinder service has a version that schedsvc can talk to")

@@ -17,7 +17,7 @@ from schedsvc.engine.text import quoted
 from schedsvc.insight.clouds import finding, glance
 from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, whereabouts
 from schedsvc.insight.clouds.nova_hosts import LiveHosts
-from schedsvc.nova import options, placement, reservations, tables, wire
+from schedsvc.nova import options, placement, reservations, tables, versions, wire
 from schedsvc.nova.preview import Preview
 from schedsvc.store import database
 
@@ -130,7 +130,8 @@ class Nova(Cloud):
             yield Finding("cells", "ok", f"read the hosts of {', '.join(working)}")
         try:
             with database.connect(self.conf).begin() as db:
-                db.execute(sa.select(tables.services.c.id).limit(1))
+                warning = versions.judge(versions.of_control_plane(db)[1])
+            yield from [Finding("versions", "warn", warning)] if warning else ()
         except sa.exc.SQLAlchemyError as error:
             fix = f"check {option_label('connection', 'database')}, where the scheduler's service row goes"
             yield Finding("database", "fail", database.brief(error), fix)

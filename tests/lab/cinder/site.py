@@ -33,11 +33,11 @@ class Site:
     def conf(self, name, *layers):
         return write_ini(self.lab.folder / f"{name}.conf", *self.layers, *layers)
 
-    def scheduler(self, *layers, name="scheduler", faults=(), wait=True):
+    def scheduler(self, *layers, name="scheduler", faults=(), wait=True, command=COMMAND):
         """Start schedsvc-cinder, in place of any of that name. Other names are other replicas."""
         own_host = {} if name == "scheduler" else {"DEFAULT": {"host": name}}
-        command = faulty(COMMAND.name, *faults) if faults else [COMMAND]
-        process = self.lab.spawn(name, [*command, "--config-file", self.conf(name, own_host, *layers)])
+        argv = faulty(command.name, *faults) if faults else [command]
+        process = self.lab.spawn(name, [*argv, "--config-file", self.conf(name, own_host, *layers)])
         if wait:
             process.wait_for_log("Ready, with")
         return process

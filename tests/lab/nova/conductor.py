@@ -44,9 +44,9 @@ def context(**changes):
 
 
 class Conductor:
-    def __init__(self, transport_url):
+    def __init__(self, transport_url, *conf_files):
         conf = cfg.ConfigOpts()
-        conf([], default_config_files=[], default_config_dirs=[])
+        conf([], default_config_files=list(map(str, conf_files)), default_config_dirs=[])
         self._transport = oslo_messaging.get_rpc_transport(conf, transport_url)
         target = oslo_messaging.Target(exchange="nova", topic="scheduler", version="4.5")
         self.client = oslo_messaging.get_rpc_client(

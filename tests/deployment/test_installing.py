@@ -1,0 +1,81 @@
+"""Installed outside the checkout, as users would."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.lab.basics import program
+from tests.lab.environments import create, install
+
+pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1200)]
+
+ROOT = Path(__file__).parents[2]
+QUORUM = {"oslo_messaging_rabbit": {"rabbit_quorum_queue": True}}
+
+
+def run(*argv, cwd="/"):
+    done = subprocess.run(argv, capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """A repository with the working tree's files, and a wheel built from it."""
+    folder, uv = tmp_path_factory.mktemp("sources"), program("uv", "none: pip install uv")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).exists():
+            (folder / "repository" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / "repository" / name)
+    author = ["-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+    for step in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+        run("git", *step, cwd=folder / "repository")
+    run(uv, "build", "--python", sys.executable, "--out-dir", folder, folder / "repository")
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+file://{folder}/repository"}
+
+
+def check_cinder(folder, rig, *layers):
+    rig.start(*layers, command=folder / "bin/schedsvc-cinder")
+    rig.await_casts(rig.create(3))
+
+
+def check_nova(folder, sim):
+    sim.reset(2)
+    sim.start_scheduler(argv=[folder / "bin/schedsvc-nova"])
+    chosen = sim.conductor.select()
+    assert sim.claimed() == {chosen.server: [chosen.host]}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+def test_the_demo_and_both_daemons_run(lab, sources, cinder_rig, sim, python, source):
+    folder = lab.scratch() / "env"
+    create(folder, python)
+    install(folder, sources[source])
+    assert list(folder.glob(f"lib/python{python}/site-packages/schedsvc/py.typed"))
+    assert "NoValidHost" in run(folder / "bin/schedsvc", "demo")
+    check_cinder(folder, cinder_rig)
+    check_nova(folder, sim)
+
+
+@pytest.mark.parametrize("release", ["", "2025.1"], ids=["newest", "2025.1"])
+@pytest.mark.parametrize("service", ["cinder", "nova"])
+def test_it_joins_a_services_environment_and_changes_no_version(
+    lab, sources, cinder_rig, sim, service, release
+):
+    def installed():
+        return {path.name for path in folder.glob("lib/*/site-packages/*.dist-info")}
+
+    folder = lab.scratch() / "env"
+    create(folder)
+    install(folder, "-r", ROOT / "tests/lab" / release / f"{service}-requirements.txt")
+    before = installed()
+    install(folder, sources["wheel"])
+    assert before < installed()
+    if service == "cinder":
+        check_cinder(folder, cinder_rig, QUORUM)
+    else:
+        check_nova(folder, sim)
