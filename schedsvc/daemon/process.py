@@ -8,7 +8,9 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import TypeVar
 
 from oslo_config import cfg
@@ -95,7 +97,11 @@ class Process:
 
     def answer_to_stocks_name(self) -> None:
         """Health checks look for the process with pgrep."""
-        setproctitle(shlex.join([f"{self._project}-scheduler", self.name, *self._argv]))
+        stock = f"{self._project}-scheduler"
+        setproctitle(shlex.join([stock, self.name, *self._argv]))
+        # That sets the short name of this thread only.
+        with suppress(OSError):
+            Path("/proc/self/comm").write_text(stock)
 
     def announce_ready(self) -> None:
         _tell_systemd("READY=1")

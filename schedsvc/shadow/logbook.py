@@ -55,6 +55,7 @@ class Logbook:
         try:
             if self._append(_line(comparison)) > MAX_BYTES:
                 self.path.replace(older(self.path))
+                self._append(b"")
         except OSError as error:
             if not self.lost:
                 LOG.error("Losing comparisons: cannot write %s: %s", plain(self.path), error.strerror)

@@ -2,15 +2,18 @@
 
 import itertools
 import random
+import statistics
 import sys
 import time
+import timeit
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.bench.figures import Load, Run, show, skewed
+from tests.bench.figures import Load, Run, skewed
 from tests.lab.basics import wait_for
 from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
@@ -21,26 +24,29 @@ SIZES = [{"vcpus": cpus, "memory_mb": 2048 * cpus * fat, "root_gb": disk}
          for cpus in (1, 2, 4, 8, 16) for fat, disk in ((1, 20), (2, 20), (1, 80), (2, 40))]  # fmt: skip
 
 
-def timed(work, in_flight, seconds):
-    """`work` returns the time that its call took. None starts after `seconds`."""
-    began = time.perf_counter()
-
-    def loop(_):
-        latencies = [work()]
-        while time.perf_counter() < began + seconds:
-            latencies.append(work())
-        return latencies
-
-    with ThreadPoolExecutor(in_flight) as pool:
-        latencies = list(itertools.chain(*pool.map(loop, range(in_flight))))
-    return Load(latencies, time.perf_counter() - began)
-
-
 class Workload:
     def __init__(self, sim):
         self.sim, self.placed, self.groups = sim, {}, {}
         self._dice, self._living = random.Random(1), deque()
         self._reporting, self._reported, self._began = itertools.cycle(sim.nodes), 0, None
+
+    def timed(self, work, in_flight, seconds):
+        """`work` returns the time that its call took. None starts after `seconds`."""
+        before, began = self._requests_to_placement(), time.perf_counter()
+
+        def loop(_):
+            latencies = [work()]
+            while time.perf_counter() < began + seconds:
+                latencies.append(work())
+            return latencies
+
+        with ThreadPoolExecutor(in_flight) as pool:
+            latencies = list(itertools.chain(*pool.map(loop, range(in_flight))))
+        took = time.perf_counter() - began
+        return Load(latencies, took, {"requests to Placement": self._requests_to_placement() - before})
+
+    def _requests_to_placement(self):
+        return self.sim.lab["placement"].log().count(" status: ")
 
     def boot(self, size=None, **fields):
         sent = time.perf_counter()
@@ -119,25 +125,51 @@ def family(process):
 
 
 def measure(sim, hosts, name, argv):
-    sim.reset(hosts, slots=64, occupied=10 if hosts <= 1000 else 2)
-    process = sim.start_scheduler({"filter_scheduler": {"track_instance_changes": hosts <= 1000}}, argv=argv)
-    if name == "stock" and hosts <= 1000:
+    sim.reset(hosts, slots=64, occupied=10 if hosts <= 1000 else 4)
+    process = sim.start_scheduler(argv=argv)
+    if name == "stock":
+        wait_until_idle(process)
         announce_servers(sim)
     wait_until_idle(process)
     load, at_once = Workload(sim), 4 if name == "stock" else IN_FLIGHT
-    first, serial, burst = timed(load.usual, 1, 0), timed(load.usual, 1, 8), timed(load.usual, at_once, 10)
+    first, serial = load.timed(load.usual, 1, 0), load.timed(load.usual, 1, 15)
+    burst = load.timed(load.usual, at_once, 20)
     pages = max(int(path.read_text().rpartition(")")[2].split()[21]) for path in family(process))
-    realistic = timed(load.realistic, IN_FLIGHT, 20) if name == "schedsvc" else None
+    run = Run(first, serial, burst, pages / 256)
+    if name == "schedsvc":
+        run.realistic = load.timed(load.realistic, IN_FLIGHT, 30)
+        for number in (1, 2, 3) if hosts == 1000 else ():
+            if number > 1:
+                sim.start_scheduler(name=f"scheduler{number}")
+            load.timed(load.usual, IN_FLIGHT, 2)
+            run.replicas.append(load.timed(load.usual, IN_FLIGHT, 10))
     load.check()
-    return Run(first, serial, burst, pages / 256, realistic)
+    return run
+
+
+def show_ways_to_confirm(sim):
+    provider = sim.nodes["sim1"]
+    ways = {
+        "generation": f"/resource_providers/{provider}",
+        "traits": f"/resource_providers/{provider}/traits",
+        "in_tree query": f"/allocation_candidates?resources=VCPU:1&in_tree={provider}",
+        "list of the disabled": "/resource_providers?required=COMPUTE_STATUS_DISABLED",
+        "list of all": "/resource_providers",
+    }
+    times = {
+        way: statistics.median(timeit.repeat(partial(sim.placement, "GET", path), number=1, repeat=15))
+        for way, path in ways.items()
+    }
+    print("Placement, ms:", ", ".join(f"{way} {1000 * took:.1f}" for way, took in times.items()))
 
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("hosts", [1000, 10_000])
-def test_servers(sim, hosts):
+def test_servers(sim, report, hosts):
     commands = {
         "floor": [sys.executable, Path(__file__).with_name("floors.py"), "compute"],
         "schedsvc": None,
         "stock": [sim.env / "bin/nova-scheduler"],
     }
-    show(f"{hosts} hosts", {name: measure(sim, hosts, name, argv) for name, argv in commands.items()})
+    report(f"{hosts:,} hosts", {name: measure(sim, hosts, name, argv) for name, argv in commands.items()})
+    show_ways_to_confirm(sim)

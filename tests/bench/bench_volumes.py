@@ -5,12 +5,13 @@ import json
 import random
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import amqp
 import pytest
 
-from tests.bench.figures import Load, Run, show, skewed
+from tests.bench.figures import Load, Run, skewed
 from tests.lab import broker
 from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
@@ -71,6 +72,11 @@ class Cloud:
     def sql(self, statement, **parameters):
         return sql(self.site.database_url, statement, **parameters)
 
+    def counters(self):
+        status = {name: int(count) for name, count in self.sql("SHOW GLOBAL STATUS LIKE 'Com\\_%'")}
+        statements = sum(status[f"Com_{verb}"] for verb in ("select", "insert", "update", "delete"))
+        return Counter(statements=statements, commits=status["Com_commit"])
+
     def _receive(self, delivery):
         now, message = time.perf_counter(), messages.unwrap(delivery.body)
         if message.get("method") == "create_volume":
@@ -116,7 +122,7 @@ class Cloud:
 
     def run(self, shapes, window, seconds, meanwhile=lambda _: None):
         casts, self.latencies, refused = self.prepare(shapes), [], []
-        began = time.perf_counter()
+        before, began = self.counters(), time.perf_counter()
         for volume_id, shape, body in casts:
             self.wait(lambda: len(self.sent) < window)
             if (elapsed := time.perf_counter() - began) > seconds:
@@ -128,9 +134,11 @@ class Cloud:
                 self.sent[volume_id], self.wanted[volume_id] = time.perf_counter(), shape
             self.send(body)
         self.wait(lambda: not self.sent)
-        load = Load(self.latencies, time.perf_counter() - began)
+        load = Load(self.latencies, time.perf_counter() - began, self.counters() - before)
         errors = "SELECT id FROM volumes WHERE status = 'error'"
         wait_for("the refusals", lambda: {each for (each,) in self.sql(errors)} == set(refused))
+        self.sql("UPDATE volumes SET status = 'available' WHERE status IN ('creating', 'error')")
+        self.sql("DELETE FROM workers")
         return load
 
     def usual(self, count, window, seconds):
@@ -185,20 +193,28 @@ class Cloud:
 
 def measure(site, pools, name, argv):
     cloud = Cloud(site, pools)
-    process = site.lab.spawn("scheduler", [*argv, "--config-file", site.conf("scheduler")])
+    processes = [site.lab.spawn("scheduler", [*argv, "--config-file", site.conf("scheduler")])]
     with contextlib.closing(cloud.link):
         cloud.wait_ready()
-        many = 300 if name == "stock" else 4000
-        first, serial = cloud.usual(1, 1, 60), cloud.usual(many // 5, 1, 4)
-        burst, rss = cloud.usual(many, 4 if name == "stock" else IN_FLIGHT, 5), process.rss_mib()
-        realistic = cloud.realistic(many, 10) if name == "schedsvc" else None
+        many = 400 if name == "stock" else 4000
+        first, serial = cloud.usual(1, 1, 60), cloud.usual(many // 4, 1, 10)
+        burst = cloud.usual(many, 4 if name == "stock" else IN_FLIGHT, 15)
+        run = Run(first, serial, burst, processes[0].rss_mib())
+        if name == "schedsvc":
+            run.realistic = cloud.realistic(many, 15)
+            for number in (1, 2, 3) if pools == 1000 else ():
+                processes += [site.scheduler(name=f"scheduler{number}")] if number > 1 else []
+                cloud.usual(200, IN_FLIGHT, 15)
+                run.replicas.append(cloud.usual(many // 2, IN_FLIGHT, 15))
         cloud.check()
-    process.kill()
-    return Run(first, serial, burst, rss, realistic)
+    for process in processes:
+        process.kill()
+    return run
 
 
 @pytest.mark.timeout(3600)
-def test_volumes(lab, cinder_env, mariadb, rabbitmq):
+@pytest.mark.parametrize("pools", [40, 1000, 10_000])
+def test_volumes(lab, cinder_env, mariadb, rabbitmq, report, pools):
     site = Site(
         lab, mariadb.create("bench"), rabbitmq.create("bench"), {"DEFAULT": {"service_down_time": 7200}}
     )
@@ -213,8 +229,4 @@ def test_volumes(lab, cinder_env, mariadb, rabbitmq):
         "schedsvc": [COMMAND],
         "stock": [cinder_env / "bin/cinder-scheduler"],
     }
-    for pools in (40, 1000, 10_000):
-        show(f"{pools} pools", {name: measure(site, pools, name, argv) for name, argv in commands.items()})
-        site.lab.run(
-            "drop", [COMMAND.with_name("schedsvc"), "db", "drop", "--yes", "--config-file", site.conf("sync")]
-        )
+    report(f"{pools:,} pools", {name: measure(site, pools, name, argv) for name, argv in commands.items()})

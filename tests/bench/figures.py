@@ -1,13 +1,15 @@
 """What a timed load comes to, and the table that shows it."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
 class Load:
     latencies: list
     seconds: float
+    costs: dict = field(default_factory=dict)
+    """Totals by name, such as of SQL statements."""
 
     @property
     def p50_ms(self):
@@ -16,6 +18,9 @@ class Load:
     @property
     def per_second(self):
         return len(self.latencies) / self.seconds
+
+    def each(self):
+        return ", ".join(f"{total / len(self.latencies):.2f} {name}" for name, total in self.costs.items())
 
 
 @dataclass
@@ -27,18 +32,23 @@ class Run:
     burst: Load
     rss_mib: float
     realistic: Load | None = None
+    replicas: list = field(default_factory=list)
+    """The burst again, on one replica, on two and on three."""
 
 
 def show(title, runs):
     """`runs` has `floor`, `stock` and `schedsvc`."""
     floor, stock, ours = (runs[name] for name in ("floor", "stock", "schedsvc"))
-    print(f"\n{title}\n{'':10}{'first ms':>10}{'p50 ms':>10}{'per s':>10}{'RSS MiB':>10}")
+    print(f"\n{title}\n{'':10}{'first ms':>10}{'p50 ms':>10}{'per s':>10}{'RSS MiB':>10}  for each decision")
     for name, run in runs.items():
         figures = (run.first.p50_ms, run.serial.p50_ms, run.burst.per_second, run.rss_mib)
-        print(f"{name:10}" + "".join(f"{figure:10.1f}" for figure in figures))
+        costs = f"alone {run.serial.each()}; in a burst {run.burst.each()}"
+        print(f"{name:10}{''.join(f'{figure:10.2f}' for figure in figures)}  {costs}")
     print(f"p50: {ours.serial.p50_ms / floor.serial.p50_ms:.2f}x the floor")
     print(f"memory: {ours.rss_mib / stock.rss_mib:.2f}x stock")
-    for name, load in (("throughput", ours.burst), ("realistic load", ours.realistic)):
+    loads = {"throughput": ours.burst, "realistic load": ours.realistic}
+    loads.update({f"replicas, {count}": load for count, load in enumerate(ours.replicas, 1)})
+    for name, load in loads.items():
         over_floor, over_stock = (load.per_second / run.burst.per_second for run in (floor, stock))
         print(f"{name}: {load.per_second:.1f} per s, {over_floor:.2f}x the floor, {over_stock:.0f}x stock")
 

@@ -91,7 +91,7 @@ def test_a_function_that_stock_misreads_and_a_pool_that_fails_it(stock):
     stock.report(100, 50, filter_function="(volume.size > 0) and (volume.size > 1) and (volume.size > 99)")
     found = shadow.about(stock.answer(A))
     assert (found["verdict"], "misreads" in found["reason"]) == ("departure", True)
-    stock.report(100, 50, max_over_subscription_ratio="lots")
+    stock.report(100, 50, free_capacity_gb="n/a")
     found = shadow.about(stock.answer(None))
     assert (found["verdict"], "odd host" in found["reason"]) == ("departure", True)
 

@@ -205,7 +205,7 @@ def _placed(watch: Watch) -> Placed:
     request, work = operation.request, WORK[type(operation)]
     stays = work in (Work.RETYPE, Work.MIGRATE) and pool == getattr(operation, "home", None)
     size = request.size if request and not stays and work else 0
-    return Placed(pool, size, watch.asked, watch.seen, watch.lone_scheduler and work is Work.CREATE)
+    return Placed(pool, size, watch.asked, watch.seen, work is Work.CREATE, watch.lone_scheduler)
 
 
 def shadow(process: Process, conf: cfg.ConfigOpts) -> Shadow:

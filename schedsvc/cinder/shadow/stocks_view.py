@@ -27,7 +27,8 @@ class Placed:
     asked: datetime
     seen: datetime
     surely_counted: bool
-    """By the process that serves the next request."""
+    """By the process that served it."""
+    lone_scheduler: bool = False
 
 
 def versions(
@@ -53,7 +54,11 @@ def _versions(
         since = [each for each in others if each.seen > report.reported_at - SLACK]
         earlier = [each for each in since if each.seen < this.asked]
         after_report = [each for each in earlier if each.asked > report.reported_at]
-        sure = [each for each in after_report if each.surely_counted]
+        sure = [
+            each
+            for each in after_report
+            if each.surely_counted and each.lone_scheduler and this.lone_scheduler
+        ]
         likeliest_first = (after_report, sure, earlier, since)
         amounts = dict.fromkeys(sum(each.gigabytes for each in some) for some in likeliest_first)
         for gigabytes in amounts:
