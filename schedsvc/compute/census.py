@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ from schedsvc.compute.host import Host, Incoming
 from schedsvc.compute.request import Candidate, ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Fleet
-from schedsvc.engine.record import MAX_REASONS, Miss
+from schedsvc.engine.record import Miss, summarise
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +75,7 @@ class Census:
             self.put(self.reported[name])
 
     def absent(self) -> tuple[Miss, ...]:
-        examples = {why.code: (name, why) for name, why in self.set_aside.items()}
-        counts = Counter(why.code for why in self.set_aside.values())
-        return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
+        return summarise(self.set_aside)
 
     def charged(self, host: Host, charge: Charge) -> Host:
         if charge.request is not None:

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 from schedsvc.store.database import brief
@@ -15,6 +16,20 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 10
 _COMPLAIN_EVERY = 60
+
+
+def in_background(name: str, work: Callable[[], T]) -> Future[T]:
+    """On a daemon thread of its own, so that a read that hangs holds up nothing, not even the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future
 
 
 def every(seconds: float, name: str, work: Callable[[], object], stopping: threading.Event) -> None:

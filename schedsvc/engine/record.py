@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,15 @@ class Miss:
         return cls(
             data["host"], Rejection(data["code"], data.get("subject", ""), **operands), data.get("count", 1)
         )
+
+
+def summarise(absences: Mapping[str, Rejection]) -> tuple[Miss, ...]:
+    """The commonest reasons, each with the first host that has it."""
+    examples: dict[str, tuple[str, Rejection]] = {}
+    for name, why in absences.items():
+        examples.setdefault(why.code, (name, why))
+    counts = Counter(why.code for why in absences.values())
+    return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from schedsvc.daemon.background import in_background
 from schedsvc.nova.answer import Answer, slimmer
-from schedsvc.nova.latest import in_background
 from schedsvc.nova.placement import Placement, Unavailable
 from schedsvc.nova.query.model import Query
 from schedsvc.store.database import utcnow

@@ -18,9 +18,10 @@ from oslo_utils.netutils import parse_host_port
 
 from schedsvc.config import compute
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon.background import in_background
 from schedsvc.engine.text import plain
 from schedsvc.nova import reads
-from schedsvc.nova.latest import Latest, in_background
+from schedsvc.nova.latest import Latest
 from schedsvc.nova.liveness import Liveness
 from schedsvc.nova.nodes import Nodes
 from schedsvc.nova.tables import cell_mappings

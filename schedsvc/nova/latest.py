@@ -9,20 +9,6 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-def in_background(name: str, work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread of its own, so that a read that hangs holds up nothing, not even the exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name=name, daemon=True).start()
-    return future
-
-
 class Latest(Generic[T]):
     def __init__(self, name: str, read: Callable[[], T]) -> None:
         self.began = -float("inf")

@@ -13,7 +13,7 @@ from oslo_config import cfg
 from schedsvc.compute.reading import BadField
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Fleet
-from schedsvc.engine.record import MAX_REASONS, Miss
+from schedsvc.engine.record import Miss, summarise
 from schedsvc.standalone import reports
 from schedsvc.standalone import settings as settings_module
 from schedsvc.standalone.compute_hosts import ComputeHosts
@@ -86,11 +86,7 @@ class State:
         return self.compute.census.fleet if topic == "compute" else self.networks.fleet
 
     def absent(self, topic: str) -> tuple[Miss, ...]:
-        if topic == "volume":
-            return self.catalog.absent()
-        examples = {why.code: (name, why) for name, why in self.unusable[topic].items()}
-        counts = Counter(why.code for why in self.unusable[topic].values())
-        return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
+        return self.catalog.absent() if topic == "volume" else summarise(self.unusable[topic])
 
     def flaw(self, topic: str, backend: str) -> str | None:
         """What is wrong with the backend's report, or with one of its pools."""

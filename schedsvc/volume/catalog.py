@@ -1,12 +1,11 @@
 """Keep the fleet of pools in step with services, reports and claims."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Fleet
-from schedsvc.engine.record import MAX_REASONS, Miss
+from schedsvc.engine.record import Miss, summarise
 from schedsvc.engine.text import plain
 from schedsvc.volume import names, reports
 from schedsvc.volume.pool import Pool, Service
@@ -97,7 +96,7 @@ class Catalog:
     def absent(self, target: str | None = None) -> tuple[Miss, ...]:
         """A summary of the absences, or of those of `target`."""
         if target is not None:
-            return _summarise(
+            return summarise(
                 {
                     n: why
                     for n, why in self.absences().items()
@@ -105,7 +104,7 @@ class Catalog:
                 }
             )
         if self._summary is None:
-            self._summary = _summarise(self.absences())
+            self._summary = summarise(self.absences())
         return self._summary
 
     def _rebuild(self, backend: str) -> None:
@@ -128,11 +127,3 @@ class Catalog:
             for position, pool in enumerate(new.pools.values()):
                 self.reported.put(pool, (service.id, position))
                 self.fleet.put(pool.less(self._claimed.get(pool.name, 0)), (service.id, position))
-
-
-def _summarise(absences: Mapping[str, Rejection]) -> tuple[Miss, ...]:
-    examples: dict[str, tuple[str, Rejection]] = {}
-    for name, why in absences.items():
-        examples.setdefault(why.code, (name, why))
-    counts = Counter(why.code for why in absences.values())
-    return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))

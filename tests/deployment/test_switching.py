@@ -1,8 +1,8 @@
 """From stock to schedsvc and back, one scheduler at a time, while requests flow."""
 
-import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -17,40 +17,48 @@ pytestmark = [pytest.mark.deployment, pytest.mark.timeout(900)]
 PLACED = "Scheduler successfully scheduled"
 
 
-@contextlib.contextmanager
-def flowing(request, pause):
-    """Gives the requests made so far, and a function that waits for some more."""
-    made, ending = [], threading.Event()
+class Flow:
+    """Makes requests until its block ends."""
 
-    def flow():
-        while not ending.wait(pause):
-            made.append(request())
+    def __init__(self, request, pause):
+        self.made, self.held = [], threading.Lock()
+        self._request, self._pause, self._ending = request, pause, threading.Event()
 
-    def some_more():
-        goal = len(made) + 6
-        wait_for("more requests", lambda: len(made) >= goal or (flows.done() and flows.result()))
+    def __enter__(self):
+        self._flows = ThreadPoolExecutor(1).submit(self._flow)
+        return self
 
-    with ThreadPoolExecutor(1) as pool:
-        flows = pool.submit(flow)
-        try:
-            yield made, some_more
-        finally:
-            ending.set()
-        flows.result()
+    def __exit__(self, *_):
+        self._ending.set()
+        self._flows.result()
+
+    def _flow(self):
+        while not self._ending.wait(self._pause):
+            with self.held:
+                self.made.append(self._request())
+
+    def some_more(self):
+        goal = len(self.made) + 6
+        wait_for(
+            "more requests", lambda: len(self.made) >= goal or (self._flows.done() and self._flows.result())
+        )
 
 
-def switch_and_go_back(stock, start_stock, start_ours, some_more):
+def switch_and_go_back(flow, stock, start_stock, start_ours, all_placed):
     """Returns the configuration file of ours."""
-    some_more()
+    flow.some_more()
     ours = start_ours()
-    some_more()
+    flow.some_more()
     assert PLACED in ours.log()
-    stock.stop(90)
-    some_more()
+    # Stock drops a request that reaches it while it shuts down, whoever else is serving.
+    with flow.held:
+        all_placed()
+        stock.stop(90)
+    flow.some_more()
     start_stock()
-    some_more()
+    flow.some_more()
     assert ours.stop() == 0
-    some_more()
+    flow.some_more()
     return ours.argv[-1]
 
 
@@ -61,37 +69,32 @@ def drop_our_tables(lab, conf, database_url):
 
 
 def test_cinder(cinder_cloud):
-    cloud = cinder_cloud
+    cloud, start_ours = cinder_cloud, partial(cinder_cloud.scheduler, name="scheduler2")
     stock = cloud.stock_scheduler()
     cloud.await_pools(THICK, FAST, SLOW)
     try:
-        with flowing(cloud.api.request_volume, 0.2) as (volumes, some_more):
+        with Flow(cloud.api.request_volume, 0.2) as flow:
             conf = switch_and_go_back(
-                stock, cloud.stock_scheduler, lambda: cloud.scheduler(name="scheduler2"), some_more
+                flow, stock, cloud.stock_scheduler, start_ours, lambda: cloud.settle(flow.made)
             )
             drop_our_tables(cloud.lab, conf, cloud.database_url)
-            some_more()
-        assert cloud.settle(volumes) == {"available": len(volumes)}
-        assert cloud.builds(volumes) == [["lab@thin"]] * len(volumes)
+            flow.some_more()
+        assert cloud.settle(flow.made) == {"available": len(flow.made)}
+        assert cloud.builds(flow.made) == [["lab@thin"]] * len(flow.made)
         cloud.manage("service", "remove", "cinder-scheduler", "scheduler2")
     finally:
         cloud.scheduler()
 
 
 def test_nova(nova_cloud, tenant):
-    cloud = nova_cloud
+    def settled():
+        return tenant.settled("name=^test-", len(flow.made))
 
-    def start_stock():
-        return cloud.start_scheduler(argv=[cloud.env / "bin/nova-scheduler"])
-
-    stock = start_stock()
-    with flowing(tenant.submit, 0.7) as (boots, some_more):
-        conf = switch_and_go_back(
-            stock, start_stock, lambda: cloud.start_scheduler(name="scheduler2"), some_more
-        )
-        drop_our_tables(cloud.lab, conf, cloud.db["api"])
-        some_more()
-    servers = tenant.settled("name=^test-", len(boots))
-    assert [(each["status"], list(tenant.held(each))) for each in servers] == [
-        ("ACTIVE", [host(each)]) for each in servers
-    ]
+    start_stock = partial(nova_cloud.start_scheduler, argv=[nova_cloud.env / "bin/nova-scheduler"])
+    start_ours, stock = partial(nova_cloud.start_scheduler, name="scheduler2"), start_stock()
+    with Flow(tenant.submit, 0.7) as flow:
+        conf = switch_and_go_back(flow, stock, start_stock, start_ours, settled)
+        drop_our_tables(nova_cloud.lab, conf, nova_cloud.db["api"])
+        flow.some_more()
+    for server in settled():
+        assert (server["status"], list(tenant.held(server))) == ("ACTIVE", [host(server)])

@@ -1,9 +1,8 @@
 """What the commands need of a service. Nothing here writes, or needs the daemon to be running."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,7 @@ from schedsvc.compute import hardware
 from schedsvc.compute import options as compute_options
 from schedsvc.config import compute
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon.background import in_background
 from schedsvc.daemon.process import Process
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
@@ -43,17 +43,7 @@ class Finding:
 
 def within(seconds: float, work: Callable[[], T]) -> T:
     """For libraries that would wait for ever. The abandoned thread does not keep the process alive."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    thread.join(seconds)
+    wait([result := in_background("check", work)], seconds)
     if not result.done():
         raise TimeoutError(f"no answer in {seconds:g} s")
     return result.result()

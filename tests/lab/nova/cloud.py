@@ -214,7 +214,7 @@ class NovaCloud:
 
     def wait_for_compute(self, name):
         wait_for_consumer(self.lab[name], self.mq[self.cell_of[name]], f"compute.{name}")
-        path = f"/resource_providers?name={name}&resources=MEMORY_MB:1&required=OWNER_NOVA"
+        path = f"/resource_providers?name={name}&resources=MEMORY_MB:1&required=COMPUTE_NODE"
         wait_for(f"{name} in Placement", lambda: self.placement("GET", path)["resource_providers"], 600)
 
     def remove_computes(self, *names):

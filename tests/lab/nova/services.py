@@ -94,8 +94,8 @@ def together(*jobs):
 
 def start_wsgi(lab, env, name, module, port, variables, threads=8):
     command = [env / "bin/gunicorn", "--bind", f"{HOST}:{port}", "--threads", threads, "--timeout", 600]
-    if any(env.glob("lib/*/site-packages/gunicorn/ctl")):
-        command.append("--no-control-socket")
+    # Nova's clients do not retry on a connection that the server has just closed as idle.
+    command += ["--no-control-socket", "--keep-alive", 3600]
     command += ["--pythonpath", Path(__file__).parent, f"wsgi:load('{module}')"]
     lab.spawn(name, command, variables)
     wait_for_http(lab[name], port)
