@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 LONGEST_WAIT = 30.0
+_LOOKUP_PAUSE = 0.01
 
 
 class Errands:
@@ -46,6 +48,14 @@ class Errands:
 
 
 _LOOKUPS = Errands("lookups", 8)
+
+
+def awaited(work: Callable[[], T]) -> T:
+    """For threads that may block: repeat `work` until it stops raising NotYet."""
+    while True:
+        with suppress(NotYet):
+            return work()
+        time.sleep(_LOOKUP_PAUSE)
 
 
 class Gathering:

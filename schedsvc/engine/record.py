@@ -91,6 +91,11 @@ class Leader:
     total: float
     scores: tuple[Score, ...]
 
+    def lead_over(self, other: Leader) -> dict[str, float]:
+        """By weigher."""
+        theirs = {score.weigher: score.weighted for score in other.scores}
+        return {score.weigher: score.weighted - theirs.get(score.weigher, 0) for score in self.scores}
+
 
 @dataclass(frozen=True, slots=True)
 class Record:

@@ -11,11 +11,11 @@ from oslo_config import cfg
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Record
+from schedsvc.engine.witness import Witness
 from schedsvc.insight import cases, hosts, pools
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.pools import PoolSandbox
 from schedsvc.insight.sandbox import Member, Sandbox, Trial, as_entry
-from schedsvc.insight.witness import Witness
 from schedsvc.standalone import choosing, options, orders, settings
 from schedsvc.standalone.choosing import Choice
 from schedsvc.standalone.orders import Order

@@ -12,11 +12,11 @@ from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.record import Leader, Record
 from schedsvc.engine.text import plain, quoted
+from schedsvc.engine.witness import Witness
 from schedsvc.insight import hints, scores
 from schedsvc.insight.cases import CaseError
 from schedsvc.insight.clouds.base import Cloud, Unavailable, within
 from schedsvc.insight.sandbox import Sandbox, spellings
-from schedsvc.insight.witness import Witness
 from schedsvc.store import database, decisions
 from schedsvc.store.decisions import Entry
 from schedsvc.volume import names

@@ -13,8 +13,8 @@ from schedsvc.engine import specs
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import PLUGIN_ERROR, Miss, Record
 from schedsvc.engine.text import plain, quoted
+from schedsvc.engine.witness import Witness
 from schedsvc.insight.sandbox import Sandbox
-from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.names import backend_of
 

@@ -13,12 +13,12 @@ from schedsvc.compute.request import ComputeFacts, ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
+from schedsvc.engine.witness import Witness
 from schedsvc.insight import cases, inventory
 from schedsvc.insight.cases import CaseError, expect
 from schedsvc.insight.inventory import Inventories
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
-from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 
 NEW_SERVER = "(new server)"

@@ -12,11 +12,11 @@ from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
+from schedsvc.engine.witness import Witness
 from schedsvc.insight import cases
 from schedsvc.insight.cases import CaseError, expect, optional
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
-from schedsvc.insight.witness import Witness
 from schedsvc.store.decisions import Entry
 from schedsvc.volume import capacity, names, reports
 from schedsvc.volume.catalog import Catalog

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import copy
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic
 
-from schedsvc.daemon.gathering import Gathering
-from schedsvc.daemon.worker import NotYet
+from schedsvc.daemon.gathering import Gathering, awaited
 from schedsvc.engine.contracts import R, Rejection
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import Record, Stage
-from schedsvc.insight.witness import Witness
+from schedsvc.engine.witness import Witness
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.names import backend_of, node_of
@@ -25,7 +22,6 @@ MAX_COUNT = 100_000
 """The most requests in one dry run or simulation."""
 
 _MOST_SUMMARISED = 16
-_LOOKUP_PAUSE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,10 +139,7 @@ class Sandbox(ABC, Generic[R]):
             return sorted({name.partition("/")[0] for name in whole}) if self.kind == "compute" else whole
 
         gathering = Gathering()
-        while True:
-            with suppress(NotYet):
-                return replace(request, gathered=gathering.gathered(self.policy, request, names))
-            time.sleep(_LOOKUP_PAUSE)
+        return replace(request, gathered=awaited(lambda: gathering.gathered(self.policy, request, names)))
 
     def take_stock(self) -> None:
         """Fetch the figures that only `members` and `export` need, where that is slow."""

@@ -24,17 +24,11 @@ def points(score: float) -> str:
     )
 
 
-def gaps(winner: Leader, other: Leader) -> dict[str, float]:
-    """By how much each weigher favours the winner."""
-    theirs = {score.weigher: score.weighted for score in other.scores}
-    return {score.weigher: score.weighted - theirs.get(score.weigher, 0) for score in winner.scores}
-
-
 def compare(winner: Leader, other: Leader) -> Decider:
     lead, name = winner.total - other.total, plain(other.host)
     if lead < 0 and not math.isclose(winner.total, other.total):
         return Decider(None, f"A draw by lot decided: {name} scored {points(-lead)} more.")
-    by_weigher = gaps(winner, other)
+    by_weigher = winner.lead_over(other)
     if math.isclose(winner.total, other.total) or not by_weigher:
         return Decider(None, f"It tied with {name}; order or a draw by lot decided.")
     weigher = max(by_weigher, key=by_weigher.__getitem__)

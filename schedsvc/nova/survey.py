@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from schedsvc.compute.host import CELL, Host
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
-from schedsvc.daemon.gathering import Gathering
-from schedsvc.daemon.worker import NotYet
+from schedsvc.daemon.gathering import Gathering, awaited
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Funnel
 from schedsvc.engine.text import plain
@@ -31,7 +29,6 @@ from schedsvc.nova.settings import Settings
 
 # Several request groups multiply a host's candidates, so those queries are limited, but generously.
 _CANDIDATES_PER_HOST = 32
-_LOOKUP_PAUSE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +157,4 @@ class Surveyor:
         def hosts() -> list[str]:
             return sorted({host.host for cell in cells for host in cell.nodes.hosts()})
 
-        while True:
-            with suppress(NotYet):
-                return self._gathering.gathered(self._settings.policy, self._call.request, hosts)
-            time.sleep(_LOOKUP_PAUSE)
+        return awaited(partial(self._gathering.gathered, self._settings.policy, self._call.request, hosts))

@@ -7,12 +7,12 @@ from typing import Any, Generic, Protocol
 
 import numpy as np
 
-from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Observer
 from schedsvc.engine.fleet import Floats, H, Hosts
 from schedsvc.engine.policy import Policy
-from schedsvc.engine.record import PLUGIN_ERROR, Record, Score
+from schedsvc.engine.record import PLUGIN_ERROR, Record
 from schedsvc.engine.weighing import Handler
+from schedsvc.engine.witness import Witness
 from schedsvc.shadow.verdicts import AGREED, ODD_HOST, TIE, Finding, Verdict
 
 _MOST_REPLAYS = 500
@@ -62,22 +62,6 @@ class Board(Protocol[H]):  # type: ignore[misc]
     def put(self, host: H, place: tuple[int, int] | None = None) -> None: ...
 
     def remove(self, name: str) -> None: ...
-
-
-class _Witness:
-    def __init__(self, *names: str | None) -> None:
-        self.rejections: dict[str, str] = {}
-        self.scores: dict[str | None, dict[str, float]] = {name: {} for name in names}
-
-    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        if rejection is None:
-            self.rejections.pop(host, None)
-        elif host in self.scores:
-            self.rejections[host] = f"{stage}: {rejection}"
-
-    def weighed(self, host: str, score: Score) -> None:
-        if host in self.scores:
-            self.scores[host][score.weigher] = score.weighted
 
 
 class Replay(Generic[H]):
@@ -157,12 +141,13 @@ class Replay(Generic[H]):
 def _unknown(stock: str | None, record: Record, decide: Decide) -> Finding:
     if stock is None:
         return Finding(Verdict.UNKNOWN, "stock refused what we would place")
-    decide(witness := _Witness(stock, record.chosen))
-    theirs, ours = witness.scores[stock], witness.scores[record.chosen]
-    if stock in witness.rejections or not theirs:
-        detail = witness.rejections.get(stock, "it is not in our fleet")
+    decide(witness := Witness())
+    if stock in witness.rejected or not (theirs := witness.standing(stock)).scores:
+        detail = (
+            "{}: {}".format(*witness.rejected[stock]) if stock in witness.rejected else "it is not on offer"
+        )
         return Finding(Verdict.UNKNOWN, "we would not use stock's choice", detail)
-    gaps = {weigher: score - theirs.get(weigher, 0) for weigher, score in ours.items()}
+    gaps = witness.standing(record.chosen or "").lead_over(theirs)
     weigher = max(gaps, key=gaps.__getitem__, default=None)
     detail = f"{weigher} scores our choice {gaps[weigher]:.3g} higher" if weigher else ""
     return Finding(Verdict.UNKNOWN, "we rank stock's choice lower", detail)

@@ -3,15 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.cinder import progress, settings, versions, wire
 from schedsvc.cinder.compute import compute_for
-from schedsvc.cinder.deciding import Question
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.operations.base import Operation, Scheduling
 from schedsvc.cinder.operations.create import CreateVolume
@@ -24,8 +23,8 @@ from schedsvc.cinder.shadow.stocks_view import SLACK, Placed
 from schedsvc.cinder.state import GIGABYTES, State
 from schedsvc.cinder.tables import live, services
 from schedsvc.cinder.turn import Turn
+from schedsvc.daemon.gathering import awaited
 from schedsvc.daemon.process import Process
-from schedsvc.daemon.worker import NotYet
 from schedsvc.rpc.messages import Message
 from schedsvc.shadow import verdicts
 from schedsvc.shadow.service import LONGEST_LAG, LONGEST_WATCH, Shadow
@@ -139,7 +138,7 @@ class VolumeFollower:
             watch.unheard, watch.odd_pools = bool(catalog.silent), catalog.has_odd_pools
             watch.lone_scheduler = (db.scalar(_SCHEDULERS, {"alive_since": turn.alive_since}) or 0) < 2
             spent = isinstance(operation, CreateVolume) and operation.has_spent(turn.settings.max_attempts)
-            watch.question = None if spent or operation.error else _question(operation, turn)
+            watch.question = None if spent or operation.error else awaited(partial(operation.question, turn))
 
     def _take_retry(self, retry: CreateVolume, failed_on: str) -> None:
         """It names stock's last choice, which the row may have shown too briefly."""
@@ -174,7 +173,7 @@ class VolumeFollower:
         if watch.question and (needs := turn.settings.policy.needs):
             if Fact.VOLUME_COUNTS in needs and pool and isinstance(operation, CreateVolume):
                 turn.volume_counts()[pool.host] -= 1
-            watch.later_question = _question(operation, turn)
+            watch.later_question = awaited(partial(operation.question, turn))
         if pool and placed.gigabytes and (work := WORK[type(operation)]):
             ids = (operation.resource_id or "", operation.message.id)
             amounts, goal = {GIGABYTES: placed.gigabytes}, getattr(operation, "new_size", None)
@@ -190,13 +189,6 @@ class VolumeFollower:
         if watch.trouble or not watch.outcome:
             return watch.comparison(watch.trouble or verdicts.UNSEEN)
         return self._judge.compare(watch, this, others)
-
-
-def _question(operation: Scheduling, turn: Turn) -> Question:
-    while True:
-        with suppress(NotYet):
-            return operation.question(turn)
-        time.sleep(0.01)
 
 
 def _placed(watch: Watch) -> Placed:

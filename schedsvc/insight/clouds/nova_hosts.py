@@ -10,11 +10,11 @@ from schedsvc.compute import reading
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.witness import Witness
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.inventory import Inventories, Inventory, Stock
 from schedsvc.insight.sandbox import Trial, as_entry
-from schedsvc.insight.witness import Witness
 from schedsvc.nova import placement, preview, wire
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry

@@ -13,7 +13,10 @@ class Witness:
     _scores: dict[str, dict[str, Score]] = field(default_factory=dict)
 
     def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        if rejection is not None:
+        # Each server of a request has its own round, and the last one counts.
+        if rejection is None:
+            self.rejected.pop(host, None)
+        else:
             self.rejected[host] = stage, rejection
 
     def weighed(self, host: str, score: Score) -> None:
