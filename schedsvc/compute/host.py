@@ -8,6 +8,8 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from schedsvc.engine.contracts import Rejection
+
 
 @dataclass(frozen=True, slots=True)
 class Aggregate:
@@ -29,6 +31,15 @@ class ComputeService:
     last_seen: datetime | None = None
     """Kept only while the service is down, so that a heartbeat does not count as a change."""
     version: int = 0
+
+    @property
+    def trouble(self) -> Rejection | None:
+        if self.disabled:
+            return Rejection("service_disabled", self.disabled_reason or "")
+        if self.forced_down:
+            return Rejection("service_forced_down")
+        since = f"last heartbeat {self.last_seen:%Y-%m-%d %H:%M:%S} UTC" if self.last_seen else ""
+        return None if self.up else Rejection("service_down", since)
 
 
 class Incoming(NamedTuple):

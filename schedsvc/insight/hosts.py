@@ -131,7 +131,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
                     Gauge(resource, stock.capacity, max(stock.used - coming, 0), min(coming, stock.used))
                 )
         zone, note = aggregates.zone(host, self.default_zone), str(host.num_instances)
-        return Member(name, zone, tuple(gauges), host.updated_at, note, _trouble(host.service))
+        return Member(name, zone, tuple(gauges), host.updated_at, note, host.service.trouble)
 
     def absences(self) -> Mapping[str, Rejection]:
         return self.census.set_aside
@@ -181,16 +181,6 @@ def finish_build(census: Census, name: str) -> None:
     """Without this, a long series would trip the limits on builds in progress."""
     if (host := census.fleet.get(name)) is not None:
         census.fleet.put(replace(host, io_ops=host.io_ops - 1))
-
-
-def _trouble(service: ComputeService) -> Rejection | None:
-    if service.disabled:
-        return Rejection("service_disabled", service.disabled_reason or "")
-    if service.forced_down:
-        return Rejection("service_forced_down")
-    seen = service.last_seen
-    since = f"last heartbeat {seen:%Y-%m-%d %H:%M:%S} UTC" if seen else ""
-    return None if service.up else Rejection("service_down", since)
 
 
 def _columns(host: Host) -> dict[str, Any]:

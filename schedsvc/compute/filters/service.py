@@ -16,15 +16,7 @@ class ComputeFilter(HostFilter):
     once_per_request = True
 
     def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
-        service = host.service
-        if service.disabled:
-            return Rejection("service_disabled", service.disabled_reason or "")
-        if service.forced_down:
-            return Rejection("service_forced_down")
-        if service.up:
-            return None
-        seen = service.last_seen
-        return Rejection("service_down", f"last heartbeat {seen:%Y-%m-%d %H:%M:%S} UTC" if seen else "")
+        return host.service.trouble
 
     def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
         return hosts.column(_trouble)
