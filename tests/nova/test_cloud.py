@@ -110,14 +110,15 @@ def test_an_evacuated_server_holds_both_hosts_until_its_source_returns(tenant, n
         after = wait_for("its new host", lambda: host(now := tenant.show(server)) != "compute3" and now)
         assert set(tenant.held(after)) == {"compute3", host(after)}
     finally:
-        nova_cloud.lab["compute3"].start()
-        nova_cloud.wait_for_compute("compute3")
+        nova_cloud.restart_compute("compute3")
         wait_for("its return", lambda: tenant.set_service("compute3", forced_down=False), ignore=Exception)
     check_moved(tenant, server, after)
 
 
 def test_child_and_sharing_providers(tenant, nova_cloud):
     providers = nova_cloud.providers()
+    # A compute remembers its children, and fails later builds if one is deleted behind its back.
+    tenant.callback(nova_cloud.restart_compute, "compute2")
     card = tenant.provider({"CUSTOM_FPGA": 1}, parent=providers["compute2"])
     shared, aggregate = tenant.provider({"DISK_GB": 10_000_000}), new_id()
     tenant.give(shared, "traits", "MISC_SHARES_VIA_AGGREGATE")

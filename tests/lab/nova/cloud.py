@@ -219,6 +219,11 @@ class NovaCloud:
         path = f"/resource_providers?name={name}&resources=MEMORY_MB:1&required=COMPUTE_NODE"
         wait_for(f"{name} in Placement", lambda: self.placement("GET", path)["resource_providers"], 600)
 
+    def restart_compute(self, name):
+        self.lab[name].kill()
+        self.lab[name].start()
+        self.wait_for_compute(name)
+
     def remove_computes(self, *names):
         """They must have no servers."""
         for name in names:
