@@ -1,5 +1,6 @@
 """Options, logging, signals and exit status: what makes a front end a well-behaved service."""
 
+import gc
 import logging
 import os
 import shlex
@@ -29,6 +30,8 @@ T = TypeVar("T")
 _QUIET = ["alembic=WARN", "kombu=WARN"]
 _DATABASE_RETRY_SECONDS = 2
 _LONGEST_SHUTDOWN = 12
+# At Python's 700, a batch of requests is walked many times while it lives, and then the whole fleet is.
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 class Stopped(Exception):
@@ -153,6 +156,9 @@ class Process:
             except BaseException:
                 LOG.critical("Stopping on an unexpected error", exc_info=True)
                 status[0] = 1
+
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.freeze()  # The imported modules stay for good.
 
         def reload(*_: object) -> None:
             self._reload_wanted = True
