@@ -40,6 +40,23 @@ class Question:
 
 def decide(turn: Turn, message: Message, question: Question) -> Decision[Pool]:
     """Raises NotYet where waiting a little could give a better answer."""
+    decision = _on_recent_services(turn, message, question) or _on_current_services(turn, message, question)
+    absent = turn.state.catalog.absent(question.target)
+    return replace(decision, record=replace(decision.record, absent=absent))
+
+
+def _on_recent_services(turn: Turn, message: Message, question: Question) -> Decision[Pool] | None:
+    """A create with no batch to share the cost reads only the service that it chose. It never refuses."""
+    state = turn.state
+    worth_it = turn.is_one_create and question.method is None and state.directory.is_large_and_recent
+    if not worth_it or state.just_started(turn.settings.startup_grace):
+        return None
+    decision = question.ask(Placer(turn.settings.policy, state.catalog.fleet.hosts(), observer_for(message)))
+    holds = decision.host and state.directory.still_usable(turn.db, turn.alive_since, decision.host.backend)
+    return decision if holds else None
+
+
+def _on_current_services(turn: Turn, message: Message, question: Question) -> Decision[Pool]:
     catalog, settings, state, target = turn.catalog, turn.settings, turn.state, question.target
     awaited = names.backend_of(target) in catalog.silent if target else bool(catalog.silent)
     if awaited and state.just_started(settings.startup_grace):
@@ -64,7 +81,7 @@ def decide(turn: Turn, message: Message, question: Question) -> Decision[Pool]:
         in_time = time.monotonic() < message.arrived + patience
         if decision.host is None and in_time and _start_settling(turn, backends):
             raise NotYet
-    return replace(decision, record=replace(decision.record, absent=catalog.absent(target)))
+    return decision
 
 
 def _claims(turn: Turn, backend: str) -> list[Claim]:

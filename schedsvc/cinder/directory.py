@@ -16,6 +16,9 @@ SERVICE_DOWN = "service_down"
 
 # Only a change of zone or cluster, which takes a restart of that service, can go unseen for this long.
 _REREAD_SECONDS = 5
+# From this many services on, going through their rows costs more than the rest of a decision.
+MANY_SERVICES = 200
+RECENT_SECONDS = 1
 
 _EXTRA_COLUMNS = (
     *("binary", "topic", "uuid", "disabled", "frozen", "disabled_reason", "replication_status"),
@@ -46,6 +49,7 @@ _ENABLED_AND_UP = sa.and_(
 _FINGERPRINT = _of_topic(wire.VOLUME, sa.func.count(), sa.func.sum(_ID), sa.func.sum(_ID * _ID)).where(
     _ENABLED_AND_UP, _flag("frozen") == sa.false()
 )
+_FINGERPRINT_OF_ONE = _FINGERPRINT.where(services.c.id == sa.bindparam("id"))
 _ALL = _of_topic(
     wire.VOLUME, services, _flag("disabled").label("is_disabled"), _flag("frozen").label("is_frozen")
 ).order_by(services.c.id)
@@ -53,18 +57,36 @@ _BACKUP_HOSTS = _of_topic(wire.BACKUP, services.c.host, services.c.availability_
 
 
 class Directory:
-    """Every batch sees the services as they are, for the price of one row unless something changed."""
+    """Shows the services as they are, for the price of one row unless something changed."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._fingerprint: tuple[int, ...] = ()
-        self._reread_at = 0.0
+        self._reread_at = self._looked_at = 0.0
+
+    @property
+    def is_large_and_recent(self) -> bool:
+        return (
+            self._fingerprint[:1] >= (MANY_SERVICES,) and time.monotonic() < self._looked_at + RECENT_SECONDS
+        )
+
+    def still_usable(self, db: sa.Connection, alive_since: datetime, backend: str) -> bool:
+        service = self._catalog.service(backend)
+        return bool(
+            service and db.scalar(_FINGERPRINT_OF_ONE, {"alive_since": alive_since, "id": service.id})
+        )
 
     def refresh(self, db: sa.Connection, alive_since: datetime) -> None:
-        if time.monotonic() < self._reread_at:
-            fingerprint = db.execute(_FINGERPRINT, {"alive_since": alive_since}).one()
-            if tuple(int(figure or 0) for figure in fingerprint) == self._fingerprint:
-                return
+        began = time.monotonic()
+        if began >= self._reread_at or self._has_changed(db, alive_since):
+            self._read(db, alive_since)
+        self._looked_at = began
+
+    def _has_changed(self, db: sa.Connection, alive_since: datetime) -> bool:
+        fingerprint = db.execute(_FINGERPRINT, {"alive_since": alive_since}).one()
+        return tuple(int(figure or 0) for figure in fingerprint) != self._fingerprint
+
+    def _read(self, db: sa.Connection, alive_since: datetime) -> None:
         usable, unusable = [], {}
         for row in db.execute(_ALL).mappings():
             if why := _why_unusable(row, alive_since):

@@ -30,7 +30,7 @@ class Turn:
         self.alive_since = self.now - state.settings.down_time
         self.asked_about: set[str] = set()
         """Backends for which this batch has seen to a fresh report."""
-        self._new_volume_ids = new_volume_ids
+        self._new_volume_ids = list(new_volume_ids)
         self._creations: Creations | None = None
         self._volume_counts: Counter[str] | None = None
         self._reviewed: set[str] = set()
@@ -39,6 +39,10 @@ class Turn:
     def catalog(self) -> Catalog:
         self.state.directory.refresh(self.db, self.alive_since)
         return self.state.catalog
+
+    @property
+    def is_one_create(self) -> bool:
+        return len(self._new_volume_ids) == 1
 
     @property
     def heartbeats_in_doubt(self) -> bool:

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from schedsvc.cinder import directory
 from schedsvc.store.database import utcnow
 from tests.cinder.desk import Desk
 from tests.lab.cinder import messages
@@ -115,6 +116,23 @@ def test_a_service_that_takes_no_work_is_left_out_at_once(desk, rows, state, why
     rows.change("services", {"host": "a@lvm"}, **state)
     assert desk.create() is None
     assert why in desk.cause
+
+
+@pytest.mark.parametrize(
+    "state", [{"disabled": True}, {"frozen": True}, {"updated_at": None}, {"deleted": True}]
+)
+def test_among_many_services_a_choice_is_confirmed_and_a_refusal_looks_afresh(desk, rows, monkeypatch, state):
+    monkeypatch.setattr(directory, "MANY_SERVICES", 1)
+    monkeypatch.setattr(directory, "RECENT_SECONDS", 600)
+    desk.backend("small@lvm", pool(free=100))
+    desk.backend("large@lvm", pool(free=500))
+    assert desk.create() == "large@lvm#main"
+    rows.change("services", {"host": "large@lvm"}, **state)
+    assert desk.create() == "small@lvm#main"
+    rows.change(
+        "services", {"host": "large@lvm"}, disabled=False, frozen=False, updated_at=utcnow(), deleted=False
+    )
+    assert desk.create(200) == "large@lvm#main"
 
 
 def test_a_cluster_is_addressed_by_its_name_and_ruled_by_its_flags(desk, rows):
