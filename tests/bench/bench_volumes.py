@@ -1,6 +1,5 @@
 """create_volume, from cinder-api's cast to the one that cinder-volume gets. Every choice is checked."""
 
-import contextlib
 import json
 import random
 import sys
@@ -23,6 +22,7 @@ from tests.lab.databases import sql
 CAPTURED = Path(__file__).with_name("create_volume.json").read_text()
 SAMPLE = data(json.loads(CAPTURED)["args"]["volume"])
 IN_FLIGHT = 32
+TURNS = 6
 TYPES = [{"tier": tier, "rack": f"r{rack}"} for rack in range(10) for tier in ("ssd", "hdd")]
 TOO_LARGE = 10**7
 
@@ -57,13 +57,10 @@ class Cloud:
     def __init__(self, site, pools):
         self.site, self.backends = site, backends(pools)
         self.sent, self.latencies, self.wanted, self.placed, self.replies = {}, [], {}, {}, []
-        for table in ("workers", "volumes", "services"):
-            self.sql(f"DELETE FROM {table}")
         for number, name in enumerate(self.backends):
             site.rows.service(name, availability_zone=f"az{number % 2 + 1}")
         self.link = broker.connect(site.transport_url)
         self.channel = self.link.channel()
-        self.channel.queue_delete(QUEUE)
         self.channel.exchange_declare("openstack", "topic", auto_delete=False)
         self.inbox = self.channel.queue_declare(exclusive=True).queue
         self.channel.queue_bind(self.inbox, "openstack", "cinder-volume.#")
@@ -191,42 +188,55 @@ class Cloud:
             assert int(node.removeprefix("sim")) % 2 == 0, "it is not in az1"
 
 
-def measure(site, pools, name, argv):
+def start(lab, cinder_env, mariadb, rabbitmq, name, pools):
+    """A scheduler with a database and a virtual host of its own."""
+    options = {"DEFAULT": {"service_down_time": 7200}}
+    site = Site(lab, mariadb.create(name), rabbitmq.create(name), options)
+    lab.run("sync", [cinder_env / "bin/cinder-manage", "--config-file", site.conf("sync"), "db", "sync"])
+    default_type = "ALTER TABLE volumes ALTER volume_type_id SET DEFAULT :type"
+    sql(site.database_url, default_type, type=SAMPLE["volume_type_id"])
+    command = {
+        "floor": [sys.executable, Path(__file__).with_name("floors.py"), "volume"],
+        "schedsvc": [COMMAND],
+        "stock": [cinder_env / "bin/cinder-scheduler"],
+    }[name]
     cloud = Cloud(site, pools)
-    processes = [site.lab.spawn("scheduler", [*argv, "--config-file", site.conf("scheduler")])]
-    with contextlib.closing(cloud.link):
-        cloud.wait_ready()
-        many = 400 if name == "stock" else 4000
-        first, serial = cloud.usual(1, 1, 60), cloud.usual(many // 4, 1, 10)
-        burst = cloud.usual(many, 4 if name == "stock" else IN_FLIGHT, 15)
-        run = Run(first, serial, burst, processes[0].rss_mib())
-        if name == "schedsvc":
-            run.realistic = cloud.realistic(many, 15)
-            for number in (1, 2, 3) if pools == 1000 else ():
-                processes += [site.scheduler(name=f"scheduler{number}")] if number > 1 else []
-                cloud.usual(200, IN_FLIGHT, 15)
-                run.replicas.append(cloud.usual(many // 2, IN_FLIGHT, 15))
-        cloud.check()
-    for process in processes:
-        process.kill()
-    return run
+    lab.spawn(name, [*command, "--config-file", site.conf(name)])
+    cloud.wait_ready()
+    return cloud
+
+
+def in_turns(clouds, count, window):
+    """A shared machine's speed drifts, so each scheduler gets a few seconds at a time."""
+    loads = {name: [] for name in clouds}
+    for _ in range(TURNS):
+        for name, cloud in clouds.items():
+            slow = name == "stock"
+            loads[name].append(
+                cloud.usual(count // 10 if slow else count, min(window, 4) if slow else window, 3)
+            )
+    return {name: Load.joined(some) for name, some in loads.items()}
+
+
+def with_replicas(cloud):
+    for number in (1, 2, 3):
+        if number > 1:
+            cloud.site.scheduler(name=f"scheduler{number}")
+        cloud.usual(200, IN_FLIGHT, 15)
+        yield cloud.usual(3000, IN_FLIGHT, 15)
 
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("pools", [40, 1000, 10_000])
 def test_volumes(lab, cinder_env, mariadb, rabbitmq, report, pools):
-    site = Site(
-        lab, mariadb.create("bench"), rabbitmq.create("bench"), {"DEFAULT": {"service_down_time": 7200}}
-    )
-    lab.run("sync", [cinder_env / "bin/cinder-manage", "--config-file", site.conf("sync"), "db", "sync"])
-    sql(
-        site.database_url,
-        "ALTER TABLE volumes ALTER volume_type_id SET DEFAULT :type",
-        type=SAMPLE["volume_type_id"],
-    )
-    commands = {
-        "floor": [sys.executable, Path(__file__).with_name("floors.py"), "volume"],
-        "schedsvc": [COMMAND],
-        "stock": [cinder_env / "bin/cinder-scheduler"],
-    }
-    report(f"{pools:,} pools", {name: measure(site, pools, name, argv) for name, argv in commands.items()})
+    names = ("floor", "schedsvc", "stock")
+    clouds = {name: start(lab, cinder_env, mariadb, rabbitmq, name, pools) for name in names}
+    first = {name: cloud.usual(1, 1, 60) for name, cloud in clouds.items()}
+    serial, burst = in_turns(clouds, 200, 1), in_turns(clouds, 800, IN_FLIGHT)
+    runs = {name: Run(first[name], serial[name], burst[name], lab[name].rss_mib()) for name in names}
+    runs["schedsvc"].realistic = clouds["schedsvc"].realistic(4000, 15)
+    runs["schedsvc"].replicas = list(with_replicas(clouds["schedsvc"])) if pools == 1000 else []
+    for cloud in clouds.values():
+        cloud.check()
+        cloud.link.close()
+    report(f"{pools:,} pools", runs)

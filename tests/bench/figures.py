@@ -1,6 +1,7 @@
 """What a timed load comes to, and the table that shows it."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass, field
 
 
@@ -10,6 +11,13 @@ class Load:
     seconds: float
     costs: dict = field(default_factory=dict)
     """Totals by name, such as of SQL statements."""
+
+    @classmethod
+    def joined(cls, loads):
+        latencies = [each for load in loads for each in load.latencies]
+        return cls(
+            latencies, sum(load.seconds for load in loads), sum((load.costs for load in loads), Counter())
+        )
 
     @property
     def p50_ms(self):
