@@ -36,6 +36,36 @@ _TAKE_WORKERS = (
     .where(worker_rows.c.id.in_(_IDS), worker_rows.c.race_preventer == sa.bindparam("seen"))
     .values(status="creating", race_preventer=worker_rows.c.race_preventer + 1)
 )
+_PLACE_UNTOUCHED = volumes.update().where(
+    volumes.c.id == sa.bindparam("volume"),
+    live(volumes),
+    volumes.c.status == "creating",
+    volumes.c.host.is_(None),
+)
+_TAKE_UNOWNED = (
+    worker_rows.update()
+    .where(
+        worker_rows.c.resource_type == "Volume",
+        worker_rows.c.resource_id == sa.bindparam("volume"),
+        worker_rows.c.service_id.is_(None),
+    )
+    .values(status="creating", race_preventer=worker_rows.c.race_preventer + 1)
+)
+
+
+def place_unread(db: sa.Connection, volume_id: str, pool: Pool, now: datetime, owner: int) -> None:
+    """Saves the read, and raises Conflict unless the rows are as cinder-api left them."""
+    where = {
+        "host": pool.host,
+        "cluster_name": pool.cluster_name,
+        "availability_zone": pool.availability_zone,
+    }
+    for statement, values in (
+        (_PLACE_UNTOUCHED, {**where, "scheduled_at": now}),
+        (_TAKE_UNOWNED, {"service_id": owner}),
+    ):
+        if not db.execute(statement, {"volume": volume_id, "updated_at": now, **values}).rowcount:
+            raise Conflict("a new volume was not as expected")
 
 
 @dataclass(slots=True)

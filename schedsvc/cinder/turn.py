@@ -10,7 +10,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from schedsvc.cinder import lookups, progress
-from schedsvc.cinder.creations import Creation, Creations
+from schedsvc.cinder.creations import Creation, Creations, place_unread
 from schedsvc.cinder.state import State
 from schedsvc.store.claims import Claim
 from schedsvc.store.database import utcnow
@@ -60,8 +60,12 @@ class Turn:
             self._creations = Creations(self.db, self._new_volume_ids, self.now, self.service_id)
         return self._creations
 
-    def place(self, creation: Creation, pool: Pool) -> None:
-        self.creations.place(creation, pool)
+    def place(self, volume_id: str, creation: Creation | None, pool: Pool) -> None:
+        """`creation` is None if the volume's rows have not been read."""
+        if creation is None:
+            place_unread(self.db, volume_id, pool, self.now, self.service_id())
+        else:
+            self.creations.place(creation, pool)
         if self._volume_counts is not None:
             self._volume_counts[pool.host] += 1
 

@@ -201,6 +201,17 @@ def test_a_volume_that_has_moved_on_is_not_cast(desk, rows, change):
     )
 
 
+@pytest.mark.parametrize("refusing", [False, True])
+@pytest.mark.parametrize("size", [0, 10], ids=["no claim", "claimed"])
+def test_a_second_request_for_a_placed_volume_changes_nothing(desk, rows, size, refusing):
+    desk.backend("a@lvm")
+    volume = rows.new_volume(size)
+    assert desk.send(create_volume(volume)).sent
+    rows.change("services", {"host": "a@lvm"}, disabled=refusing)
+    assert desk.send(create_volume(volume)).sent == []
+    assert (rows.state(volume), desk.claimed()) == (("creating", "a@lvm#main"), size)
+
+
 def test_a_volume_that_is_late_in_the_database_is_waited_for(desk, rows):
     desk.backend("a@lvm")
     volume = {"id": messages.new_id(), "size": 1}

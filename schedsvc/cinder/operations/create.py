@@ -27,6 +27,7 @@ _REPLICATION_LAG_SECONDS = 2
 class CreateVolume(Scheduling):
     name = "create_volume"
     subject = "volume"
+    _has_run = False
 
     def decode(self) -> None:
         volume = specs.envelope(self.args.get("volume"), "volume")
@@ -77,11 +78,14 @@ class CreateVolume(Scheduling):
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
-        creation = self._ours_to_place(turn, resource_id)
+        # With no batch to share the read, a first request is presumed new. If it is not, the next run reads.
+        known = self._has_run or self.repeated or self.request.tried or turn.claims.of_resource(resource_id)
+        self._has_run = True
+        creation = None if turn.is_one_create and not known else self._ours_to_place(turn, resource_id)
         if self.has_spent(most := turn.settings.max_attempts):
             raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
         pool = self.place(turn)
-        turn.place(creation, pool)
+        turn.place(resource_id, creation, pool)
         self.claim(turn, pool, Work.CREATE, self.request.size)
         return pool.name, [
             turn.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **self._cast(turn, pool))
