@@ -8,25 +8,26 @@ import time
 import timeit
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.bench.figures import Load, Run, skewed
-from tests.lab.basics import wait_for
+from tests.bench.figures import IN_FLIGHT, NAMES, TURNS, Load, Run, skewed
+from tests.lab.basics import wait_for, write_ini
 from tests.lab.nova import specs
-from tests.lab.nova.conductor import NoValidHost, context
+from tests.lab.nova.conductor import Conductor, NoValidHost, context
+from tests.lab.nova.services import wait_for_consumer
 from tests.lab.nova.specs import flavor
 
-IN_FLIGHT = 32
 SIZES = [{"vcpus": cpus, "memory_mb": 2048 * cpus * fat, "root_gb": disk}
          for cpus in (1, 2, 4, 8, 16) for fat, disk in ((1, 20), (2, 20), (1, 80), (2, 40))]  # fmt: skip
 
 
 class Workload:
-    def __init__(self, sim):
-        self.sim, self.placed, self.groups = sim, {}, {}
+    def __init__(self, sim, conductor):
+        self.sim, self.conductor, self.placed, self.groups = sim, conductor, {}, {}
         self._dice, self._living = random.Random(1), deque()
         self._reporting, self._reported, self._began = itertools.cycle(sim.nodes), 0, None
 
@@ -50,7 +51,7 @@ class Workload:
 
     def boot(self, size=None, **fields):
         sent = time.perf_counter()
-        chosen = self.sim.conductor.select(flavor=flavor(**size or {}), **fields)
+        chosen = self.conductor.select(flavor=flavor(**size or {}), **fields)
         took = time.perf_counter() - sent
         self.placed[chosen.server] = [chosen.host]
         self.sim.land(chosen, *(size or {}).values())
@@ -65,7 +66,7 @@ class Workload:
         draw, sent = self._dice.random(), time.perf_counter()
         if draw < 0.05:
             with pytest.raises(NoValidHost):
-                self.sim.conductor.select(flavor=flavor(vcpus=4096))
+                self.conductor.select(flavor=flavor(vcpus=4096))
             return time.perf_counter() - sent
         group = (
             None if draw > 0.15 else specs.new_id() if draw < 0.06 or not self.groups else [*self.groups][-1]
@@ -83,7 +84,7 @@ class Workload:
         (host,) = self.placed.pop(server)
         self.sim.placement("DELETE", f"/allocations/{server}")
         self.sim.sql("cell1", "UPDATE instances SET deleted = id WHERE uuid = :server", server=server)
-        news = self.sim.conductor.client.prepare(fanout=True, version="4.2")
+        news = self.conductor.client.prepare(fanout=True, version="4.2")
         news.cast(context(), "delete_instance_info", host_name=host, instance_uuid=server)
 
     def _report_each_minute(self):
@@ -92,15 +93,14 @@ class Workload:
             self._reported += 1
             self.sim.update("compute_nodes", next(self._reporting), current_workload=0)
 
-    def check(self):
-        assert self.sim.claimed() == self.placed
+    def check_groups(self):
         for members in self.groups.values():
             assert max(Counter(self.placed[each][0] for each in members).values()) == 1
 
 
-def announce_servers(sim):
+def announce_servers(sim, conductor):
     """As computes do. Until stock has heard it twice, it asks the cell about every host."""
-    news = sim.conductor.client.prepare(fanout=True, version="4.2")
+    news = conductor.client.prepare(fanout=True, version="4.2")
     for _ in range(2):
         for host, servers in sim.residents.items():
             news.cast(context(), "sync_instance_info", host_name=host, instance_uuids=servers)
@@ -116,7 +116,7 @@ def wait_until_idle(process):
         time.sleep(1)
         return ticks() - before < 5
 
-    wait_for("the scheduler to go idle", idle, 1200)
+    wait_for(f"{process.name} to go idle", idle, 1200)
 
 
 def family(process):
@@ -124,27 +124,63 @@ def family(process):
     return [Path(f"/proc/{pid}/stat") for pid in (process.pid, *children)]
 
 
-def measure(sim, hosts, name, argv):
-    sim.reset(hosts, slots=64, occupied=10 if hosts <= 1000 else 4)
-    process = sim.start_scheduler(argv=argv)
+def start(sim, stack, name):
+    """On the same hosts as the others, but on a virtual host of its own."""
+    if name == "schedsvc":
+        return sim.start_scheduler(), Workload(sim, sim.conductor)
+    url = sim.rabbitmq.create(name)
+    conf = write_ini(
+        sim.lab.folder / f"{name}.conf", sim.options(), {"DEFAULT": {"host": name, "transport_url": url}}
+    )
+    floor = [sys.executable, Path(__file__).with_name("floors.py"), "compute"]
+    process = sim.lab.spawn(
+        name, [*(floor if name == "floor" else [sim.env / "bin/nova-scheduler"]), "--config-file", conf]
+    )
+    stack.callback(process.kill)
+    conductor = stack.enter_context(closing(Conductor(url)))
+    wait_for_consumer(process, url, "scheduler")
     if name == "stock":
         wait_until_idle(process)
-        announce_servers(sim)
+        announce_servers(sim, conductor)
     wait_until_idle(process)
-    load, at_once = Workload(sim), 4 if name == "stock" else IN_FLIGHT
-    first, serial = load.timed(load.usual, 1, 0), load.timed(load.usual, 1, 15)
-    burst = load.timed(load.usual, at_once, 20)
-    pages = max(int(path.read_text().rpartition(")")[2].split()[21]) for path in family(process))
-    run = Run(first, serial, burst, pages / 256)
-    if name == "schedsvc":
-        run.realistic = load.timed(load.realistic, IN_FLIGHT, 30)
-        for number in (1, 2, 3) if hosts == 1000 else ():
-            if number > 1:
-                sim.start_scheduler(name=f"scheduler{number}")
-            load.timed(load.usual, IN_FLIGHT, 2)
-            run.replicas.append(load.timed(load.usual, IN_FLIGHT, 10))
-    load.check()
-    return run
+    return process, Workload(sim, conductor)
+
+
+def one_at_a_time(loads):
+    """A shared machine's speed drifts, so the floor and schedsvc get a few seconds each in turn."""
+    turns = [[load.timed(load.usual, 1, 2) for load in loads] for _ in range(TURNS)]
+    return map(Load.joined, zip(*turns, strict=True))
+
+
+def with_replicas(sim, load):
+    for number in (1, 2, 3):
+        if number > 1:
+            sim.start_scheduler(name=f"scheduler{number}")
+        load.timed(load.usual, IN_FLIGHT, 2)
+        yield load.timed(load.usual, IN_FLIGHT, 15)
+
+
+def rss_mib(process):
+    return max(int(path.read_text().rpartition(")")[2].split()[21]) for path in family(process)) / 256
+
+
+def measure(sim, stack, hosts):
+    processes, loads = zip(*(start(sim, stack, name) for name in NAMES), strict=True)
+    stock, floor, ours = loads
+    first, alone = [stock.timed(stock.usual, 1, 0)], [stock.timed(stock.usual, 1, 15)]
+    first += [load.timed(load.usual, 1, 0) for load in (floor, ours)]
+    alone += one_at_a_time([floor, ours])
+    bursts = [ours.timed(ours.usual, IN_FLIGHT, 30)]
+    wait_until_idle(sim.lab["placement"])
+    bursts[:0] = [stock.timed(stock.usual, 4, 20), floor.timed(floor.usual, IN_FLIGHT, 15)]
+    figures = zip(first, alone, bursts, map(rss_mib, processes), strict=True)
+    runs = dict(zip(NAMES, itertools.starmap(Run, figures), strict=True))
+    ours.usual()  # Its view has gone stale while the others ran.
+    runs["schedsvc"].realistic = ours.timed(ours.realistic, IN_FLIGHT, 30)
+    runs["schedsvc"].replicas = list(with_replicas(sim, ours)) if hosts == 1000 else []
+    assert sim.claimed() == stock.placed | floor.placed | ours.placed
+    ours.check_groups()
+    return runs
 
 
 def show_ways_to_confirm(sim):
@@ -166,10 +202,7 @@ def show_ways_to_confirm(sim):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("hosts", [1000, 10_000])
 def test_servers(sim, report, hosts):
-    commands = {
-        "floor": [sys.executable, Path(__file__).with_name("floors.py"), "compute"],
-        "schedsvc": None,
-        "stock": [sim.env / "bin/nova-scheduler"],
-    }
-    report(f"{hosts:,} hosts", {name: measure(sim, hosts, name, argv) for name, argv in commands.items()})
+    sim.reset(hosts, slots=64, occupied=10 if hosts <= 1000 else 4)
+    with ExitStack() as stack:
+        report(f"{hosts:,} hosts", measure(sim, stack, hosts))
     show_ways_to_confirm(sim)

@@ -10,7 +10,7 @@ from pathlib import Path
 import amqp
 import pytest
 
-from tests.bench.figures import Load, Run, skewed
+from tests.bench.figures import IN_FLIGHT, NAMES, TURNS, Load, Run, skewed
 from tests.lab import broker
 from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
@@ -21,8 +21,6 @@ from tests.lab.databases import sql
 # As cinder-api 29 sent it, for 1 GB with tier=ssd in az1.
 CAPTURED = Path(__file__).with_name("create_volume.json").read_text()
 SAMPLE = data(json.loads(CAPTURED)["args"]["volume"])
-IN_FLIGHT = 32
-TURNS = 6
 TYPES = [{"tier": tier, "rack": f"r{rack}"} for rack in range(10) for tier in ("ssd", "hdd")]
 TOO_LARGE = 10**7
 
@@ -229,11 +227,10 @@ def with_replicas(cloud):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("pools", [40, 1000, 10_000])
 def test_volumes(lab, cinder_env, mariadb, rabbitmq, report, pools):
-    names = ("floor", "schedsvc", "stock")
-    clouds = {name: start(lab, cinder_env, mariadb, rabbitmq, name, pools) for name in names}
+    clouds = {name: start(lab, cinder_env, mariadb, rabbitmq, name, pools) for name in NAMES}
     first = {name: cloud.usual(1, 1, 60) for name, cloud in clouds.items()}
     serial, burst = in_turns(clouds, 200, 1), in_turns(clouds, 800, IN_FLIGHT)
-    runs = {name: Run(first[name], serial[name], burst[name], lab[name].rss_mib()) for name in names}
+    runs = {name: Run(first[name], serial[name], burst[name], lab[name].rss_mib()) for name in NAMES}
     runs["schedsvc"].realistic = clouds["schedsvc"].realistic(4000, 15)
     runs["schedsvc"].replicas = list(with_replicas(clouds["schedsvc"])) if pools == 1000 else []
     for cloud in clouds.values():

@@ -4,6 +4,10 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 
+NAMES = ("stock", "floor", "schedsvc")
+IN_FLIGHT = 32
+TURNS = 6
+
 
 @dataclass
 class Load:
@@ -16,7 +20,9 @@ class Load:
     def joined(cls, loads):
         latencies = [each for load in loads for each in load.latencies]
         return cls(
-            latencies, sum(load.seconds for load in loads), sum((load.costs for load in loads), Counter())
+            latencies,
+            sum(load.seconds for load in loads),
+            sum((Counter(load.costs) for load in loads), Counter()),
         )
 
     @property
