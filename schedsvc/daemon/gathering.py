@@ -28,12 +28,13 @@ class Errands:
     def __init__(self, name: str, most: int) -> None:
         self._name = name
         self._unstarted = threading.Semaphore(most)
+        self._idle = threading.Semaphore(0)
         self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._queue.put((future, work))
-        if self._unstarted.acquire(blocking=False):
+        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._loop, name=self._name, daemon=True).start()
         return future
 
@@ -45,6 +46,8 @@ class Errands:
                     future.set_result(work())
                 except Exception as error:
                     future.set_exception(error)
+            del future, work
+            self._idle.release()
 
 
 _LOOKUPS = Errands("lookups", 8)

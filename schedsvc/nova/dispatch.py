@@ -107,6 +107,10 @@ class Dispatcher:
     def _is_wanted(self, held: _Held) -> bool:
         return not self.stopping.is_set() and (held.receipt is None or held.receipt.valid)
 
+    def _check_wanted(self, held: _Held) -> None:
+        if not self._is_wanted(held):
+            raise Dropped
+
     def _serve(self, held: _Held, turn: threading.Semaphore) -> None:
         message = held.message
         try:
@@ -142,10 +146,9 @@ class Dispatcher:
 
     def _select(self, held: _Held) -> None:
         message, began = held.message, time.monotonic()
-        if not self._is_wanted(held):
-            raise Dropped
+        self._check_wanted(held)
         call = calls.decode(message)
-        selecting = Selecting(self._office, self.settings, call, partial(self._is_wanted, held))
+        selecting = Selecting(self._office, self.settings, call, partial(self._check_wanted, held))
         try:
             selections = selecting.run()
         except Refusal as refusal:

@@ -12,7 +12,7 @@ from sqlalchemy import exc
 
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.nova import claiming, confirming, progress
-from schedsvc.nova.attempts import Attempts, Dropped, Office
+from schedsvc.nova.attempts import Attempts, Office
 from schedsvc.nova.calls import Call
 from schedsvc.nova.choosing import Chooser
 from schedsvc.nova.claiming import MOST_PER_BATCH, NotWritten, Overtaken
@@ -39,7 +39,10 @@ _CALLER_PATIENCE = 60
 
 
 class Selecting:
-    def __init__(self, office: Office, settings: Settings, call: Call, is_wanted: Callable[[], bool]) -> None:
+    def __init__(
+        self, office: Office, settings: Settings, call: Call, check_wanted: Callable[[], None]
+    ) -> None:
+        """`check_wanted` raises Dropped once nobody is waiting for the answer."""
         self.chosen: Chosen | None = None
         """Unset if an earlier delivery chose."""
         self.survey: Survey | None = None
@@ -47,12 +50,12 @@ class Selecting:
         self._office, self._cloud, self._desk = office, office.cloud, office.desk
         self._settings = settings
         self._call = call
-        self._is_wanted = is_wanted
+        self._check_wanted = check_wanted
         lease = (
             office.cloud.placement.write_timeout(len(call.servers) + MOST_PER_BATCH) + _LEASE_MARGIN_SECONDS
         )
         self._book = Book(self._desk.state.reservations, call, self._desk.owner, lease)
-        self._attempts = Attempts(office, call, self._book, self._check_wanted)
+        self._attempts = Attempts(office, call, self._book, check_wanted)
         self._surveyor = Surveyor(office.cloud, settings, call)
         arrived = call.message.arrived
         self._since = arrived if len(call.servers) > _MOST_CONFIRMED else arrived - settings.max_age
@@ -72,10 +75,6 @@ class Selecting:
             if isinstance(error, Unavailable | Refused):
                 raise Refusal.by_placement(error) from None
             raise
-
-    def _check_wanted(self) -> None:
-        if not self._is_wanted():
-            raise Dropped
 
     def _patiently(self, work: Callable[[], T]) -> T:
         """Hold the call while the API database is away."""

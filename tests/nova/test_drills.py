@@ -1,15 +1,17 @@
-"""Races and crashes through the compute API of the real cloud."""
+"""Races and crashes through the compute API of the real cloud, and a long load on simulated hosts."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
 
+from tests.lab.basics import wait_for
 from tests.lab.databases import sql
 from tests.lab.faults import Fault, faulty
 from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.tenant import Tenant, host
-from tests.nova.looking import at_once
+from tests.nova.looking import RESERVATIONS, at_once
 
 pytestmark = [pytest.mark.drill, pytest.mark.timeout(1200)]
 
@@ -48,3 +50,26 @@ def test_a_kill_in_a_create_of_thirty_loses_none_and_leaves_no_stray_claim(tenan
     assert Counter(each["status"] for each in servers) == {"ACTIVE": 30}
     assert all(list(tenant.held(each)) == [host(each)] for each in servers)
     assert sorted(tenant.consumers()) == sorted(each["id"] for each in servers)
+
+
+def test_memory_stays_flat_under_minutes_of_boots_and_every_reservation_ends(sim):
+    sim.reset(200, slots=128)
+    scheduler, began, placed = sim.start_scheduler(), time.monotonic(), {}
+
+    def boot(_):
+        sim.land(chosen := sim.conductor.select())
+        placed[chosen.server] = [chosen.host]
+        return chosen
+
+    def peak_mib_until(second):
+        peak = 0
+        while time.monotonic() < began + second:
+            assert all(at_once(boot, range(64)))
+            peak = max(peak, scheduler.rss_mib())
+        return peak
+
+    early, late = peak_mib_until(90), peak_mib_until(240)
+    print(f"{len(placed)} servers, {early:.0f} MiB at most in the first 90 s, and {late:.0f} MiB after")
+    assert late < early * 1.15
+    assert sim.claimed() == placed
+    wait_for("the reservations to end", lambda: not sim.sql("api", RESERVATIONS), 120, step=2)
