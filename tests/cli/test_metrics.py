@@ -124,6 +124,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     exported = {name.removesuffix("_bucket") for name, *_ in seen}
     for path in (ROOT / "etc/alerts.yml", ROOT / "docs/monitoring.md"):
         named = set(re.findall(r"\bschedsvc_[a-z_]+", path.read_text()))
+        named.discard("schedsvc_shadow_total")  # The shadow's own test looks for it.
         assert {name.removesuffix("_bucket") for name in named} <= exported
 
     sql(rig.database_url, "RENAME TABLE schedsvc_ledger TO hidden")

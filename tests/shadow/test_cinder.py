@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.cli.test_metrics import scrape
+from tests.lab.basics import free_port, wait_for
 from tests.lab.cinder.api import TOKEN, host
 from tests.lab.cinder.cloud import FAST, SLOW, THICK, TINY
 from tests.lab.cinder.site import COMMAND
@@ -40,7 +42,8 @@ def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(clo
             "database": {"connection": database.in_place_of_target(cloud.database_url)},
         }
         stacking = {"DEFAULT": {"capacity_weight_multiplier": -1}}
-        right = Watcher(cloud.lab, "shadow", COMMAND, *cloud.layers, through)
+        monitored = {"schedsvc": {"metrics_port": (port := free_port())}}
+        right = Watcher(cloud.lab, "shadow", COMMAND, *cloud.layers, through, monitored)
         wrong = Watcher(cloud.lab, "shadow-wrong", COMMAND, *cloud.layers, stacking)
         right.ready(), wrong.ready()
         cloud.stock_scheduler()
@@ -48,6 +51,7 @@ def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(clo
 
         last = tour(api)
         assert (right.about(last["id"])["stock"], right.verdicts()) == (SLOW, {"agreed": 12})
+        wait_for("the count", lambda: scrape(port).get(("schedsvc_shadow_total", "agreed")) == 12)
         found = wrong.about(last["id"])
         assert (found["verdict"], found["stock"], found["ours"]) == ("unknown", SLOW, THICK)
         assert found["detail"].startswith("CapacityWeigher scores our choice")
