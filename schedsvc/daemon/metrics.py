@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from schedsvc.config.loading import ConfigError, option_label
+from schedsvc.daemon.dependencies import Dependency
 from schedsvc.daemon.options import GROUP
 from schedsvc.engine.text import plain, quoted
 from schedsvc.store.database import utcnow
@@ -73,6 +74,8 @@ class _Vitals(Collector):
         self.reports: ReportTimes = tuple
         self.losses: dict[str, Callable[[], int]] = {}
         self.causes: set[str] = set()
+        self.dependencies: dict[str, Dependency] = {}
+        self.gauges: dict[str, Callable[[], Metric]] = {}
 
     def stalled(self) -> bool:
         return self.pulse is not None and time.monotonic() - self.pulse > STALL_SECONDS
@@ -103,6 +106,10 @@ class _Vitals(Collector):
         for what, count in list(self.losses.items()):
             lost.add_metric([what], count())
         yield lost
+        blocked = {name: each.blocked_seconds for name, each in list(self.dependencies.items())}
+        yield _family("blocked_seconds", "For how long a server has held up requests.", "by", blocked)
+        for read in list(self.gauges.values()):
+            yield read()
 
 
 def _family(name: str, meaning: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
@@ -124,6 +131,32 @@ def pulse(database_up: bool = True) -> None:
 def ready_when(condition: str, holds: Callable[[], bool]) -> None:
     """Like every function handed in here, `holds` runs on the listener's thread and must not block."""
     VITALS.needs[condition] = holds
+
+
+def depends_on(dependency: Dependency) -> None:
+    """Make it a condition of readiness, export how long it has held up requests, and log when it does."""
+    VITALS.dependencies[dependency.name] = dependency
+    ready_when(dependency.name, lambda: dependency.ready)
+
+
+def log_blockages() -> None:
+    for dependency in list(VITALS.dependencies.values()):
+        dependency.log_changes()
+
+
+def counter(name: str, meaning: str, *labels: str) -> Counter:
+    """`schedsvc_<name>_total`. Call it once, at the top of the module that counts."""
+    return Counter(f"schedsvc_{name}", meaning, labels, registry=REGISTRY)
+
+
+def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
+    """`schedsvc_<name>`, read at each scrape. A second call with the same name replaces the first."""
+    VITALS.gauges[name] = lambda: GaugeMetricFamily(f"schedsvc_{name}", meaning, read())
+
+
+def gauge_by(name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
+    """Like `gauge`, with one series for each key that `read` returns."""
+    VITALS.gauges[name] = lambda: _family(name, meaning, label, read())
 
 
 def watch(claims: Callable[[], int], reports: ReportTimes = tuple) -> None:

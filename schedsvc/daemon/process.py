@@ -21,6 +21,7 @@ from sqlalchemy import exc
 
 from schedsvc.config import loading
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon import metrics
 from schedsvc.store import database
 
 LOG = logging.getLogger(__name__)
@@ -175,6 +176,7 @@ class Process:
         thread.start()
         while thread.is_alive() and not self.stopping.is_set():
             thread.join(0.2)
+            metrics.log_blockages()
         _tell_systemd("STOPPING=1")
         thread.join(_LONGEST_SHUTDOWN)
         if thread.is_alive():
