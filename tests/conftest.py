@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from tests.lab.broker import Broker, RabbitMQ
 from tests.lab.cinder.cloud import Cloud
 from tests.lab.cinder.rig import Rig
-from tests.lab.databases import DatabaseServer, MariaDB, PostgreSQL
+from tests.lab.databases import DatabaseServer, MariaDB, MySQL, PostgreSQL
 from tests.lab.environments import environment
 from tests.lab.processes import Lab, open_labs
 
@@ -96,6 +96,12 @@ def mariadb(servers):
     url = os.environ.get("SCHEDSVC_TEST_MARIADB")
     with contextlib.closing(DatabaseServer(url) if url else MariaDB(servers)) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def mysql(servers):
+    """It comes from conda-forge, so only tests marked `deployment` may use it."""
+    return MySQL(servers)
 
 
 @pytest.fixture(scope="session")

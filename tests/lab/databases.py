@@ -1,4 +1,4 @@
-"""MariaDB and PostgreSQL servers: private ones, or ones given by URL."""
+"""MariaDB, MySQL and PostgreSQL servers: private ones, or ones given by URL."""
 
 import getpass
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from tests.lab.basics import HOST, free_port, program, wait_for
+from tests.lab.environments import conda_forge
 from tests.lab.processes import Server
 
 
@@ -63,36 +64,54 @@ class DatabaseServer(Server):
         return self.admin_url.get_backend_name() == "postgresql"
 
 
-class MariaDB(DatabaseServer):
-    def __init__(self, lab, name="mariadb"):
+class MySQLFamily(DatabaseServer):
+    """What MariaDB, MySQL and a Galera node have in common. The administrator is lab:lab."""
+
+    def __init__(self, lab):
         # Without ssl_disabled, PyMySQL loads the system's CA bundle for every connection.
         super().__init__(f"mysql+pymysql://lab:lab@{HOST}:{free_port()}/?charset=utf8&ssl_disabled=true")
-        server = program("mariadbd", "mariadb-server")
-        home = lab.scratch()
-        common = [
+        self.home = home = lab.scratch()
+        self.file_options = [
             "--no-defaults",
             f"--datadir={home}/data",
             f"--user={getpass.getuser()}",
             f"--tmpdir={home}",
         ]
-        lab.run(
-            f"{name}-install", [program("mariadb-install-db", "mariadb-server"), *common, "--skip-test-db"]
-        )
-        (home / "init.sql").write_text(
-            f"CREATE USER IF NOT EXISTS lab@'{HOST}' IDENTIFIED BY 'lab';\n"
-            f"GRANT ALL ON *.* TO lab@'{HOST}';\n"
-        )
-        options = [
+        self.server_options = [
+            *self.file_options,
             f"--bind-address={HOST}",
             f"--port={self.port}",
             f"--socket={home}/socket",
-            f"--init-file={home}/init.sql",
             "--skip-name-resolve",
             "--max-connections=500",
             "--innodb-buffer-pool-size=256M",
             "--innodb-flush-log-at-trx-commit=2",
         ]
-        self.process = lab.spawn(name, [server, *common, *options])
+        self.create_administrator = f"--init-file={home}/init.sql"
+        (home / "init.sql").write_text(
+            f"CREATE USER IF NOT EXISTS lab@'{HOST}' IDENTIFIED BY 'lab';\n"
+            f"GRANT ALL ON *.* TO lab@'{HOST}' WITH GRANT OPTION;\n"
+        )
+
+
+class MariaDB(MySQLFamily):
+    def __init__(self, lab, name="mariadb"):
+        super().__init__(lab)
+        server, install = (program(tool, "mariadb-server") for tool in ("mariadbd", "mariadb-install-db"))
+        lab.run(f"{name}-install", [install, *self.file_options, "--skip-test-db"])
+        self.process = lab.spawn(name, [server, *self.server_options, self.create_administrator])
+        self.start()
+
+
+class MySQL(MySQLFamily):
+    """MySQL 8.4 with its own default login, caching_sha2_password, on connections without TLS."""
+
+    def __init__(self, lab, name="mysql"):
+        super().__init__(lab)
+        server = conda_forge("mysql-server", "8.4", "mysqld") / "bin/mysqld"
+        lab.run(f"{name}-install", [server, *self.file_options, "--initialize-insecure"])
+        options = [self.create_administrator, "--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF"]
+        self.process = lab.spawn(name, [server, *self.server_options, *options])
         self.start()
 
 

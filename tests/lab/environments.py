@@ -1,4 +1,4 @@
-"""Virtual environments for the OpenStack services, kept apart from ours and cached between runs."""
+"""Environments for the OpenStack services and for servers, kept apart from ours and cached between runs."""
 
 import fcntl
 import hashlib
@@ -16,20 +16,41 @@ def cache_folder():
     return Path(os.environ.get("SCHEDSVC_TEST_CACHE") or usual).absolute()
 
 
-def environment(requirements):
-    """The folder of an environment that holds what a requirements file pins. Built on first use."""
-    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    name = requirements.stem.removesuffix("-requirements")
-    folder = cache_folder() / f"{name}-{digest}"
+def _cached(name, program, build):
+    """A folder in the cache that has `program`. Only one process builds it, and only once."""
+    folder = cache_folder() / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f"{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not ((folder / "complete").exists() and (folder / "bin/python").exists()):
+        if not ((folder / "complete").exists() and (folder / "bin" / program).exists()):
             shutil.rmtree(folder, ignore_errors=True)
-            create(folder)
-            install(folder, "-r", requirements)
+            build(folder)
             (folder / "complete").touch()
     return folder
+
+
+def environment(requirements):
+    """The folder of an environment that holds what a requirements file pins. Built on first use."""
+
+    def build(folder):
+        create(folder)
+        install(folder, "-r", requirements)
+
+    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    return _cached(f"{requirements.stem.removesuffix('-requirements')}-{digest}", "python", build)
+
+
+def conda_forge(package, version, program):
+    """The folder of an environment with a server that Debian lacks. Built on first use."""
+
+    def build(folder):
+        micromamba = shutil.which("micromamba") or unavailable(
+            f"micromamba is not on the path, and is needed to install {package} {version} from conda-forge"
+        )
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        _run(micromamba, "create", "--yes", "--prefix", folder, *channel, f"{package}={version}")
+
+    return _cached(f"{package}-{version}", program, build)
 
 
 def _run(*command):

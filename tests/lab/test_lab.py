@@ -43,8 +43,14 @@ def test_a_missing_service_fails_only_in_ci(monkeypatch, ci, outcome):
         unavailable("no broker")
 
 
-@pytest.mark.drill
-@pytest.mark.parametrize("kind", ["mariadb", "postgresql"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("mariadb", marks=pytest.mark.drill),
+        pytest.param("postgresql", marks=pytest.mark.drill),
+        pytest.param("mysql", marks=pytest.mark.deployment),
+    ],
+)
 def test_a_database_server_comes_back_with_its_data(request, kind):
     server = request.getfixturevalue(kind)
     url = server.create()
