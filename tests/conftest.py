@@ -14,6 +14,7 @@ from tests.lab.cinder.cloud import Cloud
 from tests.lab.cinder.rig import Rig
 from tests.lab.databases import DatabaseServer, MariaDB, MySQL, PostgreSQL
 from tests.lab.environments import environment
+from tests.lab.galera import Galera
 from tests.lab.processes import Lab, open_labs
 
 pytest_plugins = ["tests.lab.nova.fixtures"]
@@ -102,6 +103,13 @@ def mariadb(servers):
 def mysql(servers):
     """It comes from conda-forge, so only tests marked `deployment` may use it."""
     return MySQL(servers)
+
+
+@pytest.fixture(scope="module")
+def galera(tmp_path_factory):
+    """For tests marked `deployment`. A test that stops a node calls `restore` afterwards."""
+    with Lab(tmp_path_factory.mktemp("galera")) as made:
+        yield Galera(made)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """MariaDB, MySQL and PostgreSQL servers: private ones, or ones given by URL."""
 
-import getpass
 import os
 import pwd
 import signal
@@ -20,6 +19,11 @@ def sql(url, statement, **parameters):
     with engine.connect() as connection:
         result = connection.execute(sa.text(statement), parameters)
         return result.all() if result.returns_rows else []
+
+
+def unprivileged_user():
+    """The id to run a server under when the tests run as root, and otherwise None."""
+    return pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
 
 
 class DatabaseServer(Server):
@@ -67,14 +71,14 @@ class DatabaseServer(Server):
 class MySQLFamily(DatabaseServer):
     """What MariaDB, MySQL and a Galera node have in common. The administrator is lab:lab."""
 
-    def __init__(self, lab):
+    def __init__(self, lab, user=None):
         # Without ssl_disabled, PyMySQL loads the system's CA bundle for every connection.
         super().__init__(f"mysql+pymysql://lab:lab@{HOST}:{free_port()}/?charset=utf8&ssl_disabled=true")
-        self.home = home = lab.scratch()
+        self.home = home = lab.scratch(user)
         self.file_options = [
             "--no-defaults",
             f"--datadir={home}/data",
-            f"--user={getpass.getuser()}",
+            f"--user={pwd.getpwuid(user or os.geteuid()).pw_name}",
             f"--tmpdir={home}",
         ]
         self.server_options = [
@@ -124,7 +128,7 @@ class PostgreSQL(DatabaseServer):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         initdb, server = (program(tool, "postgresql", *folders) for tool in ("initdb", "postgres"))
         # PostgreSQL refuses to run as root.
-        user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
+        user = unprivileged_user()
         data = lab.scratch(user) / "data"
         setup = ["--username=lab", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
         lab.run(f"{name}-install", [initdb, "-D", data, *setup], user=user)

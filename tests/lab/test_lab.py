@@ -6,6 +6,7 @@ from pathlib import Path
 
 import amqp
 import pytest
+import sqlalchemy as sa
 
 from tests.lab.basics import unavailable, wait_for
 from tests.lab.broker import connect, queue_state
@@ -70,3 +71,16 @@ def test_the_broker_comes_back_with_its_durable_queues(rabbitmq):
     with rabbitmq.away():
         assert not rabbitmq.process.running
     assert queue_state(url, "kept") == (1, 0)
+
+
+@pytest.mark.deployment
+def test_galera_serves_without_its_active_node_and_takes_it_back(galera):
+    url = galera.create()
+    sql(url, "CREATE TABLE kept (n INT PRIMARY KEY)")
+    first = galera.nodes[0]
+    assert sql(url, "SELECT @@wsrep_node_name") == [(first.name,)]
+    first.process.kill()
+    wait_for("another node", lambda: sql(url, "REPLACE INTO kept VALUES (7)") == [], ignore=sa.exc.DBAPIError)
+    galera.restore()
+    assert sql(first.in_place_of_proxy(url), "SELECT n FROM kept") == [(7,)]
+    assert first.status("wsrep_cluster_size") == "3"
