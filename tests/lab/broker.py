@@ -1,7 +1,9 @@
 """RabbitMQ: a private node, or one given by URL. Virtual hosts are made through its management API."""
 
 import base64
+import contextlib
 import json
+import os
 import urllib.parse
 import urllib.request
 import uuid
@@ -16,16 +18,24 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def connect(url):
-    """An open py-amqp connection to a rabbit:// URL."""
+    """An open py-amqp connection to a rabbit:// URL. Of several hosts, it takes the first that answers."""
     parts = urllib.parse.urlsplit(url)
-    connection = amqp.Connection(
-        f"{parts.hostname}:{parts.port or 5672}",
-        urllib.parse.unquote(parts.username),
-        urllib.parse.unquote(parts.password),
-        virtual_host=parts.path[1:] or "/",
-    )
-    connection.connect()
-    return connection
+    *others, last = (urllib.parse.urlsplit(f"//{each}") for each in parts.netloc.split(","))
+
+    def log_in(host):
+        connection = amqp.Connection(
+            f"{host.hostname}:{host.port or 5672}",
+            urllib.parse.unquote(host.username),
+            urllib.parse.unquote(host.password),
+            virtual_host=parts.path[1:] or "/",
+        )
+        connection.connect()
+        return connection
+
+    for host in others:
+        with contextlib.suppress(OSError):
+            return log_in(host)
+    return log_in(last)
 
 
 def queue_state(url, queue):
@@ -97,32 +107,50 @@ class Broker(Server):
         )
 
 
-class RabbitMQ(Broker):
-    def __init__(self, lab, name="rabbitmq", tls=False):
-        """With `tls` it also listens on `tls_port`, with a certificate signed by `ca_file`."""
+class Erlang:
+    """A port mapper and a cookie. Nodes that share them can form a cluster."""
+
+    def __init__(self, lab, name, programs=None):
+        """`programs` is the folder with erl and rabbitmq-server, if they are not Debian's."""
+        folders = [programs] if programs else []
         # Unlike Debian's wrapper on the PATH, this script does not switch to the system's account.
-        server = program("rabbitmq-server", "rabbitmq-server", "/usr/lib/rabbitmq/bin")
-        port, api_port, epmd_port, node_port = (free_port() for _ in range(4))
+        self.server = program("rabbitmq-server", "rabbitmq-server", *folders, "/usr/lib/rabbitmq/bin")
+        port = free_port()
+        # Left to open its own socket, epmd listens on ::1 too, whatever address it is given.
+        listener = [program("systemd-socket-activate", "systemd"), "--listen", f"{HOST}:{port}"]
+        epmd = lab.spawn(
+            f"{name}-epmd", [*listener, program("epmd", "erlang-base"), "-systemd", "-port", port]
+        )
+        wait_for("epmd", lambda: listening(port), alive=[epmd])
+        self.env = {
+            "HOME": lab.scratch(),
+            "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
+            "ERL_EPMD_PORT": port,
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+        }
+
+
+class RabbitMQ(Broker):
+    def __init__(self, lab, name="rabbitmq", tls=False, erlang=None, settings=""):
+        """With `tls` it also listens on `tls_port`, with a certificate signed by `ca_file`."""
+        erlang = erlang or Erlang(lab, name)
+        port, api_port, node_port = (free_port() for _ in range(3))
         super().__init__(f"rabbit://lab:lab@{HOST}:{port}/", f"http://{HOST}:{api_port}")
+        self.node_name = f"{name}@localhost"
         home = lab.scratch()
         (home / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = {HOST}:{port}\ndefault_user = lab\ndefault_pass = lab\n"
             f"management.tcp.ip = {HOST}\nmanagement.tcp.port = {api_port}\n"
             "management.disable_stats = true\nmanagement_agent.disable_metrics_collector = true\n"
+            + settings
             + (self._tls_settings(home) if tls else "")
         )
         (home / "plugins").write_text("[rabbitmq_management].\n")
-        epmd = lab.spawn(
-            f"{name}-epmd", [program("epmd", "erlang-base"), "-address", HOST, "-port", epmd_port]
-        )
-        wait_for("epmd", lambda: listening(epmd_port), alive=[epmd])
         env = {
-            "HOME": home,
-            "ERL_EPMD_PORT": epmd_port,
-            "ERL_EPMD_ADDRESS": HOST,
-            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            **erlang.env,
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none",
-            "RABBITMQ_NODENAME": f"lab{port}@localhost",
+            "RABBITMQ_NODENAME": self.node_name,
             "RABBITMQ_DIST_PORT": node_port,
             "RABBITMQ_CONF_ENV_FILE": home / "none",
             "RABBITMQ_CONFIG_FILE": home / "rabbitmq.conf",
@@ -132,7 +160,7 @@ class RabbitMQ(Broker):
             "RABBITMQ_LOG_BASE": home,
             "RABBITMQ_LOGS": "-",
         }
-        self.process = lab.spawn(name, [server], env)
+        self.process = lab.spawn(name, [erlang.server], env)
         self.start()
 
     def _tls_settings(self, home):
