@@ -1,0 +1,41 @@
+"""The Guru Meditation report, which every OpenStack service writes on SIGUSR2."""
+
+from importlib.metadata import version
+
+from oslo_config import cfg
+from oslo_reports import opts
+from oslo_reports.guru_meditation_report import TextGuruMeditation
+
+from schedsvc.config.loading import ConfigError, option_label
+from schedsvc.engine.text import plain
+
+
+class _Release:
+    """As oslo.reports asks for it."""
+
+    def vendor_string(self) -> str:
+        return "schedsvc"
+
+    product_string = vendor_string
+
+    def version_string_with_package(self) -> str:
+        return version("schedsvc")
+
+
+def register_options(conf: cfg.ConfigOpts) -> None:
+    opts.set_defaults(conf)
+
+
+def watch_trigger_file(conf: cfg.ConfigOpts, service_name: str) -> None:
+    """Where one is set, touching it writes a report too."""
+    if path := conf.oslo_reports.file_event_handler:
+        try:
+            TextGuruMeditation.setup_autorun(_Release(), service_name, conf=conf)
+        except OSError as error:
+            label = option_label("file_event_handler", "oslo_reports")
+            raise ConfigError(f"{label}: cannot watch {plain(path)}: {error.strerror}") from None
+
+
+def write(conf: cfg.ConfigOpts, service_name: str) -> None:
+    """To standard error, or to a file in `[oslo_reports] log_dir`."""
+    TextGuruMeditation.handle_signal(_Release(), service_name, conf.oslo_reports.log_dir, None)

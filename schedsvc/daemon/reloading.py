@@ -1,0 +1,85 @@
+"""What SIGHUP cannot change, so that the operator is told to restart."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from oslo_config import cfg
+
+from schedsvc.config.loading import option_label
+
+_READ_ONLY_AT_START = {
+    "DEFAULT": """
+        host transport_url control_exchange scheduler_topic rpc_* state_path
+        log* use_* syslog_* default_log_levels max_logfile_* publish_errors rate_limit_*
+        report_interval servicegroup_driver storage_availability_zone enable_new_services
+        periodic_interval message_reap_interval reservation_*
+    """,
+    "schedsvc": "prefetch batch_size decision_* metrics_* shadow_* zone_* report_max_age lost_request_*",
+    "scheduler": "discover_hosts_in_cells_interval",
+    "*database": "*",
+    "oslo_*": "*",
+    "cache": "*",
+    "neutron": "*",
+    "notifications": "*",
+    "placement": "*",
+    "service_user": "*",
+}
+"""Patterns of option names, by pattern of section."""
+
+
+def _needs_restart(project: str, section: str, option: str) -> bool:
+    if (project, section, option) == ("nova", "DEFAULT", "service_down_time"):
+        return True
+    return any(
+        fnmatchcase(section, sections) and fnmatchcase(option, pattern)
+        for sections, patterns in _READ_ONLY_AT_START.items()
+        for pattern in patterns.split()
+    )
+
+
+def mutate(conf: cfg.ConfigOpts, project: str) -> list[str]:
+    """Give the libraries' mutable options their new values. Returns the changes that need a restart."""
+    changed: list[tuple[str, str]] = []
+
+    def intercept(record: logging.LogRecord) -> bool:
+        """oslo.config warns that it ignores every other change, even those that we have just applied."""
+        if record.funcName != "_warn_immutability" or not isinstance(record.args, dict):
+            return True
+        changed.append((record.args["group"], record.args["option"].replace("-", "_")))
+        return False
+
+    logger = logging.getLogger(cfg.__name__)
+    logger.addFilter(intercept)
+    try:
+        conf.mutate_config_files()
+    finally:
+        logger.removeFilter(intercept)
+    return [option_label(name, group) for group, name in changed if _needs_restart(project, group, name)]
+
+
+class LoadedCode:
+    """Python keeps running the modules that it has imported, whatever is installed over them."""
+
+    def __init__(self) -> None:
+        self._first_seen: dict[str, tuple[int, int] | None] = {}
+
+    def replaced_packages(self) -> list[str]:
+        """Those with a file that has changed or gone since an earlier call first saw it."""
+        replaced = set()
+        for name, module in list(sys.modules.items()):
+            # Not with getattr, which would run a lazy module's own code.
+            if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
+                state = _file_state(path)
+                if self._first_seen.setdefault(path, state) != state:
+                    replaced.add(name.partition(".")[0])
+        return sorted(replaced - {"__main__"})
+
+
+def _file_state(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_size
+    return None
