@@ -1,4 +1,4 @@
-"""Messages that belong to no request's transaction: notifications, and casts of our own."""
+"""Messages that belong to no request's transaction: notifications, and casts and calls of our own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,12 +21,23 @@ class _Serializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
         return {**context.to_dict(), "user_id": context.user_id, "read_deleted": "no"}
 
 
-def cast(transport: Transport, method: str, version: str, **target: object) -> None:
-    """With no arguments, as an administrator. It blocks while the broker is away, for a few tries."""
-    client = oslo_messaging.get_rpc_client(
+def _client(transport: Transport, version: str, **target: object) -> oslo_messaging.RPCClient:
+    return oslo_messaging.get_rpc_client(
         transport, oslo_messaging.Target(version=version, **target), serializer=_Serializer(), retry=3
     )
-    client.cast(admin_context(), method)
+
+
+def cast(transport: Transport, method: str, version: str, **target: object) -> None:
+    """With no arguments, as an administrator. It blocks while the broker is away, for a few tries."""
+    _client(transport, version, **target).cast(admin_context(), method)
+
+
+def call(
+    transport: Transport, method: str, version: str, timeout: int, args: Mapping[str, Any], **target: object
+) -> object:
+    """As an administrator. It blocks until the reply comes, or raises after `timeout` seconds."""
+    client = _client(transport, version, **target).prepare(timeout=timeout)
+    return client.call(admin_context(), method, **args)
 
 
 class Notifier:
