@@ -7,17 +7,27 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config import cfg
 from sqlalchemy import exc
+from sqlalchemy.engine import ExceptionContext
 
 from schedsvc.config.loading import ConfigError, is_shadow, option_label
 from schedsvc.engine.text import describe
+from schedsvc.store import sessions
 
-# A replica that freezes inside a transaction would otherwise hold its locks against the others.
-_IDLE_TRANSACTION_SECONDS = 20
 _CONNECT_SECONDS = 10
 _STATEMENT_SECONDS = 120
 
-_MYSQL_CONFLICTS = {1020, 1205, 1213}
-_POSTGRESQL_CONFLICTS = {"40001", "40P01", "55P03"}
+_LOCK_TIMEOUTS = {1205, "55P03"}
+_CONFLICTS = {1020, 1213, "40001", "40P01", "database is locked", *_LOCK_TIMEOUTS}
+_UNAVAILABLE = {
+    1047,  # A Galera node that is outside the primary component, or is receiving a state transfer.
+    1053,  # Shutting down.
+    1290,  # Read-only, as a former primary is after a failover.
+    1836,  # The same, from InnoDB.
+    9001,  # ProxySQL has no server to offer.
+    9002,  # ProxySQL cannot connect to one.
+    "25006",  # PostgreSQL's standby, which is read-only.
+}
+"""The server answers, but can serve no transaction."""
 
 OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -89,7 +99,11 @@ def create_engine(
 ) -> sa.Engine:
     backend = url.get_backend_name()
     timeouts = {
-        "mysql": {"connect_timeout": _CONNECT_SECONDS, "read_timeout": _STATEMENT_SECONDS},
+        "mysql": {
+            "connect_timeout": _CONNECT_SECONDS,
+            "read_timeout": _STATEMENT_SECONDS,
+            "write_timeout": _STATEMENT_SECONDS,
+        },
         "postgresql": {"connect_timeout": _CONNECT_SECONDS, "keepalives_idle": 30},
         "sqlite": {"timeout": 30},
     }.get("mysql" if backend == "mariadb" else backend, {})
@@ -102,34 +116,40 @@ def create_engine(
         connect_args={name: value for name, value in timeouts.items() if name not in url.query},
     )
 
-    @sa.event.listens_for(engine, "connect")
-    def configure_session(connection: Any, _record: object) -> None:
-        cursor = connection.cursor()
-        if backend == "postgresql":
-            cursor.execute(f"SET idle_in_transaction_session_timeout = {_IDLE_TRANSACTION_SECONDS * 1000}")
-            connection.commit()
-        elif backend in ("mysql", "mariadb"):
-            if sql_mode:
-                cursor.execute("SET SESSION sql_mode = %s", (sql_mode,))
-            if sync_wait is not None:
-                cursor.execute("SET SESSION wsrep_sync_wait = %s", (sync_wait,))
-            cursor.execute("SHOW VARIABLES LIKE 'idle_transaction_timeout'")
-            if cursor.fetchall():
-                cursor.execute(f"SET SESSION idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
-        cursor.close()
+    if backend == "postgresql":
+        sessions.configure_postgresql(engine)
+    elif backend in ("mysql", "mariadb"):
+        sessions.configure_mysql(engine, sql_mode, sync_wait)
+
+    @sa.event.listens_for(engine, "handle_error")
+    def reconnect_if_unavailable(context: ExceptionContext) -> None:
+        """A new connection may reach another node."""
+        if sessions.error_code(context.original_exception) in _UNAVAILABLE:
+            context.is_disconnect = True
 
     return engine
 
 
+def _code(error: BaseException) -> object:
+    return sessions.error_code(error.orig) if isinstance(error, exc.DBAPIError) and error.orig else None
+
+
 def is_conflict(error: BaseException) -> bool:
-    """A deadlock or a lost race, Galera's failed certification included."""
-    if isinstance(error, Conflict):
-        return True
-    if not isinstance(error, exc.DBAPIError) or error.orig is None:
-        return False
-    state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
-    first = error.orig.args[0] if error.orig.args else None
-    return state in _POSTGRESQL_CONFLICTS or first in _MYSQL_CONFLICTS or first == "database is locked"
+    """A deadlock, a lock's timeout or a lost race, Galera's failed certification included."""
+    return isinstance(error, Conflict) or _code(error) in _CONFLICTS
+
+
+def is_blocked(error: BaseException) -> bool:
+    """A statement waited too long: for a row's lock, or for any answer, as behind a change of schema."""
+    driver_error = error.orig if isinstance(error, exc.DBAPIError) else None
+    return _code(error) in _LOCK_TIMEOUTS or isinstance(
+        getattr(driver_error, "__context__", None), TimeoutError
+    )
+
+
+def is_unavailable(error: BaseException) -> bool:
+    """The server itself says that it is out of service."""
+    return _code(error) in _UNAVAILABLE
 
 
 def is_disconnect(error: BaseException) -> bool:
