@@ -1,11 +1,13 @@
-"""The servers that requests wait for. One that is down or slow shows in the log, /readyz and the metrics."""
+"""What requests wait for. Whatever is down or slow shows in the log, /readyz and the metrics."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from schedsvc.rpc.server import Blockage
 
 LOG = logging.getLogger(__name__)
 
@@ -13,18 +15,50 @@ SLOW_SECONDS = 5.0
 _REPEAT_WARNING_SECONDS = 60
 
 
-class Dependency:
-    """Safe from any thread. `metrics.depends_on` puts it under watch."""
+class Condition:
+    """A condition of readiness. `metrics.depends_on` puts it under watch."""
+
+    def __init__(
+        self, name: str, problem: str, look: Callable[[], Blockage | None], tolerance: float = SLOW_SECONDS
+    ) -> None:
+        """`problem` begins the warning. `look` is called from other threads, and must not block."""
+        self.name = name
+        self._problem = problem
+        self._look = look
+        self._tolerance = tolerance
+        self._warned_at: float | None = None
+
+    @property
+    def ready(self) -> bool:
+        blockage = self._look()
+        return blockage is None or not (blockage.down or blockage.seconds >= self._tolerance)
+
+    @property
+    def blocked_seconds(self) -> float:
+        return blockage.seconds if (blockage := self._look()) else 0.0
+
+    def log_changes(self) -> None:
+        """From one thread, at least once a second. The threads that wait cannot speak for themselves."""
+        blockage, now = self._look(), time.monotonic()
+        if blockage and blockage.seconds >= self._tolerance:
+            if self._warned_at is None or now - self._warned_at >= _REPEAT_WARNING_SECONDS:
+                self._warned_at = now
+                LOG.warning("%s for %d s: %s", self._problem, blockage.seconds, blockage.why)
+        elif self._warned_at is not None and self.ready:
+            self._warned_at = None
+            LOG.info("The readiness condition `%s` holds again", self.name)
+
+
+class Dependency(Condition):
+    """A server whose callers tell how it answers. Safe from any thread."""
 
     def __init__(self, name: str, title: str) -> None:
-        """`name` is its condition in /readyz, and `title` is what the log calls it, such as `the broker`."""
-        self.name = name
-        self._title = title
+        """`name` is its condition in /readyz, and `title` is what the log calls it, such as `Placement`."""
+        super().__init__(name, f"Requests have been held up by {title}", self._blockage)
         self._lock = threading.Lock()
         self._waits: dict[object, tuple[float, str]] = {}
-        self._failure: tuple[float, str] | None = None
+        self._failure: Blockage | None = None
         self._answered_at = -math.inf
-        self._warned_at: float | None = None
 
     @contextmanager
     def waiting(self, why: str) -> Iterator[None]:
@@ -40,8 +74,15 @@ class Dependency:
 
     def failed(self, why: str) -> None:
         """It counts as down from now until `answered`."""
+        self._note(Blockage(time.monotonic(), why, down=True))
+
+    def still_waiting(self, why: str, since: float) -> None:
+        """A call that began then has timed out and will be repeated, so the wait lasts until `answered`."""
+        self._note(Blockage(since, why))
+
+    def _note(self, blockage: Blockage) -> None:
         with self._lock:
-            self._failure = (self._failure[0] if self._failure else time.monotonic()), why
+            self._failure = blockage._replace(since=(self._failure or blockage).since)
 
     def answered(self) -> None:
         with self._lock:
@@ -51,27 +92,10 @@ class Dependency:
     def seconds_since_answer(self) -> float:
         return time.monotonic() - self._answered_at
 
-    @property
-    def ready(self) -> bool:
-        return self._failure is None and self.blocked_seconds < SLOW_SECONDS
-
-    @property
-    def blocked_seconds(self) -> float:
-        """For how long it has been down, or has answered nothing while a call was waiting."""
-        return self._blockage()[0]
-
-    def _blockage(self) -> tuple[float, str]:
+    def _blockage(self) -> Blockage | None:
+        """One slow call among others that are answered is no blockage."""
         with self._lock:
-            since, why = self._failure or min(self._waits.values(), default=(math.inf, ""))
-            return max(0.0, time.monotonic() - max(since, self._answered_at)), why
-
-    def log_changes(self) -> None:
-        """From one thread, at least once a second. The threads that wait cannot speak for themselves."""
-        (seconds, why), now = self._blockage(), time.monotonic()
-        if seconds >= SLOW_SECONDS:
-            if self._warned_at is None or now - self._warned_at >= _REPEAT_WARNING_SECONDS:
-                self._warned_at = now
-                LOG.warning("Requests have been held up by %s for %d s: %s", self._title, seconds, why)
-        elif self._warned_at is not None and self.ready:
-            self._warned_at = None
-            LOG.info("Requests are no longer held up by %s", self._title)
+            if self._failure or not self._waits:
+                return self._failure
+            since, why = min(self._waits.values())
+            return Blockage(max(since, self._answered_at), why)

@@ -1,10 +1,12 @@
 """What a daemon tells its monitoring: Prometheus metrics, liveness and readiness."""
 
+import errno
 import logging
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from heapq import nsmallest
 from http import HTTPStatus
@@ -18,9 +20,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from schedsvc.config.loading import ConfigError, option_label
-from schedsvc.daemon.dependencies import Dependency
+from schedsvc.daemon.dependencies import Condition, Dependency
 from schedsvc.daemon.options import GROUP
 from schedsvc.engine.text import plain, quoted
+from schedsvc.rpc.memory import MemoryServer
+from schedsvc.rpc.server import Server
 from schedsvc.store.database import utcnow
 
 LOG = logging.getLogger(__name__)
@@ -38,7 +42,10 @@ OPTIONS: list[cfg.Opt] = [
 STALL_SECONDS = 300
 MOST_CAUSES = 100
 MOST_REPORT_AGES = 500
+# Longer than a request waits on purpose for claims to settle.
+_OVERDUE_REQUEST_SECONDS = 30
 _CLIENT_SECONDS = 5
+_BIND_RETRY_SECONDS = 2
 _BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 REGISTRY = CollectorRegistry()
@@ -67,25 +74,25 @@ class _Vitals(Collector):
 
     def __init__(self) -> None:
         self.pulse: float | None = None
-        self.database_up = True
+        self.decider = Dependency("decider", "the deciding thread")
+        self.database = Dependency("database", "the database")
         self.last_reload_taken = True
         self.needs: dict[str, Callable[[], bool]] = {}
         self.claims: Callable[[], int] = int
         self.reports: ReportTimes = tuple
         self.losses: dict[str, Callable[[], int]] = {}
         self.causes: set[str] = set()
-        self.dependencies: dict[str, Dependency] = {}
+        self.dependencies: dict[str, Condition] = {"decider": self.decider, "database": self.database}
         self.gauges: dict[str, Callable[[], Metric]] = {}
 
     def stalled(self) -> bool:
         return self.pulse is not None and time.monotonic() - self.pulse > STALL_SECONDS
 
     def conditions(self) -> dict[str, bool]:
-        given = {name: holds() for name, holds in list(self.needs.items())}
         return {
-            "decider": self.pulse is not None and not self.stalled(),
-            "database": self.database_up,
-            **given,
+            **{name: each.ready for name, each in list(self.dependencies.items())},
+            **{name: holds() for name, holds in list(self.needs.items())},
+            "decider": self.pulse is not None and not self.stalled() and self.decider.ready,
         }
 
     def collect(self) -> Iterator[Metric]:
@@ -107,7 +114,7 @@ class _Vitals(Collector):
             lost.add_metric([what], count())
         yield lost
         blocked = {name: each.blocked_seconds for name, each in list(self.dependencies.items())}
-        yield _family("blocked_seconds", "For how long a server has held up requests.", "by", blocked)
+        yield _family("blocked_seconds", "For how long requests have been held up.", "by", blocked)
         for read in list(self.gauges.values()):
             yield read()
 
@@ -123,9 +130,9 @@ VITALS = _Vitals()
 REGISTRY.register(VITALS)
 
 
-def pulse(database_up: bool = True) -> None:
+def pulse() -> None:
     """From the deciding thread, each time round its loop."""
-    VITALS.pulse, VITALS.database_up = time.monotonic(), database_up
+    VITALS.pulse = time.monotonic()
 
 
 def ready_when(condition: str, holds: Callable[[], bool]) -> None:
@@ -133,10 +140,16 @@ def ready_when(condition: str, holds: Callable[[], bool]) -> None:
     VITALS.needs[condition] = holds
 
 
-def depends_on(dependency: Dependency) -> None:
+def depends_on(dependency: Condition) -> None:
     """Make it a condition of readiness, export how long it has held up requests, and log when it does."""
     VITALS.dependencies[dependency.name] = dependency
-    ready_when(dependency.name, lambda: dependency.ready)
+
+
+def watch_server(server: Server | MemoryServer) -> None:
+    """The broker, and a last resort for whatever else may hold up a request."""
+    depends_on(Condition("broker", "Requests have been held up by the broker", server.blockage))
+    overdue = "A request has been unfinished"
+    depends_on(Condition("requests", overdue, server.oldest_request, _OVERDUE_REQUEST_SECONDS))
 
 
 def log_blockages() -> None:
@@ -236,11 +249,30 @@ def listen(conf: cfg.ConfigOpts, stopping: threading.Event) -> None:
     host, port = conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1", conf[GROUP].metrics_port
     if not port:
         return
+    ready_when("running", lambda: not stopping.is_set())
+    label, address = option_label("metrics_port", GROUP), f"port {port} of {quoted(host)}"
     try:
         listener = _Listener(host, port)
     except (OSError, TypeError, UnicodeError) as error:
-        label, why = option_label("metrics_port", GROUP), getattr(error, "strerror", None) or error
-        raise ConfigError(f"{label}: cannot listen on port {port} of {quoted(host)}: {why}") from None
-    ready_when("running", lambda: not stopping.is_set())
-    threading.Thread(target=listener.serve_forever, name="metrics", daemon=True).start()
-    LOG.info("Serving /metrics, /healthz and /readyz on port %d of %s", port, host)
+        if getattr(error, "errno", None) != errno.EADDRINUSE:
+            why = getattr(error, "strerror", None) or error
+            raise ConfigError(f"{label}: cannot listen on {address}: {why}") from None
+        # The cloud must not be left without a scheduler for the sake of its metrics.
+        LOG.warning(
+            "%s: %s is in use, perhaps by a shadow. Starting without metrics and probes, "
+            "which will be served as soon as the port is free",
+            label,
+            address,
+        )
+        listener = None
+
+    def serve(listener: _Listener | None) -> None:
+        while listener is None:
+            if stopping.wait(_BIND_RETRY_SECONDS):
+                return
+            with suppress(OSError):
+                listener = _Listener(host, port)
+        LOG.info("Serving /metrics, /healthz and /readyz on port %d of %s", port, host)
+        listener.serve_forever()
+
+    threading.Thread(target=serve, args=(listener,), name="metrics", daemon=True).start()

@@ -48,16 +48,22 @@ class Redeliveries:
 
     def _patiently(self, work: Callable[[sa.Connection], T]) -> T | None:
         pause, complained = 0.01, False
+        health = metrics.VITALS.database
         while True:
             try:
-                with self._engine.begin() as db:
-                    return work(db)
+                with health.waiting("no answer from schedsvc_journal"), self._engine.begin() as db:
+                    result = work(db)
             except exc.SQLAlchemyError as error:
                 if pause == _LONGEST_PAUSE:
-                    metrics.pulse(database_up=False)
+                    metrics.pulse()
+                    health.failed(database.brief(error))
                 if pause == _LONGEST_PAUSE and not complained:
                     LOG.error("Holding requests until the database is back: %s", database.brief(error))
                     complained = True
+            else:
+                if complained:
+                    health.answered()
+                return result
             if self._stopping.wait(random.uniform(pause / 2, pause)):
                 return None
             pause = min(2 * pause, _LONGEST_PAUSE)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Generic, TypeVar
@@ -17,6 +17,7 @@ from typing import Generic, TypeVar
 from sqlalchemy import exc
 
 from schedsvc.daemon import metrics
+from schedsvc.daemon.backlog import RECHECK_SECONDS, Backlog
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message, Outgoing, RemoteError
@@ -27,14 +28,18 @@ LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_RECHECK_SECONDS = 0.2
 _LONGEST_TURN_SECONDS = 0.5
 _LONGEST_OUTAGE_PAUSE = 2.0
 _TRIES = 3
-_MOST_UNACKNOWLEDGEABLE = 10_000
+_MOST_RACES_IN_A_ROW = 20
+_MOST_DISCONNECTS = 8
+_PAUSE_AFTER_DISCONNECT = 0.1
+_PAUSE_WHEN_BLOCKED = 2.0
+_LONGEST_TASK_PAUSE = 30.0
 _MOST_CRASHES = 3
 _MOST_CRASHES_WHILE_FAILING = 2
 _LONGEST_SEND_SECONDS = 5
+_LEDGER_LOCKED = "the row of schedsvc_ledger is locked; look for a replica that is frozen or stuck"
 
 
 class NotYet(Exception):
@@ -62,10 +67,22 @@ class Task(ABC, Generic[T]):
         """An earlier run may have committed, but has sent nothing."""
         self.error: Exception | None = None
         self.tries = 0
+        self.disconnects = 0
+        """Runs in a row that lost their connection though the database was up."""
+        self.pause = 0.0
+        """How long it was last put off for trouble with the database. While it is not 0, it runs alone."""
+        self.not_before = 0.0
+        self.series: Hashable = None
+        """For a task that no broker holds: later ones with the same value make it needless."""
         self.deferred: Callable[[], None] | None = None
         """Decoding that was put off until a redelivered message is on trial. It may `blame` the task."""
         self.ran = (0.0, 0.0)
         """When its latest run began and ended."""
+
+    @property
+    def is_ours(self) -> bool:
+        """False once the broker has taken the request back."""
+        return self.receipt is None or self.receipt.valid
 
     @abstractmethod
     def run(self, turn: T) -> Outcome: ...
@@ -87,6 +104,15 @@ class Task(ABC, Generic[T]):
         self.error = error
 
 
+@dataclass
+class _Attempt(Generic[T]):
+    """How far a transaction got, which tells whose fault its failure can be."""
+
+    started_at: float = field(default_factory=time.monotonic)
+    begun: bool = False
+    running: Task[T] | None = None
+
+
 class Worker(Generic[T]):
     def __init__(
         self,
@@ -102,42 +128,27 @@ class Worker(Generic[T]):
         self._settle = settle
         self._batch_size = batch_size
         self._stopping = stopping
-        self._requests: deque[Task[T]] = deque()
-        # The broker's prefetch bounds requests. Nothing bounds fanouts, so in a long outage the oldest go.
-        self._updates: deque[Task[T]] = deque(maxlen=_MOST_UNACKNOWLEDGEABLE)
-        self._waiting: list[Task[T]] = []
-        self._recheck_at = 0.0
+        self._backlog: Backlog[T] = Backlog()
         self._wake = threading.Event()
-        self._running: Task[T] | None = None
+        metrics.watch_losses("fanouts", lambda: self._backlog.lost_fanouts)
 
     def submit(self, task: Task[T]) -> None:
         """From any thread."""
-        (self._updates if task.receipt is None else self._requests).append(task)
+        self._backlog.add(task)
         self._wake.set()
 
     def step(self, idle: float) -> None:
         """Carry out one batch, waiting up to `idle` seconds for one."""
         metrics.pulse()
         self._wake.clear()
-        if batch := self._next_batch():
-            for again, tasks in groupby(batch, lambda task: task.message.redelivered):
+        if batch := self._backlog.take(self._batch_size):
+            for (again, _), tasks in groupby(batch, lambda t: (t.message.redelivered, t.pause and id(t))):
                 if again and self._redeliveries is not None:
                     self._try_out(list(tasks), self._redeliveries)
                 else:
                     self._carry_out(list(tasks))
-        elif not (self._updates or self._requests):
-            self._wake.wait(min(idle, _RECHECK_SECONDS) if self._waiting else idle)
-
-    def _next_batch(self) -> list[Task[T]]:
-        if self._waiting and (now := time.monotonic()) >= self._recheck_at:
-            self._recheck_at = now + _RECHECK_SECONDS
-            self._requests.extend(self._waiting)
-            self._waiting.clear()
-        return [
-            source.popleft()
-            for source in (self._updates, self._requests)
-            for _ in range(min(len(source), self._batch_size))
-        ]
+        elif not self._backlog.has_work:
+            self._wake.wait(min(idle, RECHECK_SECONDS) if self._backlog.postponed else idle)
 
     def _try_out(self, batch: list[Task[T]], redeliveries: Redeliveries) -> None:
         """Count a crash against the tasks beforehand, and take it back on surviving them.
@@ -145,7 +156,7 @@ class Worker(Generic[T]):
         So only a death counts, never an outage. A broker restart marks a whole backlog as redelivered,
         so those with a clean record go together; after one crash, each goes alone.
         """
-        batch = [task for task in batch if task.receipt is None or task.receipt.valid]
+        batch = [task for task in batch if task.is_ours]
         counts = redeliveries.crashes([task.message.id for task in batch])
         clean = [task for task in batch if task.message.id not in counts]
         for group in filter(None, [clean, *([task] for task in batch if task.message.id in counts)]):
@@ -167,7 +178,7 @@ class Worker(Generic[T]):
 
     def _await_sending(self, tasks: list[Task[T]]) -> None:
         deadline = time.monotonic() + _LONGEST_SEND_SECONDS
-        receipts = [task.receipt for task in tasks if task.receipt and task not in self._waiting]
+        receipts = [task.receipt for task in tasks if task.receipt and task not in self._backlog.postponed]
         while any(receipt.pending for receipt in receipts) and time.monotonic() < deadline:
             if self._stopping.wait(0.002):
                 return
@@ -177,44 +188,58 @@ class Worker(Generic[T]):
             deferred, task.deferred = task.deferred, None
             if deferred is not None:
                 deferred()
-        while not self._stopping.is_set():
-            batch = [task for task in batch if task.receipt is None or task.receipt.valid]
-            if not batch:
-                return
+        failures = 0
+        while (batch := [task for task in batch if task.is_ours]) and not self._stopping.is_set():
+            attempt: _Attempt[T] = _Attempt()
             try:
-                done, waiting = self._transact(batch)
+                done, waiting = self._transact(batch, attempt)
             except Exception as error:
-                culprit, self._running = self._running, None
-                if self._is_passing(error, batch, culprit):
-                    continue
-                if culprit is None and len(batch) > 1:
-                    for task in batch:
-                        self._carry_out([task])
-                    return
-                batch = self._after_fault(batch, culprit or batch[0], error)
+                failures += 1
+                batch = self._recover(batch, attempt, error, failures)
             else:
                 self._finish(done)
-                self._waiting += waiting
+                self._backlog.postponed += waiting
                 batch = batch[len(done) + len(waiting) :]
+                continue
+            # An error's traceback holds the failed statement in a cycle, and collections are rare.
+            gc.collect(1)
 
-    def _transact(self, batch: list[Task[T]]) -> tuple[list[tuple[Task[T], Outcome]], list[Task[T]]]:
+    def _transact(
+        self, batch: list[Task[T]], attempt: _Attempt[T]
+    ) -> tuple[list[tuple[Task[T], Outcome]], list[Task[T]]]:
         """Run tasks from the start of the batch until it ends, or other replicas have waited long enough."""
-        done, waiting = [], []
-        with self._begin(batch) as turn:
-            deadline = time.monotonic() + _LONGEST_TURN_SECONDS
+        done, waiting, health = [], [], metrics.VITALS.database
+        with ExitStack() as transaction:
+            with health.waiting("a transaction has not begun; the server is slow, or a lock is held"):
+                turn = transaction.enter_context(self._begin(batch))
+            attempt.begun, deadline = True, time.monotonic() + _LONGEST_TURN_SECONDS
             for task in batch:
-                self._running, began = task, time.monotonic()
-                try:
-                    done.append((task, task.run(turn) if task.error is None else task.fail(turn, task.error)))
-                except NotYet:
+                attempt.running, began = task, time.monotonic()
+                if (outcome := self._run(task, turn)) is None:
                     waiting.append(task)
-                except RemoteError as answer:
-                    done.append((task, task.fail(turn, answer)))
+                else:
+                    done.append((task, outcome))
                 task.ran = began, time.monotonic()
                 if task.ran[1] > deadline:
                     break
-            self._running = None
+            attempt.running = None
+            with health.waiting("a commit has not been answered"):
+                transaction.close()
+        health.answered()
+        for task in waiting:
+            task.disconnects, task.pause = 0, 0.0
         return done, waiting
+
+    def _run(self, task: Task[T], turn: T) -> Outcome | None:
+        """None if it has to wait."""
+        why = f"{plain(task.message.method)} is waiting for SQL or a plugin; SIGUSR2 shows which"
+        with metrics.VITALS.decider.waiting(why):
+            try:
+                return task.run(turn) if task.error is None else task.fail(turn, task.error)
+            except NotYet:
+                return None
+            except RemoteError as answer:
+                return task.fail(turn, answer)
 
     def _finish(self, done: list[tuple[Task[T], Outcome]]) -> None:
         self._settle([(task.receipt, outcome.send) for task, outcome in done])
@@ -228,28 +253,66 @@ class Worker(Generic[T]):
                 except Exception:
                     LOG.exception("A step after %s failed", plain(task.message.method))
 
-    def _is_passing(self, error: Exception, batch: list[Task[T]], culprit: Task[T] | None) -> bool:
-        """Whether the database, and no task, was at fault. Returns once it is worth trying again."""
-        if database.is_conflict(error):
-            metrics.CONFLICTS.inc()
-            LOG.debug("Trying a batch again: %s", database.brief(error))
-            time.sleep(random.uniform(0, 0.02))
-            return True
-        if culprit is not None and not isinstance(error, exc.SQLAlchemyError):
-            return False
-        for task in batch:
-            task.repeated = True
-        return self._outlast_outage() or database.is_disconnect(error)
+    def _recover(
+        self, batch: list[Task[T]], attempt: _Attempt[T], error: Exception, failures: int
+    ) -> list[Task[T]]:
+        """Tell a database that is away from a task that fails. Returns the tasks to run again now."""
+        blocked, conflict = database.is_blocked(error), database.is_conflict(error)
+        if conflict:
+            if not attempt.begun or (not blocked and failures < _MOST_RACES_IN_A_ROW):
+                self._after_conflict(attempt, error)
+                return batch
+        elif attempt.running is None or isinstance(error, exc.SQLAlchemyError):
+            for task in batch:
+                task.repeated = True
+            if self._outlast_outage():
+                for task in batch:
+                    task.disconnects = 0
+                return batch
+            if database.is_unavailable(error) or (database.is_disconnect(error) and not attempt.begun):
+                # One in a row is only a pooled connection that had gone stale.
+                if failures > 1:
+                    metrics.VITALS.database.failed(database.brief(error))
+                    self._stopping.wait(min(failures * _PAUSE_AFTER_DISCONNECT, _LONGEST_OUTAGE_PAUSE))
+                return batch
+        if attempt.running is None and len(batch) > 1:
+            for task in batch:
+                self._carry_out([task])
+            return []
+        culprit = attempt.running or batch[0]
+        if conflict or blocked:
+            # Whoever holds the rows may let go at any time, so this is never cause to fail it.
+            self._postpone(culprit, error, _PAUSE_WHEN_BLOCKED)
+        elif database.is_disconnect(error) and culprit.disconnects + 1 < _MOST_DISCONNECTS:
+            culprit.disconnects += 1
+            self._postpone(culprit, error, _PAUSE_AFTER_DISCONNECT)
+        elif self._retry_or_fail(culprit, error):
+            return batch
+        return [task for task in batch if task is not culprit]
+
+    def _after_conflict(self, attempt: _Attempt[T], error: Exception) -> None:
+        metrics.pulse()
+        metrics.CONFLICTS.inc()
+        LOG.debug("Trying a batch again: %s", database.brief(error))
+        if database.is_blocked(error):
+            metrics.VITALS.database.still_waiting(_LEDGER_LOCKED, attempt.started_at)
+            self._backlog.forget_returned()
+        time.sleep(random.uniform(0, 0.02))
 
     def _outlast_outage(self) -> bool:
-        """Hold the requests until an empty transaction commits. False if one does at once."""
+        """Hold the requests until an empty transaction commits. False if the database was not away."""
         pause = 0.0
         while not self._stopping.wait(pause):
+            attempt: _Attempt[T] = _Attempt()
             try:
-                with self._begin(()):
-                    pass
+                self._transact([], attempt)
             except Exception as error:
-                metrics.pulse(database_up=False)
+                if database.is_conflict(error):
+                    self._after_conflict(attempt, error)
+                    continue
+                metrics.pulse()
+                metrics.VITALS.database.failed(database.brief(error))
+                self._backlog.forget_returned()
                 if not pause:
                     LOG.error("Holding requests until the database is back: %s", database.brief(error))
                 pause = min(2 * pause + 0.1, _LONGEST_OUTAGE_PAUSE)
@@ -259,14 +322,30 @@ class Worker(Generic[T]):
                 return bool(pause)
         return True
 
-    def _after_fault(self, batch: list[Task[T]], task: Task[T], error: Exception) -> list[Task[T]]:
+    def _postpone(self, task: Task[T], error: Exception, first_pause: float) -> None:
+        task.pause = min(max(2 * task.pause, first_pause), _LONGEST_TASK_PAUSE)
+        task.not_before = time.monotonic() + task.pause
+        self._backlog.postponed.append(task)
+        LOG.warning(
+            "Retrying %s in %.1f s, while other requests go on: %s",
+            plain(task.message.method),
+            task.pause,
+            database.brief(error),
+            extra={"context": task.message.identity()},
+        )
+
+    def _retry_or_fail(self, task: Task[T], error: Exception) -> bool:
+        """False if even its failure cannot be written, so that it has been acknowledged as it is."""
         task.tries += 1
-        if isinstance(error, exc.SQLAlchemyError) and task.tries < _TRIES:
-            return batch
-        task.tries = 0
+        if (
+            isinstance(error, exc.SQLAlchemyError)
+            and not database.is_disconnect(error)
+            and task.tries < _TRIES
+        ):
+            return True
+        task.tries, task.disconnects, task.pause = 0, 0, 0.0
         could_not_even_fail = task.error is not None
         task.blame(error)
-        if not could_not_even_fail:
-            return batch
-        self._settle([(task.receipt, task.message.reply_failure(error))])
-        return [other for other in batch if other is not task]
+        if could_not_even_fail:
+            self._settle([(task.receipt, task.message.reply_failure(error))])
+        return not could_not_even_fail

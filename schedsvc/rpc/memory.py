@@ -8,7 +8,7 @@ import oslo_messaging
 
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.rabbit import Transport
-from schedsvc.rpc.server import Receipt, Receiver, Settlement, _Session
+from schedsvc.rpc.server import Blockage, Receipt, Receiver, Settlement, _Session
 
 _CONTEXT = "_context_"
 
@@ -31,6 +31,12 @@ class MemoryServer:
     def stop(self) -> None:
         self.listening = self._session.alive = False
         self._listener.stop()
+
+    def blockage(self) -> Blockage | None:
+        return None
+
+    def oldest_request(self) -> Blockage | None:
+        return None
 
     def settle(self, settlements: Iterable[Settlement]) -> None:
         for _, sends in settlements:

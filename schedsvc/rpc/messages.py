@@ -70,6 +70,7 @@ class Message:
     call_id: str | None = None
     heartbeat_timeout: float | None = None
     redelivered: bool = False
+    fanout: bool = False
     received_at: datetime = field(default_factory=utcnow)
     arrived: float = field(default_factory=time.monotonic)
 

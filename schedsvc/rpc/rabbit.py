@@ -7,6 +7,7 @@ drive the channel ourselves.
 
 import contextlib
 import copy
+import time
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -14,18 +15,22 @@ from typing import Any
 
 import amqp
 import oslo_messaging
+from amqp import spec
 from kombu.messaging import Producer
 from oslo_config import cfg
 from oslo_messaging._drivers import common, impl_rabbit
 
 from schedsvc.config.loading import ConfigError, option_label, validate
-from schedsvc.engine.text import describe, quoted
+from schedsvc.engine.text import describe, plain, quoted
 from schedsvc.rpc.messages import Outgoing
 
 Transport = Any
 
 _MOST_TAPPED_BYTES = 64 << 20
 _TAP_PREFETCH = 8
+_WAIT_STEP_SECONDS = 0.5
+# Well above the time that a quorum queue takes to elect a leader, as giving up leaves a commit in doubt.
+ANSWER_SECONDS = 60
 
 
 def open_transport(conf: cfg.ConfigOpts) -> Transport:
@@ -83,6 +88,17 @@ def count_consumers(transport: Transport, broker: int, queue: str) -> int | None
             connection.close()
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the broker will not take a message: it is too large, or we have no right to send it."""
+    refusals = (amqp.AccessRefused, amqp.PreconditionFailed)
+    return isinstance(error, refusals) and error.method_sig == spec.Basic.Publish
+
+
+def is_partial_commit(error: BaseException) -> bool:
+    """Whether a transaction took effect, but for a message that some queue rejected."""
+    return isinstance(error, amqp.PreconditionFailed) and error.method_sig == spec.Tx.Commit
+
+
 def _payload(channel: Any, raw: Any) -> object:
     message = channel.message_to_python(raw)
     message.accept = {"application/json"}
@@ -101,6 +117,9 @@ class _Link:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
+            # Otherwise the broker may still deliver to them, or cancel them, as the channel closes.
+            for tag in list(self._oslo.channel.callbacks):
+                self._oslo.channel.basic_cancel(tag)
             self._oslo.close()
 
     def abandon(self) -> None:
@@ -131,9 +150,11 @@ class FanoutLink(_Link):
 
         self._oslo.declare_fanout_consumer(topic, receive)
 
-    def consume(self, seconds: float) -> None:
+    def consume(self, seconds: float) -> bool:
+        """The driver reconnects by itself, which may take any time. False if it has yet to."""
         with contextlib.suppress(common.Timeout):
             self._oslo.consume(timeout=seconds)
+        return bool(self._oslo.connection.connected and not self._oslo._new_tags)
 
 
 class TapLink(_Link):
@@ -167,6 +188,9 @@ class TapLink(_Link):
 class RequestLink(_Link):
     """One transactional channel. It never reconnects: after any error its delivery tags are void."""
 
+    blocked_since: float | None = None
+    """Set while the broker, short of memory or disk, reads nothing from publishers."""
+
     def listen(
         self,
         queues: list[str],
@@ -179,10 +203,11 @@ class RequestLink(_Link):
         for queue in queues:
             self._oslo.declare_topic_consumer(self._exchange, queue)
         channel = self._channel = self._oslo.channel
-        # The driver turns publisher confirms on, and a channel cannot have both them and transactions.
-        channel.basic_publish = channel._basic_publish
+        self._prefetch = prefetch
         channel.basic_qos(0, prefetch, False)
-        channel.tx_select()
+        self._producer = self._transactional_producer(channel)
+        channel.connection.on_blocked = lambda _reason: setattr(self, "blocked_since", time.monotonic())
+        channel.connection.on_unblocked = lambda: setattr(self, "blocked_since", None)
 
         def returned(_error: object, exchange: str, routing_key: str, raw: Any) -> None:
             # kombu expects every message to have this, and a returned one does not.
@@ -196,9 +221,16 @@ class RequestLink(_Link):
 
         # The driver's own handler of returned messages raises, which would cost us the connection.
         channel.events["basic_return"].clear()
-        self._producer = Producer(channel, on_return=returned, auto_declare=False)
+        channel.events["basic_return"].add(returned)
         for consumer, tag in self._oslo._consumers.items():
             consumer.queue.consume(callback=receive, consumer_tag=str(tag))
+
+    @staticmethod
+    def _transactional_producer(channel: Any) -> Producer:
+        # The driver turns publisher confirms on, and a channel cannot have both them and transactions.
+        channel.basic_publish = channel._basic_publish
+        channel.tx_select()
+        return Producer(channel, auto_declare=False)
 
     @property
     def missing_queue_patience(self) -> float:
@@ -214,7 +246,24 @@ class RequestLink(_Link):
                 self._channel.connection.drain_events(timeout=0)
 
     def publish(self, outgoing: Outgoing) -> None:
-        self._producer.publish(
+        self._publish(self._producer, outgoing)
+
+    def refusal_of(self, outgoing: Outgoing) -> str | None:
+        """Why the broker would not take it. It is tried in a transaction that is never committed."""
+        channel = self._channel.connection.channel()
+        try:
+            self._publish(self._transactional_producer(channel), outgoing)
+            self._ask(channel, spec.Tx.Rollback, spec.Tx.RollbackOk)
+            why = None
+        except amqp.ChannelError as error:
+            if not is_refusal(error):
+                raise
+            why = plain(error.reply_text)
+        channel.close()
+        return why
+
+    def _publish(self, producer: Producer, outgoing: Outgoing) -> None:
+        producer.publish(
             outgoing.body,
             exchange="" if outgoing.is_reply else self._exchange,
             routing_key=outgoing.routing_key,
@@ -227,5 +276,21 @@ class RequestLink(_Link):
     def acknowledge(self, tag: int) -> None:
         self._channel.basic_ack(tag)
 
+    def round_trip(self) -> None:
+        """Returns once the broker has read, and not refused, all that came before. It changes nothing."""
+        self._ask(self._channel, spec.Basic.Qos, spec.Basic.QosOk, "lBb", (0, self._prefetch, False))
+
     def commit(self) -> None:
-        self._channel.tx_commit()
+        self._ask(self._channel, spec.Tx.Commit, spec.Tx.CommitOk)
+
+    def _ask(self, channel: Any, method: object, answer: object, *arguments: object) -> None:
+        """With heartbeats and a time limit, which the library's own calls lack. An alarm does not count."""
+        channel.send_method(method, *arguments)
+        waited = 0.0
+        while waited < ANSWER_SECONDS:
+            with contextlib.suppress(TimeoutError):
+                channel.wait(answer, timeout=_WAIT_STEP_SECONDS)
+                return
+            self.heartbeat()
+            waited = waited + _WAIT_STEP_SECONDS if self.blocked_since is None else 0
+        raise TimeoutError(f"the broker has not answered in {ANSWER_SECONDS} s")

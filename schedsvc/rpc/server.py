@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import select
 import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from schedsvc.engine.text import describe, plain
+from schedsvc.rpc import rabbit
 from schedsvc.rpc.messages import Message, Outgoing, Undecodable
 from schedsvc.rpc.rabbit import FanoutLink, ProbeLink, RequestLink, Transport
+from schedsvc.rpc.undeliverable import Refusals, Returns
 
 LOG = logging.getLogger(__name__)
 
@@ -24,6 +28,23 @@ _IDS_REMEMBERED = 64
 # A broker that dies can keep a cast and yet forget the acknowledgement that was committed with it.
 _DOUBTFUL_SECONDS = 10
 _MOST_DOUBTFUL = 10_000
+_PROBE_SECONDS = 5
+_FANOUT_SILENCE_SECONDS = 2
+_SOCKET_BUFFER_BYTES = 64 << 10
+
+
+class Blockage(NamedTuple):
+    """Something that holds up requests."""
+
+    since: float
+    """On the monotonic clock."""
+    why: str
+    down: bool = False
+    """It is known to be out of service, and not just slow so far."""
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, time.monotonic() - self.since)
 
 
 @dataclass(slots=True, eq=False)
@@ -31,8 +52,8 @@ class _Session:
     """The life of one connection."""
 
     alive: bool = True
-    held: dict[int, str] = field(default_factory=dict)
-    """The message id of each unacknowledged delivery, by tag."""
+    held: dict[int, Message] = field(default_factory=dict)
+    """Each unacknowledged delivery, by tag, oldest first."""
     cast_for: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_MOST_DOUBTFUL))
     """The latest requests for which a cast was committed, and when."""
 
@@ -60,6 +81,10 @@ Receiver = Callable[[Message, Receipt | None], None]
 """Called on the server's threads, and must not block. A fanout has no receipt."""
 
 
+def _has_cast(sends: Sequence[Outgoing]) -> bool:
+    return not all(each.is_reply for each in sends)
+
+
 class Server:
     def __init__(
         self,
@@ -69,9 +94,14 @@ class Server:
         prefetch: int,
         receiver: Receiver,
         on_doubt: Callable[[Sequence[str]], None] = lambda _: None,
+        on_undeliverable: Callable[[Outgoing], None] = lambda _: None,
     ) -> None:
-        """`on_doubt` is told, on losing the broker, which requests may come back though their casts went."""
+        """`on_doubt` is told, on losing the broker, which requests may come back though their casts went.
+
+        `on_undeliverable` is told of a cast that is given up and surely reached no queue. It must not block.
+        """
         self._on_doubt = on_doubt
+        self._on_undeliverable = on_undeliverable
         self._session = _Session(alive=False)
         self._transport = transport
         self._topic = topic
@@ -80,8 +110,12 @@ class Server:
         self._receiver = receiver
         self._outbox: deque[Settlement] = deque()
         self._recent_ids: deque[tuple[str, _Session]] = deque(maxlen=_IDS_REMEMBERED)
-        self._returned: list[Outgoing] = []
-        self._undeliverable_since: dict[Outgoing, float] = {}
+        self._returns = Returns(on_undeliverable)
+        self._refusals = Refusals()
+        self._link: RequestLink | None = None
+        self._disconnected: Blockage | None = None
+        self._unanswered: Blockage | None = None
+        self._fanouts_alive_at = 0.0
         self._bell, self._bell_push = socket.socketpair()
         self._bell.setblocking(False)
         self._bell_push.setblocking(False)
@@ -94,12 +128,34 @@ class Server:
         ]
 
     def start(self) -> None:
+        self._fanouts_alive_at = time.monotonic()
+        self._disconnected = Blockage(time.monotonic(), "no connection to it yet", down=True)
         for thread in self._threads:
             thread.start()
 
     @property
     def listening(self) -> bool:
         return self._hearing_requests.is_set() and self._hearing_fanouts.is_set()
+
+    def blockage(self) -> Blockage | None:
+        """What is wrong with the broker, if anything. From any thread."""
+        if (link := self._link) is None:
+            return self._disconnected or Blockage(math.inf, "not started", down=True)
+        if (since := link.blocked_since) is not None:
+            return Blockage(since, "it blocks publishers; clear its memory or disk alarm", down=True)
+        fanouts = Blockage(self._fanouts_alive_at, "no connection for fanouts, which bring reports")
+        if not self._hearing_fanouts.is_set():
+            return fanouts._replace(down=True)
+        return self._unanswered or (fanouts if fanouts.seconds > _FANOUT_SILENCE_SECONDS else None)
+
+    def oldest_request(self) -> Blockage | None:
+        """The one that has been unacknowledged for longest. From any thread."""
+        session = self._session
+        held = list(session.held.values())
+        if not (held and session.alive):
+            return None
+        name = f"{plain(held[0].method)} {held[0].caller_text('request_id') or held[0].id}"
+        return Blockage(held[0].arrived, f"{name}, the oldest of {len(held)} that this replica holds")
 
     def settle(self, settlements: Iterable[Settlement]) -> None:
         """Send each list and acknowledge its request, together. Nothing is sent for a void receipt."""
@@ -109,7 +165,7 @@ class Server:
     def empty_queues(self, queues: Collection[str]) -> set[str]:
         """Those with nothing waiting, or that do not exist. Ours counts only while we hold no request."""
         session = self._session
-        if not self.listening:
+        if not self.listening or self.blockage():
             return set()
         link = ProbeLink(self._transport)
         try:
@@ -139,6 +195,8 @@ class Server:
             try:
                 serve()
             except Exception as error:
+                if rabbit.is_refusal(error):
+                    self._refusals.note()
                 LOG.warning("Lost the broker, reconnecting: %s", describe(error))
                 self._stopping.wait(_RECONNECT_PAUSE)
 
@@ -146,9 +204,11 @@ class Server:
         link = FanoutLink(self._transport)
         try:
             link.listen(self._topic, lambda payload: self._receive(lambda: payload, None, False))
+            self._fanouts_alive_at = time.monotonic()
             self._hearing_fanouts.set()
             while not self._stopping.is_set():
-                link.consume(_TICK)
+                if link.consume(_TICK):
+                    self._fanouts_alive_at = time.monotonic()
             link.close()
         finally:
             self._hearing_fanouts.clear()
@@ -162,8 +222,9 @@ class Server:
                 self._queues,
                 self._prefetch,
                 lambda payload, tag, again: self._receive(payload, Receipt(session, tag), again),
-                self._returned.append,
+                self._returns.add,
             )
+            self._link, self._disconnected = link, None
             self._hearing_requests.set()
             LOG.info("Listening on %s", " and ".join(self._queues))
             self._pump(link)
@@ -172,57 +233,101 @@ class Server:
             link.close()
         finally:
             session.alive = False
+            self._hearing_requests.clear()
+            since = self._unanswered.since if self._unanswered else time.monotonic()
+            self._disconnected = self._disconnected or Blockage(since, "the connection is lost", down=True)
+            self._link = self._unanswered = None
             if session.cast_for:
                 since = session.cast_for[-1][0] - _DOUBTFUL_SECONDS
                 self._on_doubt([message_id for at, message_id in session.cast_for if at >= since])
-            self._hearing_requests.clear()
             link.abandon()
 
     def _pump(self, link: RequestLink) -> None:
-        next_tick, bell, poller = 0.0, self._bell.fileno(), select.poll()
+        next_tick, next_probe, bell, poller = 0.0, 0.0, self._bell.fileno(), select.poll()
         for descriptor in (link.fileno(), bell):
             poller.register(descriptor, select.POLLIN)
         while not self._stopping.is_set():
             self._flush(link)
+            if (now := time.monotonic()) >= next_probe:
+                # Heartbeats take two minutes to show that a broker has gone silent.
+                next_probe = now + _PROBE_SECONDS
+                with self._awaiting("it does not answer"):
+                    link.round_trip()
             link.drain()
-            if (now := time.monotonic()) >= next_tick:
+            if now >= next_tick:
                 next_tick = now + _TICK
                 link.heartbeat()
-                self._resend_returned(link.missing_queue_patience, now)
+                again = self._returns.take_for_resending(link.missing_queue_patience)
+                self._outbox.extend((None, [outgoing]) for outgoing in again)
             if not self._outbox and bell in dict(poller.poll(_TICK * 1000)):
                 self._bell.recv(4096)
         self._flush(link)
 
+    @contextlib.contextmanager
+    def _awaiting(self, why: str) -> Iterator[None]:
+        """After an error it stays set, for the lost connection to be counted from."""
+        self._unanswered = Blockage(time.monotonic(), why)
+        yield
+        self._unanswered = None
+
     def _flush(self, link: RequestLink) -> None:
         batch = [self._outbox.popleft() for _ in range(len(self._outbox))]
         batch = [(receipt, sends) for receipt, sends in batch if (receipt.valid if receipt else sends)]
-        for receipt, sends in batch:
-            for outgoing in sends:
-                link.publish(outgoing)
-            if receipt is not None:
-                link.acknowledge(receipt._tag)
         if not batch:
             return
+        try:
+            with self._awaiting("it does not take what we publish"):
+                sent, refused = self._stage(link, batch)
+        except Exception:
+            # Nothing was committed. The broker brings requests back, but the rest only we have.
+            self._outbox.extend(each for each in batch if each[0] is None)
+            raise
+        with self._awaiting("it does not answer a commit"):
+            self._commit(link, sent)
+        for outgoing in refused:
+            self._on_undeliverable(outgoing)
+
+    def _stage(self, link: RequestLink, batch: list[Settlement]) -> tuple[list[Settlement], list[Outgoing]]:
+        """Do all but commit. Returns what is in the transaction, and the casts that the broker refuses."""
+        staged: list[Settlement] = []
+        refused: list[Outgoing] = []
+        is_large = sum(len(each.body) for _, sends in batch for each in sends) > _SOCKET_BUFFER_BYTES
+        for receipt, wanted in batch:
+            request = self._session.held.get(receipt._tag) if receipt else None
+            sends, unsent = self._refusals.screen(link, request, wanted)
+            for outgoing in sends:
+                link.publish(outgoing)
+                if is_large:
+                    # Wait out an alarm here. With a full socket, TCP would give the connection up.
+                    link.round_trip()
+                    is_large = False
+            if receipt is not None:
+                link.acknowledge(receipt._tag)
+            staged.append((receipt, sends))
+            refused += unsent
+        if any(_has_cast(sends) for _, sends in staged):
+            # An alarm, a refusal or a dead broker then shows before the commit, and leaves no cast in doubt.
+            link.round_trip()
+        return staged, refused
+
+    def _commit(self, link: RequestLink, staged: list[Settlement]) -> None:
         session, now = self._session, time.monotonic()
-        tags = {receipt._tag: sends for receipt, sends in batch if receipt}
+        tags = {receipt._tag: sends for receipt, sends in staged if receipt}
         for tag, sends in tags.items():
-            if (message_id := session.held.get(tag)) and not all(each.is_reply for each in sends):
-                session.cast_for.append((now, message_id))
-        link.commit()
+            if (request := session.held.get(tag)) and _has_cast(sends):
+                session.cast_for.append((now, request.id))
+        try:
+            link.commit()
+        except Exception as error:
+            if rabbit.is_partial_commit(error):
+                keys = sorted({each.routing_key for _, sends in staged for each in sends})
+                LOG.error(
+                    "A queue that is full or down rejected a message, which is lost. It was for one of: %s",
+                    plain(", ".join(keys), 1000),
+                )
+            raise
         for tag in tags:
             session.held.pop(tag, None)
-
-    def _resend_returned(self, patience: float, now: float) -> None:
-        """After a broker restart we may be back before the receiver has declared its queue again."""
-        since = {outgoing: self._undeliverable_since.get(outgoing, now) for outgoing in self._returned}
-        self._returned.clear()
-        self._undeliverable_since = {}
-        for outgoing, first in since.items():
-            if now - first < patience:
-                self._undeliverable_since[outgoing] = first
-                self._outbox.append((None, [outgoing]))
-            else:
-                LOG.error("Gave up a message: no queue for %s in %d s", plain(outgoing.routing_key), patience)
 
     def _receive(self, payload: Callable[[], object], receipt: Receipt | None, redelivered: bool) -> None:
         try:
@@ -242,5 +347,6 @@ class Server:
                 self.settle([(receipt, ())])
                 return
             self._recent_ids.append((message.id, receipt._session))
-            receipt._session.held[receipt._tag] = message.id
+            receipt._session.held[receipt._tag] = message
+        message.fanout = receipt is None
         self._receiver(message, receipt)

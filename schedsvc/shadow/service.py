@@ -57,6 +57,7 @@ class Shadow:
     def run(self) -> None:
         process, announced, summary_at = self._process, False, time.monotonic() + _SUMMARY_SECONDS
         LOG.info("Starting schedsvc %s as a shadow, which only watches", version("schedsvc"))
+        metrics.ready_when("database", lambda: self._trouble is None)
         metrics.ready_when("broker", lambda: self._tap.listening)
         metrics.watch_losses("records", lambda: self._logbook.lost)
         metrics.listen(self._conf, process.stopping)
@@ -79,7 +80,7 @@ class Shadow:
         LOG.info("Stopped")
 
     def _step(self) -> None:
-        metrics.pulse(database_up=self._trouble is None)
+        metrics.pulse()
         try:
             if len(self._follower) >= MOST_WATCHED:
                 time.sleep(_STEP_SECONDS)

@@ -1,5 +1,6 @@
 """Put the parts together, and run them until told to stop."""
 
+import json
 import logging
 import time
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from importlib.metadata import version
 from oslo_config import cfg
 
 from schedsvc.client import VERSION
-from schedsvc.config.loading import ConfigError
 from schedsvc.daemon import metrics
 from schedsvc.daemon.background import Spool, call_each, every
 from schedsvc.daemon.process import Process
@@ -18,7 +18,7 @@ from schedsvc.daemon.recorder import Recorder
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.daemon.worker import Worker
 from schedsvc.engine.text import plain
-from schedsvc.rpc.messages import Message
+from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
 from schedsvc.standalone import bus, orders, outcomes, settings, turn
 from schedsvc.standalone.operations import backends, chores, placing, queries
@@ -59,7 +59,7 @@ class Scheduler:
         self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
         zones = {name: ChildZone(conf, name, at, self._transport) for name, at in chosen.zones.items()}
         self._around = Surroundings(Recorder(conf, self._engine), zones, self._ask_for_report)
-        self._server = bus.server(conf, self._transport, self._receive)
+        self._server = bus.server(conf, self._transport, self._receive, self._hand_back)
         self._worker: Worker[Turn] = Worker(
             lambda _: turn.begin(self._state, self._around),
             self._server.settle,
@@ -76,7 +76,7 @@ class Scheduler:
         conf, stopping = self._conf, self._process.stopping
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), conf.scheduler_topic, conf.host)
         self._log_settings()
-        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch_server(self._server)
         metrics.watch(self._state.ledger.claims.__len__, self._report_times)
         metrics.listen(conf, stopping)
         self._process.with_database(lambda: migrate.upgrade(self._engine))
@@ -91,8 +91,8 @@ class Scheduler:
                     LOG.info("Ready")
                     self._process.announce_ready()
             self._worker.step(_SIGNAL_CHECK_SECONDS if heard else 0.02)
-            if self._process.take_reload_request():
-                self._reload()
+            if self._process.take_reload_request() and self._process.reload(conf, self._apply):
+                self._log_settings()
         self._server.stop()
         self._around.recorder.drain(_DRAIN_SECONDS)
         self._engine.dispose()
@@ -109,9 +109,27 @@ class Scheduler:
             stopping,
         )
         period = min(_TIDY_EVERY, ours.claim_max_age or _TIDY_EVERY)
-        every(period, "tidying of claims", lambda: self._worker.submit(chores.Tidy()), stopping)
+        every(period, "tidying of claims", self._tidy, stopping)
         for zone in self._around.zones.values():
             zone.start_polling(ours.zone_poll_interval, stopping)
+
+    def _tidy(self) -> None:
+        task = chores.Tidy()
+        task.series = chores.Tidy
+        self._worker.submit(task)
+
+    def _hand_back(self, cast: Outgoing) -> None:
+        """On behalf of a host that cannot be sent its work, so that another is tried."""
+        sent = Message.decode(json.loads(cast.body))
+        args = {
+            "id": sent.args["id"],
+            "attempt": sent.args["attempt"],
+            "host": cast.routing_key.partition(".")[2],
+            "reason": "the broker could not deliver the request to it",
+        }
+        operation = placing.HandBack(Message("hand_back", args, VERSION, context=sent.context))
+        self._decode(operation, known=True)
+        self._worker.submit(operation)
 
     def _receive(self, message: Message, receipt: Receipt | None) -> None:
         known = _METHODS.get(message.method) if message.namespace is None else None
@@ -157,17 +175,8 @@ class Scheduler:
         for warning in chosen.warnings:
             LOG.warning("Check the configuration: %s", warning)
 
-    def _reload(self) -> None:
-        try:
-            chosen = settings.read(self._process.read_options(cfg.ConfigOpts()))
-        except ConfigError as error:
-            LOG.error("Keeping the old configuration: %s", error)
-            metrics.count_reload(taken=False)
-            return
+    def _apply(self, fresh: cfg.ConfigOpts) -> None:
+        chosen = settings.read(fresh)
         if chosen.zones != self._state.settings.zones:
             LOG.warning("A change of child zones takes effect at the next start")
         self._state.reconfigure(chosen)
-        self._process.reload_logging(self._conf)
-        metrics.count_reload(taken=True)
-        LOG.info("Reloaded the configuration")
-        self._log_settings()

@@ -2,35 +2,21 @@ import re
 import signal
 import socket
 import threading
-import urllib.error
 from pathlib import Path
 
 import pytest
 from oslo_config import cfg
-from prometheus_client.parser import text_string_to_metric_families
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.daemon import metrics
 from tests.lab.basics import HOST, free_port, listening, wait_for
-from tests.lab.broker import DIRECT
 from tests.lab.cinder.rig import BACKEND, ids
 from tests.lab.databases import sql
+from tests.lab.monitoring import get, scrape
 
 ROOT = Path(__file__).parents[2]
-
-
-def get(port, path):
-    try:
-        with DIRECT.open(f"http://{HOST}:{port}{path}", timeout=60) as reply:
-            return reply.status, reply.read().decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
-
-
-def scrape(port):
-    """Each sample's value, by its name followed by its labels' values in the order of their names."""
-    families = text_string_to_metric_families(get(port, "/metrics")[1])
-    return {(s.name, *dict(sorted(s.labels.items())).values()): s.value for f in families for s in f.samples}
+NOT_CINDERS = {"schedsvc_shadow_total", "schedsvc_ledger"}
+"""Other tests look for the metrics of the shadow and of Nova. The last is a table."""
 
 
 def listen(**options):
@@ -57,8 +43,15 @@ def test_the_listener_is_off_by_default_and_on_loopback_when_on(vitals):
     assert set(threading.enumerate()) <= threads
     listen(metrics_port=(port := free_port()))
     assert f" 0100007F:{port:04X} " in Path("/proc/net/tcp").read_text()
-    with pytest.raises(ConfigError, match=r"metrics_port: cannot listen on port \d+ .* in use"):
+    with pytest.raises(ConfigError, match=r"metrics_port: cannot listen on port \d+ of 'a\\x00b'"):
+        listen(metrics_port=port, metrics_host="a\0b")
+
+
+def test_a_port_that_is_taken_stops_nothing_and_is_served_once_it_is_free(vitals, caplog):
+    with socket.create_server((HOST, port := free_port())):
         listen(metrics_port=port)
+        assert f"port {port} of '127.0.0.1' is in use" in caplog.text
+    wait_for("the probe", lambda: get(port, "/healthz")[0] == 200, ignore=OSError)
 
 
 def test_health_and_readiness_are_different_questions(vitals):
@@ -70,9 +63,9 @@ def test_health_and_readiness_are_different_questions(vitals):
         assert statuses() == (200, 503)
     metrics.pulse()
     assert statuses() == (200, 200)
-    metrics.pulse(database_up=False)
+    vitals.database.failed("it is gone")
     assert (statuses(), "database: no" in get(port, "/readyz")[1]) == ((200, 503), True)
-    metrics.pulse()
+    vitals.database.answered()
     vitals.pulse -= metrics.STALL_SECONDS + 1
     assert statuses() == (503, 503)
     metrics.pulse()
@@ -124,7 +117,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     exported = {name.removesuffix("_bucket") for name, *_ in seen}
     for path in (ROOT / "etc/alerts.yml", ROOT / "docs/monitoring.md"):
         named = set(re.findall(r"\bschedsvc_[a-z_]+", path.read_text()))
-        named.discard("schedsvc_shadow_total")  # The shadow's own test looks for it.
+        named -= NOT_CINDERS
         assert {name.removesuffix("_bucket") for name in named} <= exported
 
     sql(rig.database_url, "RENAME TABLE schedsvc_ledger TO hidden")

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
+from schedsvc.daemon import backlog, worker
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.daemon.worker import NotYet, Outcome, Task, Worker
 from schedsvc.rpc.messages import Message
@@ -36,18 +37,35 @@ class Job(Task):
         return Outcome()
 
 
+def sql_error(code, disconnected=False):
+    return sa.exc.OperationalError("SELECT 1", {}, OSError(code, "no"), connection_invalidated=disconnected)
+
+
 def disconnect():
-    return sa.exc.OperationalError("SELECT 1", {}, OSError("gone"), connection_invalidated=True)
+    return sql_error(2013, disconnected=True)
+
+
+def times(count, trouble, *args):
+    return [trouble(*args) for _ in range(count)]
 
 
 @pytest.fixture
-def loop(tmp_path):
+def loop(tmp_path, monkeypatch):
+    """With `away` set, each empty transaction fails once before it works, as after a short outage."""
+    monkeypatch.setattr(backlog, "RECHECK_SECONDS", 0.001)
+    monkeypatch.setattr(worker, "_LONGEST_TASK_PAUSE", 0.001)
+    monkeypatch.setattr(worker, "_LONGEST_OUTAGE_PAUSE", 0.001)
     engine = database.create_engine(sa.make_url(f"sqlite:///{tmp_path}/test.db"))
     migrate.upgrade(engine)
-    loop = SimpleNamespace(commits=[], redeliveries=Redeliveries(engine, threading.Event()))
+    loop = SimpleNamespace(
+        commits=[], away=False, probes=0, redeliveries=Redeliveries(engine, threading.Event())
+    )
 
     @contextlib.contextmanager
-    def begin(_batch):
+    def begin(batch):
+        loop.probes += not batch
+        if loop.away and not batch and loop.probes % 2:
+            raise disconnect()
         yield (written := [])
         loop.commits += [written] if written else []
 
@@ -57,12 +75,12 @@ def loop(tmp_path):
 
     def run(*jobs):
         """One life of a process. Gives the jobs that it did not acknowledge."""
-        worker = Worker(begin, settle, 64, threading.Event(), loop.redeliveries)
+        decider = Worker(begin, settle, 64, threading.Event(), loop.redeliveries)
         for job in jobs:
-            worker.submit(job)
+            decider.submit(job)
         with contextlib.suppress(Death):
             while any(job.receipt.pending and job.receipt.valid for job in jobs):
-                worker.step(0.01)
+                decider.step(0.01)
         return [job for job in jobs if job.receipt.pending]
 
     loop.run = run
@@ -87,9 +105,59 @@ def test_a_request_that_the_broker_took_back_is_not_run(loop):
 
 
 def test_outages_and_waiting_never_count_as_tries(loop):
+    loop.away = True
     for _ in range(5):
-        loop.run(Job("a", NotYet(), *(disconnect() for _ in range(10)), redelivered=True))
+        loop.run(Job("a", NotYet(), *times(10, disconnect), redelivered=True))
     assert (loop.commits, loop.redeliveries.crashes(["a"])) == ([["a"]] * 5, {})
+
+
+def test_a_task_that_always_loses_its_connection_is_failed_and_holds_up_no_other(loop, caplog):
+    loop.run(Job("a"), Job("bad", *times(100, disconnect)), Job("c"))
+    assert loop.commits == [["a", "c"], ["bad failed: OperationalError"]]
+    assert "Retrying job in" in caplog.text
+
+
+def test_a_connection_that_is_lost_a_few_times_fails_nothing(loop):
+    loop.run(Job("a", *times(5, disconnect)))
+    assert loop.commits == [["a"]]
+
+
+@pytest.mark.parametrize("code", [1047, 1290, 9001])
+def test_a_server_that_says_it_is_out_of_service_fails_nothing_though_the_probe_gets_through(loop, code):
+    loop.run(Job("a", *times(30, sql_error, code, True)), Job("b"))
+    assert loop.commits == [["a", "b"]]
+
+
+@pytest.mark.parametrize("code", [1205, 1213], ids=["lock timeout", "deadlock"])
+def test_a_task_whose_rows_are_busy_is_never_failed_and_holds_up_no_other(loop, code):
+    loop.run(Job("a", *times(30, sql_error, code)), Job("b"))
+    assert loop.commits == [["b"], ["a"]]
+
+
+def update(name, series=None, fanout=True):
+    task = Job(name)
+    task.receipt, task.series, task.message.fanout = None, series, fanout
+    return task
+
+
+def test_a_long_outage_keeps_our_own_jobs_and_the_newest_reports_of_each_backend():
+    waiting = backlog.Backlog()
+    waiting.add(update("review", fanout=False))
+    waiting.add(update("quiet 1", "quiet"))
+    for number in range(20_000):
+        waiting.add(update(f"busy {number}", "busy"))
+    assert [task.message.id for task in waiting.take(64)] == ["review", "quiet 1", "busy 19998", "busy 19999"]
+    assert (waiting.has_work, waiting.lost_fanouts) == (False, 0)
+
+
+def test_other_fanouts_and_requests_that_the_broker_took_back_do_not_pile_up():
+    waiting, returned = backlog.Backlog(), Job("returned")
+    returned.receipt.valid = False
+    for task in [update("review", fanout=False), returned, *(update(str(n)) for n in range(10_005))]:
+        waiting.add(task)
+    waiting.forget_returned()
+    assert [task.message.id for task in waiting.take(20_000)] == ["review", *map(str, range(5, 10_005))]
+    assert waiting.lost_fanouts == 5
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ class UpdateServiceCapabilities(_Reporting):
             raise BadField("service_name", f"one of {', '.join(TOPICS)}", topic)
         self._topic = str(topic)
         self._backend = reports.backend_of(self._topic, self.host, self.args.get("capabilities"))
+        self.series = self._topic, self._backend
 
     def run(self, turn: Turn) -> Outcome:
         self._applied(turn)
@@ -72,7 +73,7 @@ class UpdateServiceCapabilities(_Reporting):
 
     def _applied(self, turn: Turn) -> None:
         if self.receipt is None:
-            turn.around.reports_applied = self.message.arrived
+            turn.around.reports_applied = max(turn.around.reports_applied, self.message.arrived)
 
 
 class FinishRequest(_Reporting):
