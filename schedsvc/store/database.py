@@ -1,5 +1,6 @@
 """Connect to the service's database, and tell its passing troubles from real faults."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
@@ -59,8 +60,16 @@ def utcnow() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
-def connect(conf: cfg.ConfigOpts, group: str = "database", url: str | None = None) -> sa.Engine:
-    """An engine on `url`, or else on the group's `connection`. Nothing is opened yet."""
+def connect(
+    conf: cfg.ConfigOpts,
+    group: str = "database",
+    url: str | None = None,
+    pool: Mapping[str, object] | None = None,
+) -> sa.Engine:
+    """An engine on `url`, or else on the group's `connection`. Nothing is opened yet.
+
+    `pool` holds SQLAlchemy's arguments for the pool of connections.
+    """
     section, label = conf[group], option_label("connection", group)
     url = url or section.connection
     if not url:
@@ -71,7 +80,11 @@ def connect(conf: cfg.ConfigOpts, group: str = "database", url: str | None = Non
         raise ConfigError(f"{label} is not a database URL") from None
     try:
         engine = create_engine(
-            parsed, section.connection_recycle_time, section.mysql_sql_mode, section.mysql_wsrep_sync_wait
+            parsed,
+            section.connection_recycle_time,
+            section.mysql_sql_mode,
+            section.mysql_wsrep_sync_wait,
+            pool,
         )
     except (exc.ArgumentError, ImportError, ValueError) as error:
         raise ConfigError(f"{label}: cannot use {parsed.drivername}: {describe(error)}") from None
@@ -95,7 +108,11 @@ def _forbid_writes(engine: sa.Engine) -> None:
 
 
 def create_engine(
-    url: sa.URL, recycle: int = 3600, sql_mode: str | None = "TRADITIONAL", sync_wait: int | None = None
+    url: sa.URL,
+    recycle: int = 3600,
+    sql_mode: str | None = "TRADITIONAL",
+    sync_wait: int | None = None,
+    pool: Mapping[str, object] | None = None,
 ) -> sa.Engine:
     backend = url.get_backend_name()
     timeouts = {
@@ -114,6 +131,7 @@ def create_engine(
         pool_reset_on_return=None,
         hide_parameters=True,
         connect_args={name: value for name, value in timeouts.items() if name not in url.query},
+        **(pool or {}),
     )
 
     if backend == "postgresql":
