@@ -14,6 +14,11 @@ from schedsvc.config.loading import ConfigError, is_shadow, option_label
 from schedsvc.engine.text import describe
 from schedsvc.store import sessions
 
+_MISSING_DRIVER = {
+    "mysql": "; write mysql+pymysql:// in place of mysql://, or install mysqlclient",
+    "mariadb": "; write mysql+pymysql:// in place of mariadb://, or install mysqlclient",
+    "postgresql": "; install schedsvc with the extra `postgresql`",
+}
 _CONNECT_SECONDS = 10
 _STATEMENT_SECONDS = 120
 
@@ -87,7 +92,8 @@ def connect(
             pool,
         )
     except (exc.ArgumentError, ImportError, ValueError) as error:
-        raise ConfigError(f"{label}: cannot use {parsed.drivername}: {describe(error)}") from None
+        advice = _MISSING_DRIVER.get(parsed.drivername, "") if isinstance(error, ImportError) else ""
+        raise ConfigError(f"{label}: cannot use {parsed.drivername}: {describe(error)}{advice}") from None
     if is_shadow(conf):
         _forbid_writes(engine)
     return engine
