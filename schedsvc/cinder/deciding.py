@@ -16,6 +16,7 @@ from schedsvc.rpc.messages import Message
 from schedsvc.store import journal
 from schedsvc.store.claims import Claim
 from schedsvc.volume import names
+from schedsvc.volume.causes import diagnosed
 from schedsvc.volume.placement import Placer
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
@@ -41,8 +42,11 @@ class Question:
 def decide(turn: Turn, message: Message, question: Question) -> Decision[Pool]:
     """Raises NotYet where waiting a little could give a better answer."""
     decision = _on_recent_services(turn, message, question) or _on_current_services(turn, message, question)
-    absent = turn.state.catalog.absent(question.target)
-    return replace(decision, record=replace(decision.record, absent=absent))
+    catalog = turn.state.catalog
+    record = replace(decision.record, absent=catalog.absent(question.target))
+    if decision.host is None:
+        record = diagnosed(record, turn.settings.policy, catalog, decision.request, question.target)
+    return replace(decision, record=record)
 
 
 def _on_recent_services(turn: Turn, message: Message, question: Question) -> Decision[Pool] | None:

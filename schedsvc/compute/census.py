@@ -42,10 +42,13 @@ class Census:
         self.hardware_settings = hardware_settings
         self._charges: dict[str, dict[Hashable, Charge]] = {}
         self.set_aside: dict[str, Rejection] = {}
+        self.last_seen: Fleet[Host] = Fleet()
+        """The hosts in `set_aside` as they last were, for those that have ever been in the fleet."""
 
     def put(self, host: Host, place: tuple[int, int] | None = None) -> None:
         """Ties go to the lowest `place`."""
-        self.set_aside.pop(host.name, None)
+        if self.set_aside.pop(host.name, None):
+            self.last_seen.remove(host.name)
         self.reported[host.name] = host
         for charge in self._charges.get(host.name, {}).values():
             host = self.charged(host, charge)
@@ -53,11 +56,15 @@ class Census:
 
     def remove(self, name: str, why: Rejection | None = None) -> None:
         """With `why`, records name the host as not considered."""
-        self.reported.pop(name, None)
+        host = self.reported.pop(name, None)
         self.fleet.remove(name)
         self.set_aside.pop(name, None)
-        if why is not None:
+        if why is None:
+            self.last_seen.remove(name)
+        else:
             self.set_aside[name] = why
+            if host is not None:
+                self.last_seen.put(host)
 
     def charge(self, name: str, key: Hashable, charge: Charge) -> None:
         self.discharge(name, key)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from schedsvc.compute.census import Census, Charge
-from schedsvc.compute.host import CELL, NODE, SERVICE_HOST, Host
+from schedsvc.compute.host import CELL, NODE, Host
 from schedsvc.compute.request import Candidate, ComputeRequest
-from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.filtering import Funnel, Observer
-from schedsvc.engine.fleet import Hosts
+from schedsvc.engine.fleet import Hosts, Mask
 from schedsvc.engine.policy import Policy, Ranking
 from schedsvc.engine.record import Record
 
 ComputePolicy = Policy[Host, ComputeRequest]
 
-_FULL = Rejection("no_room_left")
+_FULL = Rejection("no_room_left", "after the request's earlier servers")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,28 +47,52 @@ class Plan:
     passing: Hosts[Host]
     """For the first server."""
     refusal: Record | None = None
+    refused: ComputeRequest | None = None
+    """The request as it stood for the server that was refused."""
 
 
 def _lower_host(host: Host) -> str:
     return host.host.lower()
 
 
-def _narrow(funnel: Funnel[Host], request: ComputeRequest) -> None:
+def _lower_node(host: Host) -> str:
+    return host.node.lower()
+
+
+def named_by(request: ComputeRequest, hosts: Hosts[Host]) -> Iterator[tuple[str, Mask, Rejection]]:
+    """For each way in which the request names hosts: the stage, the hosts allowed, and why not the rest."""
     wanted = request.destination
-    if wanted.host:
-        named = funnel.hosts.among(SERVICE_HOST, [wanted.host])
+    if wanted.host or wanted.node:
+        # Nova looks both names up in MySQL, which ignores case and trailing spaces.
+        named = np.ones(len(hosts), dtype=np.bool_)
+        if wanted.host:
+            named &= hosts.among(_lower_host, [wanted.host.rstrip().lower()])
         if wanted.node:
-            named &= funnel.hosts.among(NODE, [wanted.node])
-        funnel.keep("RequestedHost", named, Rejection("not_the_requested_host", wanted=wanted.host))
+            named &= hosts.among(_lower_node, [wanted.node.rstrip().lower()])
+        yield "RequestedHost", named, Rejection("not_the_requested_host", wanted=wanted.host or wanted.node)
     if request.ignore_hosts:
-        ignored = funnel.hosts.among(_lower_host, [name.lower() for name in request.ignore_hosts])
-        funnel.keep("IgnoredHosts", ~ignored, Rejection("ignored_by_the_request"))
+        ignored = hosts.among(_lower_host, [name.lower() for name in request.ignore_hosts])
+        yield "IgnoredHosts", ~ignored, Rejection("ignored_by_the_request")
     if request.force_hosts:
-        forced = funnel.hosts.among(_lower_host, [name.lower() for name in request.force_hosts])
-        funnel.keep("ForcedHost", forced, Rejection("not_the_forced_host", wanted=list(request.force_hosts)))
+        forced = hosts.among(_lower_host, [name.lower() for name in request.force_hosts])
+        yield "ForcedHost", forced, Rejection("not_the_forced_host", wanted=list(request.force_hosts))
     if request.force_nodes:
-        forced = funnel.hosts.among(NODE, request.force_nodes)
-        funnel.keep("ForcedNode", forced, Rejection("not_the_forced_node", wanted=list(request.force_nodes)))
+        forced = hosts.among(NODE, request.force_nodes)
+        yield "ForcedNode", forced, Rejection("not_the_forced_node", wanted=list(request.force_nodes))
+
+
+def _narrow(funnel: Funnel[Host], request: ComputeRequest) -> None:
+    left = None
+    for stage, allowed, why in named_by(request, funnel.hosts):
+        funnel.keep(stage, allowed if left is None else allowed[left], why)
+        left = allowed if left is None else left & allowed
+
+
+def applies(plugin: Filter[Host, ComputeRequest], request: ComputeRequest) -> bool:
+    """As in Nova, a forced host skips the filters, and a rebuild runs only some."""
+    if (request.force_hosts or request.force_nodes) and not request.hints.get("_nova_check_type"):
+        return False
+    return plugin.on_rebuild or not request.is_rebuild
 
 
 def _option(request: ComputeRequest, host: Host) -> Option | None:
@@ -129,7 +155,7 @@ class Planner:
             passing = passing if turn else survivors
             chosen, record = self._choose(ranking, request)
             if chosen is None:
-                return Plan(picks, passing, replace(record, absent=self.census.absent()))
+                return Plan(picks, passing, replace(record, absent=self.census.absent()), request)
             picks.append(Pick(request, chosen, replace(record, absent=self.census.absent())))
             if several:
                 self.census.charge(chosen.host.name, (self, turn), Charge.of(request, chosen.candidate))
@@ -142,14 +168,11 @@ class Planner:
         return Plan(picks, passing)
 
     def _rank(self, funnel: Funnel[Host], request: ComputeRequest, first: bool) -> Ranking[Host]:
-        forced = (request.force_hosts or request.force_nodes) and not request.hints.get("_nova_check_type")
-        if not forced:
-            rebuild = request.is_rebuild
-            self.policy.filter(
-                funnel,
-                request,
-                lambda plugin: (first or not plugin.once_per_request) and (plugin.on_rebuild or not rebuild),
-            )
+        self.policy.filter(
+            funnel,
+            request,
+            lambda plugin: (first or not plugin.once_per_request) and applies(plugin, request),
+        )
         return self.policy.weigh(funnel, request, request.seed)
 
     def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
@@ -158,7 +181,7 @@ class Planner:
         if decision.host is not None and _option(request, decision.host) is None:
             # Every host is asked only now, because nearly always the best one has room.
             room = {host.name for host in ranking.hosts if request.allowed_candidates(host)}
-            ranking.keep("Room", ranking.hosts.named(room), _FULL)
+            ranking.keep("Placement", ranking.hosts.named(room), _FULL)
             decision = ranking.pick()
         return None if decision.host is None else _option(request, decision.host), decision.record
 

@@ -234,6 +234,7 @@ def _group(value: object) -> Group | None:
         frozenset(texts(given.get("members"), "instance_group.members")),
         frozenset(texts(given.get("hosts"), "instance_group.hosts")),
         whole(rules.get("max_server_per_host"), "instance_group.rules.max_server_per_host", 1),
+        str(given.get("name") or ""),
     )
 
 

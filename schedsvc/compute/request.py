@@ -63,6 +63,11 @@ class Group:
     members: frozenset[str] = frozenset()
     hosts: frozenset[str] = frozenset()
     max_server_per_host: int = 1
+    name: str = ""
+
+    def __str__(self) -> str:
+        named = f"{plain(self.name, 64)} ({self.uuid})" if self.name else self.uuid
+        return f"{self.policy} group {named}".rstrip()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, TypeVar
 
@@ -40,10 +40,12 @@ class Rejection:
     subject: str = ""
     wanted: object = _Marker.ABSENT
     found: object = _Marker.ABSENT
+    capacity: object = _Marker.ABSENT
+    """Where `found` is what a host has free, all that it has."""
 
     def operands(self) -> dict[str, str]:
         """The operands that were given, as short literals."""
-        given = {"wanted": self.wanted, "found": self.found}
+        given = {"wanted": self.wanted, "found": self.found, "capacity": self.capacity}
         return {label: quoted(value) for label, value in given.items() if value is not _Marker.ABSENT}
 
     def __str__(self) -> str:
@@ -119,6 +121,13 @@ class Filter(Plugin[R], ABC, Generic[H, R]):
     def shortfall(self, hosts: Hosts[H], prepared: Any, /) -> Floats | None:
         """Optionally how far each rejected host is from passing, to name the nearest misses."""
         return None
+
+    def requirements(self, prepared: Any, /) -> Iterable[tuple[Filter[H, Any], Any]]:
+        """Optionally this check as several, each a filter and its `prepared`. Asked only after a refusal.
+
+        With one for each extra spec, the host that meets the most of them is known.
+        """
+        return [(self, prepared)]
 
 
 class Weigher(Plugin[R], ABC, Generic[H, R]):

@@ -12,7 +12,7 @@ from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Rows
 from schedsvc.engine.record import INVALID_REQUEST, MAX_MISSES, MAX_REASONS, PLUGIN_ERROR, Miss, Score, Stage
 from schedsvc.engine.text import describe, quoted
 
-_UNEXPLAINED = Rejection("rejected")
+UNEXPLAINED = Rejection("rejected")
 
 
 class Observer(Protocol):
@@ -36,7 +36,7 @@ def prepare(plugin: Plugin[R], request: R) -> Any:
         return broke(error)
 
 
-def _check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept | None:
+def check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept | None:
     try:
         verdict: object = plugin.check(host, prepared)
     except Exception as error:
@@ -44,11 +44,11 @@ def _check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept
     if verdict is None or isinstance(verdict, Rejection | Accept):
         return verdict
     if isinstance(verdict, bool):
-        return None if verdict else _UNEXPLAINED
+        return None if verdict else UNEXPLAINED
     return Rejection(PLUGIN_ERROR, f"check() returned {quoted(verdict)}")
 
 
-def _screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | None:
+def screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | None:
     """None sends the hosts through `check` one by one, which finds the host that broke the fast form."""
     try:
         verdicts = plugin.screen(hosts, prepared)
@@ -57,6 +57,14 @@ def _screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | No
         if verdicts.dtype != np.bool_ and not (verdicts.min() >= 0 and verdicts.max() < 1 << 20):
             return None
         return verdicts.astype(np.intp, copy=False)
+    except Exception:
+        return None
+
+
+def shortfall(plugin: Filter[H, Any], rejected: Hosts[H], prepared: Any) -> Floats | None:
+    try:
+        gaps = plugin.shortfall(rejected, prepared)
+        return gaps if gaps is not None and gaps.shape == (len(rejected),) else None
     except Exception:
         return None
 
@@ -84,26 +92,22 @@ class Funnel(Generic[H]):
             self.drop(name, np.ones(len(hosts), dtype=np.intp), lambda _: prepared)
             return
 
-        def shortfall(rejected: Mask) -> Floats | None:
-            try:
-                gaps = plugin.shortfall(hosts.where(rejected), prepared)
-                return gaps if gaps is not None and gaps.shape == (np.count_nonzero(rejected),) else None
-            except Exception:
-                return None
+        def gaps(rejected: Mask) -> Floats | None:
+            return shortfall(plugin, hosts.where(rejected), prepared)
 
         def word(index: int) -> Rejection:
-            verdict = _check(plugin, hosts[index], prepared)
-            return verdict if isinstance(verdict, Rejection) else _UNEXPLAINED
+            verdict = check(plugin, hosts[index], prepared)
+            return verdict if isinstance(verdict, Rejection) else UNEXPLAINED
 
-        reasons = _screen(plugin, hosts, prepared)
+        reasons = screen(plugin, hosts, prepared)
         if reasons is not None:
-            self.drop(name, reasons, word, shortfall)
+            self.drop(name, reasons, word, gaps)
         else:
             verdicts = [self._judge(plugin, host, prepared) for host in hosts]
-            self.drop_each(name, {i: v for i, v in enumerate(verdicts) if v is not None}, shortfall)
+            self.drop_each(name, {i: v for i, v in enumerate(verdicts) if v is not None}, gaps)
 
     def _judge(self, plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | None:
-        verdict = _check(plugin, host, prepared)
+        verdict = check(plugin, host, prepared)
         if not isinstance(verdict, Accept):
             return verdict
         terms = self.terms[host.name] = self.terms.get(host.name, Accept()) & verdict

@@ -25,12 +25,17 @@ class Decision(Generic[H]):
     terms: Accept | None = None
     totals: Floats | None = None
     """The score of each host in `passing`."""
+    request: Any = None
+    """Of a refusal. A volume group has several, and this is the one that was refused."""
 
 
 class Ranking(Generic[H]):
     """The hosts that passed, with their scores. Ruling some out later does not rescale the rest."""
 
-    def __init__(self, funnel: Funnel[H], tallies: list[Tally], policy: Policy[H, Any], seed: int) -> None:
+    def __init__(
+        self, funnel: Funnel[H], tallies: list[Tally], policy: Policy[H, R], request: R, seed: int
+    ) -> None:
+        self._request = request
         self._funnel = funnel
         self._tallies = tallies
         self._seed = seed
@@ -66,7 +71,7 @@ class Ranking(Generic[H]):
         )
         record = Record(self._seed, funnel.considered, tuple(funnel.stages), funnel.nearest(), leaders)
         if not best:
-            return Decision(None, record, self.hosts)
+            return Decision(None, record, self.hosts, request=self._request)
         host = self.hosts[best[0]]
         return Decision(host, record, self.hosts, funnel.terms.get(host.name), self.totals)
 
@@ -108,7 +113,7 @@ class Policy(Generic[H, R]):
             for each in tallies:
                 for index, host in enumerate(funnel.hosts):
                     funnel.observer.weighed(host.name, each.score(index))
-        return Ranking(funnel, tallies, self, seed)
+        return Ranking(funnel, tallies, self, request, seed)
 
     def rank(
         self,

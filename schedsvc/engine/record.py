@@ -8,24 +8,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.text import plain
+from schedsvc.engine.reasons import Obstacle, obstacle_of, sentence
+from schedsvc.engine.text import Quoted, plain
 
 MAX_REASONS = 4
 MAX_MISSES = 3
 MAX_LEADERS = 3
+MAX_CAUSES = 3
 
 PLUGIN_ERROR = "plugin_error"
 INVALID_REQUEST = "invalid_request"
 NO_HOSTS = "no_hosts"
 
-
-class Quoted(str):
-    """An operand read back from JSON, which is a literal already."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
+_OPERANDS = ("wanted", "found", "capacity")
+_OPENINGS = {
+    Obstacle.MISMATCH: "no {noun} matches the request",
+    Obstacle.WRONG_ZONE: "{code}",
+    Obstacle.TOO_LARGE: "too large, can never fit",
+    Obstacle.OUT_OF_SERVICE: "{code}",
+    Obstacle.ANTI_AFFINITY: "blocked by anti-affinity",
+    Obstacle.FULL: "full for now ({code})",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ class Miss:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Miss:
-        operands = {label: Quoted(data[label]) for label in ("wanted", "found") if label in data}
+        operands = {label: Quoted(data[label]) for label in _OPERANDS if label in data}
         return cls(
             data["host"], Rejection(data["code"], data.get("subject", ""), **operands), data.get("count", 1)
         )
@@ -75,6 +78,67 @@ class Stage:
     after: int
     reasons: tuple[Miss, ...] = ()
     skipped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """What stopped some of the hosts that were meant for a request."""
+
+    stage: str
+    """Empty for a host that never reached the filters."""
+    miss: Miss
+
+    def __str__(self) -> str:
+        why, more = self.miss.rejection, self.miss.count - 1
+        stage = "" if obstacle_of(why.code) is Obstacle.OUT_OF_SERVICE else self.stage
+        notes = "; ".join(filter(None, (stage, f"{more:,} more like it" if more else "")))
+        return sentence(self.miss.host, why) + (f" [{notes}]" if notes else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    noun: str
+    causes: tuple[Cause, ...]
+    """The main one first."""
+    unsuited: int
+    """How many other hosts there were, all further from taking the request."""
+    roomiest: Miss | None = None
+    """Of the hosts that lack nothing but room."""
+
+    @property
+    def rejection(self) -> Rejection:
+        return self.causes[0].miss.rejection
+
+    @property
+    def obstacle(self) -> Obstacle:
+        return obstacle_of(self.rejection.code)
+
+    @property
+    def opening(self) -> str:
+        words = _OPENINGS.get(self.obstacle, "no suitable {noun} is allowed")
+        return words.format(noun=self.noun, code=Rejection(self.rejection.code))
+
+    def __str__(self) -> str:
+        clauses = [str(cause) for cause in self.causes]
+        if self.unsuited == 1:
+            clauses.append(f"the other {self.noun} does not suit the request")
+        elif self.unsuited:
+            clauses.append(f"the other {self.unsuited:,} {self.noun}s do not suit the request")
+        return f"{self.opening}: {'; '.join(clauses)}"
+
+    def as_json(self) -> dict[str, Any]:
+        causes = [{"stage": cause.stage, **cause.miss.as_json()} for cause in self.causes]
+        roomiest = self.roomiest and self.roomiest.as_json()
+        return {"noun": self.noun, "causes": causes, "unsuited": self.unsuited, "roomiest": roomiest}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Diagnosis:
+        causes = tuple(Cause(each["stage"], Miss.from_json(each)) for each in data["causes"])
+        if not causes:
+            raise ValueError("a diagnosis needs a cause")
+        return cls(
+            data["noun"], causes, data["unsuited"], data["roomiest"] and Miss.from_json(data["roomiest"])
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +172,8 @@ class Record:
     """The best hosts, the chosen one first."""
     absent: tuple[Miss, ...] = ()
     """Hosts that never reached the filters: down, disabled, or set aside for a bad report."""
+    diagnosis: Diagnosis | None = None
+    """Only of a refusal. Without one, the end of the funnel stands as the cause."""
 
     @property
     def chosen(self) -> str | None:
@@ -125,13 +191,20 @@ class Record:
 
     @property
     def code(self) -> str:
-        """Why nothing was chosen, as the code of the commonest reason at the last stage."""
+        """Why nothing was chosen, as a stable name."""
+        if self.diagnosis is not None:
+            return self.diagnosis.rejection.code
         misses = self.last_straw.reasons if self.last_straw else self.absent
         return misses[0].rejection.code if misses else NO_HOSTS
 
     def cause(self) -> str:
         """Why nothing was chosen, in one line."""
         absent = "; ".join(map(str, self.absent))
+        if self.diagnosis is not None:
+            # A host that is away, and of which nothing is known, may be the one that was meant.
+            unheard_cell = any(miss.rejection.code == "cell_unreachable" for miss in self.absent)
+            doubtful = unheard_cell or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
+            return f"{self.diagnosis}; not considered: {absent}" if doubtful else str(self.diagnosis)
         stage = self.last_straw
         if stage is None:
             return f"no host to consider; {absent}" if absent else "no host to consider"
@@ -172,6 +245,7 @@ class Record:
                 }
                 for leader in self.leaders
             ],
+            **({"diagnosis": self.diagnosis.as_json()} if self.diagnosis else {}),
         }
 
     @classmethod
@@ -188,4 +262,7 @@ class Record:
             for each in data["leaders"]
         ]
         nearest, absent = misses(data["nearest"]), misses(data["absent"])
-        return cls(data["seed"], data["considered"], tuple(stages), nearest, tuple(leaders), absent)
+        diagnosis = Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else None
+        return cls(
+            data["seed"], data["considered"], tuple(stages), nearest, tuple(leaders), absent, diagnosis
+        )

@@ -1,12 +1,15 @@
 """Decide an order on this service's own hosts. The state is left as it was found."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from schedsvc.compute.planning import Pick, Planner
+from schedsvc.compute import causes as compute_causes
+from schedsvc.compute.planning import Pick, Plan, Planner
 from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.diagnosis import diagnose
 from schedsvc.engine.filtering import Observer
 from schedsvc.engine.policy import Decision, Policy
 from schedsvc.engine.record import Record
@@ -18,6 +21,7 @@ from schedsvc.standalone.kinds import USED_BY_BACKEND, AnyRequest, SetRequest, f
 from schedsvc.standalone.narrowing import ForcedHostFilter, UntriedFilter
 from schedsvc.standalone.orders import Order
 from schedsvc.standalone.state import GIGABYTES, NETWORKS, State
+from schedsvc.volume import causes as volume_causes
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact, Facts, Home
 
@@ -45,6 +49,8 @@ class Choice:
     destinations: list[Destination] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     refusal: Record | None = None
+    refused: AnyRequest | Plan | None = None
+    """What `diagnosed` needs: the request that was refused, or for servers the plan."""
 
 
 def choose(state: State, order: Order, observer: Observer | None = None) -> Choice:
@@ -54,6 +60,24 @@ def choose(state: State, order: Order, observer: Observer | None = None) -> Choi
     choice.records = [replace(record, absent=absent) for record in choice.records]
     choice.refusal = choice.refusal and replace(choice.refusal, absent=absent)
     return choice
+
+
+def diagnosed(state: State, choice: Choice) -> Record:
+    """The refusal with its diagnosis. That is another pass over the hosts, so it is for a final one."""
+    record, refused = choice.refusal, choice.refused
+    assert record is not None
+    if isinstance(refused, Plan):
+        policy = _policy(state, "compute", choice.first)
+        return compute_causes.diagnosed(replace(refused, refusal=record), policy, state.compute.census)
+    if isinstance(refused, SetRequest):
+        with _claiming(state) as claim:
+            for where in choice.destinations:
+                claim(where)
+            return volume_causes.diagnosed(record, _policy(state, "volume", refused), state.catalog, refused)
+    filters = _policy(state, "network", choice.first).filters
+    return replace(
+        record, diagnosis=diagnose(record, [state.fleet("network").hosts()], filters, refused, "host")
+    )
 
 
 def _policy(state: State, topic: str, request: AnyRequest) -> Policy[Any, Any]:
@@ -75,7 +99,7 @@ def _network(state: State, order: Order, observer: Observer | None) -> Choice:
     request = order.items[0].request
     decision = _decide(state, "network", request, observer)
     if decision.host is None:
-        return Choice(request, refusal=decision.record)
+        return Choice(request, refusal=decision.record, refused=request)
     name = decision.host.name
     return Choice(request, [Destination(name, name, name, {NETWORKS: 1})], [decision.record])
 
@@ -88,7 +112,7 @@ def _servers(state: State, order: Order, observer: Observer | None) -> Choice:
     plan = Planner(policy, state.compute.census, observer).plan(request, order.ids)
     all_whole = isinstance(state.settings.drivers["compute"], BareMetalScheduler)
     destinations = [_node(pick, all_whole) for pick in plan.picks]
-    return Choice(request, destinations, [pick.record for pick in plan.picks], plan.refusal)
+    return Choice(request, destinations, [pick.record for pick in plan.picks], plan.refusal, plan)
 
 
 def _node(pick: Pick, all_whole: bool) -> Destination:
@@ -102,10 +126,26 @@ def _node(pick: Pick, all_whole: bool) -> Destination:
     )
 
 
+@contextmanager
+def _claiming(state: State) -> Iterator[Callable[[Destination], None]]:
+    """Count a set's earlier volumes against their pools for a while."""
+    claimed_before: dict[str, int] = {}
+
+    def claim(where: Destination) -> None:
+        if (pool := state.catalog.fleet.get(where.target)) is not None:
+            claimed_before.setdefault(pool.name, int(pool.claimed_gb))
+            state.catalog.set_claimed(pool.name, int(pool.claimed_gb) + where.amounts[GIGABYTES])
+
+    try:
+        yield claim
+    finally:
+        for name, gigabytes in claimed_before.items():
+            state.catalog.set_claimed(name, gigabytes)
+
+
 def _volumes(state: State, order: Order, observer: Observer | None) -> Choice:
     choice, homes = Choice(order.items[0].request), dict[str, str]()
-    claimed_before: dict[str, int] = {}
-    try:
+    with _claiming(state) as claim:
         for item in order.items:
             assert isinstance(item.request, SetRequest)
             used = item.request.set_backends | {each.backend for each in choice.destinations}
@@ -113,7 +153,7 @@ def _volumes(state: State, order: Order, observer: Observer | None) -> Choice:
             choice.first = choice.first if homes else request
             decision = _decide(state, "volume", request, observer)
             if (pool := decision.host) is None:
-                choice.refusal = decision.record
+                choice.refusal, choice.refused = decision.record, request
                 break
             taken = footprint(pool, request.size)
             terms = {"pool": pool.pool_name, "size": request.size or taken}
@@ -123,11 +163,7 @@ def _volumes(state: State, order: Order, observer: Observer | None) -> Choice:
             choice.records.append(decision.record)
             homes[item.id.lower()] = pool.name
             if item is not order.items[-1]:
-                claimed_before.setdefault(pool.name, int(pool.claimed_gb))
-                state.catalog.set_claimed(pool.name, int(pool.claimed_gb) + taken)
-    finally:
-        for name, gigabytes in claimed_before.items():
-            state.catalog.set_claimed(name, gigabytes)
+                claim(choice.destinations[-1])
     return choice
 
 

@@ -113,7 +113,10 @@ class State:
                         self._exclude(topic, backend, Rejection("service_down", since))
         if self._services_changed:
             self._services_changed = False
-            self.catalog.set_services(self._services.values(), dict(self.unusable["volume"]))
+            unusable = dict(self.unusable["volume"])
+            usable = [service for backend, service in self._services.items() if backend not in unusable]
+            others = [service for backend, service in self._services.items() if backend in unusable]
+            self.catalog.set_services(usable, unusable, others)
 
     def _on_report(self, topic: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if topic not in TOPICS:
@@ -151,7 +154,8 @@ class State:
             self._flaws[topic, backend] = str(error)
             self._exclude(topic, backend, replace(error.rejection, code="bad_report"))
             return
-        self.unusable[topic].pop(backend, None)
+        if self.unusable[topic].pop(backend, None) and topic == "volume":
+            self._services_changed = True
         if standing.disabled:
             self._exclude(topic, backend, standing.disabled)
 
@@ -165,7 +169,8 @@ class State:
         elif topic == "network":
             self.networks.remove(backend)
         else:
-            self._services.pop(backend, None)
+            if why is None:
+                self._services.pop(backend, None)
             self._services_changed = True
 
     def _on_totals(self, topic: str, target: str, totals: Mapping[str, int]) -> None:

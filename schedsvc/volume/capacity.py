@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from schedsvc.engine.contracts import Rejection
 from schedsvc.volume.pool import Pool
@@ -67,6 +68,10 @@ def largest_size(pool: Pool, thick: bool) -> float:
         if (pool.provisioned_capacity_gb + size) / ceiling > pool.max_over_subscription_ratio:
             size -= 1
     return max(size, 0)
+
+
+def emptied(pool: Pool) -> Pool:
+    return replace(pool, provisioned_capacity_gb=0, free_capacity_gb=pool.total_capacity_gb)
 
 
 def for_both_kinds(rule: Callable[[Pool, bool], float]) -> dict[bool, Callable[[Pool], float]]:

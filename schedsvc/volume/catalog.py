@@ -27,6 +27,8 @@ class Catalog:
         self._default_ratio = default_ratio
         self._services: dict[str, Service] = {}
         self._unusable: Mapping[str, Rejection] = {}
+        self._unusable_services: dict[str, Service] = {}
+        self._unusable_pools: Fleet[Pool] | None = None
         self._reports: dict[str, Report] = {}
         self._readings: dict[str, Reading] = {}
         self._claimed: dict[str, int] = {}
@@ -36,12 +38,19 @@ class Catalog:
     def service(self, backend: str) -> Service | None:
         return self._services.get(backend)
 
+    def any_service(self, backend: str) -> Service | None:
+        """Even one that takes no work."""
+        return self._services.get(backend) or self._unusable_services.get(backend)
+
     def backends(self) -> list[str]:
         """Those whose service can take work."""
         return list(self._services)
 
     def set_services(
-        self, usable: Iterable[Service], unusable: Mapping[str, Rejection] | None = None
+        self,
+        usable: Iterable[Service],
+        unusable: Mapping[str, Rejection] | None = None,
+        unusable_services: Iterable[Service] = (),
     ) -> None:
         """`usable` is in id order; `unusable` says why each other backend takes no work."""
         before = self._services
@@ -49,7 +58,8 @@ class Catalog:
         for service in usable:
             self._services.setdefault(service.backend, service)
         self._unusable = {name: why for name, why in (unusable or {}).items() if name not in self._services}
-        self._absences = self._summary = None
+        self._unusable_services = {service.backend: service for service in unusable_services}
+        self._absences = self._summary = self._unusable_pools = None
         for backend in {**before, **self._services}:
             if before.get(backend) != self._services.get(backend):
                 self._rebuild(backend)
@@ -63,6 +73,7 @@ class Catalog:
         if sender in self._services:
             self._rebuild(sender)
         else:
+            self._unusable_pools = None
             for service in self._services.values():
                 if service.host == sender:
                     self._rebuild(service.backend)
@@ -77,7 +88,7 @@ class Catalog:
 
     def set_default_ratio(self, ratio: str) -> None:
         if ratio != self._default_ratio:
-            self._default_ratio = ratio
+            self._default_ratio, self._unusable_pools = ratio, None
             for backend in self._services:
                 self._rebuild(backend)
 
@@ -92,6 +103,17 @@ class Catalog:
             for reading in self._readings.values():
                 self._absences.update(reading.set_aside)
         return self._absences
+
+    def unusable_pools(self) -> Fleet[Pool]:
+        """The pools of the backends that take no work, as they were last reported."""
+        if self._unusable_pools is None:
+            self._unusable_pools = Fleet()
+            for backend in self._unusable:
+                service = self._unusable_services.get(backend) or Service(0, backend, None)
+                if report := self._reports.get(backend) or self._reports.get(service.host):
+                    for pool in reports.read(report, service, self._default_ratio).pools.values():
+                        self._unusable_pools.put(pool)
+        return self._unusable_pools
 
     def absent(self, target: str | None = None) -> tuple[Miss, ...]:
         """A summary of the absences, or of those of `target`."""

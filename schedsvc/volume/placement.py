@@ -20,7 +20,7 @@ def _on_backends(pools: Hosts[Pool], backends: Collection[str]) -> Mask:
     return pools.among(_BACKEND, backends)
 
 
-def _within(pools: Hosts[Pool], target: str) -> Mask:
+def within(pools: Hosts[Pool], target: str) -> Mask:
     return pools.named([target]) if "#" in target else _on_backends(pools, {target})
 
 
@@ -40,7 +40,7 @@ class Placer:
     def choose(self, ranking: Ranking[Pool], request: VolumeRequest, target: str | None) -> Decision[Pool]:
         if target:
             # After weighing, because the scale of every score depends on all the pools that passed.
-            ranking.keep("Target", _within(ranking.hosts, target), Rejection("not_the_target", wanted=target))
+            ranking.keep("Target", within(ranking.hosts, target), Rejection("not_the_target", wanted=target))
             if not ranking.hosts:
                 return self._refusal_at(target, request)
         if request.tried:
@@ -51,14 +51,14 @@ class Placer:
 
     def _refusal_at(self, target: str, request: VolumeRequest) -> Decision[Pool]:
         """Only the target's own pools explain why it will not do."""
-        own = self.pools.where(_within(self.pools, target))
+        own = self.pools.where(within(self.pools, target))
         return self.policy.rank(own, request, request.seed).pick()
 
     def retype(self, request: VolumeRequest, may_move: bool) -> Decision[Pool]:
         """Stay if the current pool suits the new type."""
         ranking = self.rank(request)
         home = request.current_pool
-        stay = not may_move or (home is not None and _within(ranking.hosts, home).any())
+        stay = not may_move or (home is not None and within(ranking.hosts, home).any())
         return self.choose(ranking, request, home if stay else None)
 
     def group(self, members: Sequence[VolumeRequest], whole: VolumeRequest) -> Decision[Pool]:

@@ -82,6 +82,7 @@ class VolumeRequest:
         matched = [key for key in self.extra_specs if ":" not in key or key.startswith(_OUR_SCOPES)]
         return {
             "size": self.size,
+            "project_id": plain(self.properties.get("project_id") or "", 64),
             "volume_type": plain(self.volume_type.get("name") or ""),
             "availability_zones": [plain(zone, 64) for zone in self.availability_zones[:_MOST_SUMMARISED]],
             "extra_specs": {

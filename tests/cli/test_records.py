@@ -87,3 +87,8 @@ def test_a_record_that_cannot_be_written_holds_nothing_up_and_is_counted(tmp_pat
     gate.set()
     recorder.drain(60)
     assert metrics.REGISTRY.get_sample_value("schedsvc_lost_total", {"what": "records"}) == 3
+
+
+def test_a_long_operand_reads_back_as_it_was_written():
+    written = Miss("h", Rejection("odd", "s" * 400, ["w" * 200] * 5, "f" * 400)).as_json()
+    assert Miss.from_json(written).as_json() == written

@@ -1,5 +1,6 @@
 """The life of a request: cast, claim, finish, hand back, redelivery."""
 
+import re
 import threading
 from datetime import timedelta
 
@@ -42,13 +43,16 @@ def test_a_refusal_is_a_fault_with_its_cause_and_a_record(bench):
     b = bench().hosts("volume", v1=pool(100))
     refused = b.volume(101)
     assert (refused["state"], refused["fault"]["name"], b.casts) == ("fault", "NoValidHost", [])
-    assert "wanted 101, found 100" in b.outcome(refused["id"])["fault"]["message"]
+    assert (
+        "at most 100 GB even when empty, and the request needs 101"
+        in b.outcome(refused["id"])["fault"]["message"]
+    )
     placed = b.volume(100, id=refused["id"])
     assert placed["host"] == "v1"
     b.scheduler._around.recorder.drain(60)
     with b.engine.begin() as db:
         entries = decisions.about(db, refused["id"], 10)
-    assert [(e.cause_code, e.chosen) for e in entries] == [("not_enough_space", None), (None, "v1#_pool0")]
+    assert [(e.cause_code, e.chosen) for e in entries] == [("too_large", None), (None, "v1#_pool0")]
 
 
 def test_select_destinations_only_answers(bench):
@@ -136,13 +140,17 @@ class TestEachKind:
         clock(500)
         assert getattr(b, place)()["host"] == "h1"
         clock(601)
-        assert "h1: service down (last report 20" in getattr(b, place)()["fault"]["message"]
+        assert "service down" in (told := getattr(b, place)()["fault"]["message"])
+        assert "(last report 20" in told
         clock(0)
         assert getattr(b.hosts(topic, h1=capabilities), place)()["host"] == "h1"
 
     def test_a_disabled_host_takes_nothing(self, bench, topic, capabilities, place):
         b = bench().hosts(topic, h1={**capabilities, "disabled": True, "disabled_reason": "new fans"})
-        assert "h1: service disabled (new fans)" in getattr(b, place)()["fault"]["message"]
+        assert re.search(
+            r"h1\S* is disabled \(new fans\)|h1: service disabled \(new fans\)",
+            getattr(b, place)()["fault"]["message"],
+        )
 
     def test_a_hand_back_goes_elsewhere_until_attempts_are_spent(self, bench, topic, capabilities, place):
         b = bench().hosts(topic, **dict.fromkeys(["h1", "h2", "h3", "h4"], capabilities))

@@ -1,6 +1,6 @@
 """The request fits in total x ratio - used."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,9 @@ from schedsvc.compute import aggregates
 from schedsvc.compute.filters.base import HostFilter
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.fleet import Floats, Hosts, Mask, Rows
+from schedsvc.engine.requirements import FitsWhenEmpty
 
 CLASSIC_RATIOS = {"cpu": 16.0, "ram": 1.5, "disk": 1.0}
 # Without defaults, because Nova's own differ and share these options.
@@ -23,22 +24,24 @@ RATIO_OPTIONS = {
 }
 
 
-class _Resource:
-    def __init__(self, name: str, code: str, unit: str) -> None:
-        self.name, self.code, self.unit = name, code, unit
+class Resource:
+    def __init__(self, name: str, code: str, unit: str, label: str) -> None:
+        self.name, self.code, self.unit, self.label = name, code, unit, label
 
     def wanted(self, request: ComputeRequest) -> int:
         flavor = request.flavor
         disk_gb = (0 if request.boots_from_volume else flavor.root_gb) + flavor.ephemeral_gb
         return {"cpu": flavor.vcpus, "ram": flavor.memory_mb, "disk": disk_gb * 1024}[self.name]
 
+    def total(self, host: Host) -> int:
+        return {"cpu": host.vcpus, "ram": host.memory_mb, "disk": host.local_gb * 1024}[self.name]
+
     def room(self, host: Host, ratio: float = 1.0) -> float:
+        total = self.total(host)
         if self.name == "cpu":
-            total, used = host.vcpus, host.vcpus_used
-        elif self.name == "ram":
-            total, used = host.memory_mb, host.memory_mb - host.free_ram_mb
+            used = host.vcpus_used
         else:
-            total, used = host.local_gb * 1024, host.local_gb * 1024 - host.free_disk_mb
+            used = total - (host.free_ram_mb if self.name == "ram" else host.free_disk_mb)
         # Rounded, or 100 x 1.15 would come to less than 115.
         return round(total * ratio - used, 6)
 
@@ -47,15 +50,15 @@ class _Resource:
         return None if wanted <= room else Rejection(self.code, f"{self.unit}, {terms}", wanted, room)
 
 
-_CPU = _Resource("cpu", "not_enough_cores", "vCPUs")
-_RAM = _Resource("ram", "not_enough_memory", "MB")
-_DISK = _Resource("disk", "not_enough_disk", "MB")
-_ALL = (_CPU, _RAM, _DISK)
+_CPU = Resource("cpu", "not_enough_cores", "vCPUs", "vCPUs")
+_RAM = Resource("ram", "not_enough_memory", "MB", "MB of memory")
+_DISK = Resource("disk", "not_enough_disk", "MB", "MB of disk")
+RESOURCES = (_CPU, _RAM, _DISK)
 
 
 class _RatioFilter(HostFilter):
     option_group = "DEFAULT"
-    resource: ClassVar[_Resource]
+    resource: ClassVar[Resource]
     aggregates_override: ClassVar[bool] = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -78,6 +81,13 @@ class _RatioFilter(HostFilter):
 
     def shortfall(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
         return self.resource.wanted(request) - hosts.column(self._room)
+
+    def _largest(self, host: Host) -> float:
+        return round(self.resource.total(host) * self._ratio(host), 6)
+
+    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], Any]]:
+        yield self, request
+        yield FitsWhenEmpty(self.resource.label, self._largest), self.resource.wanted(request)
 
 
 class CoreFilter(_RatioFilter):
@@ -113,10 +123,15 @@ class InstanceTypeFilter(HostFilter):
     """The flavor fits with no overcommit."""
 
     def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
-        return next(filter(None, (r.check(request, r.room(host), "no overcommit") for r in _ALL)), None)
+        return next(filter(None, (r.check(request, r.room(host), "no overcommit") for r in RESOURCES)), None)
 
     def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Rows:
         first_short = np.zeros(len(hosts), dtype=np.intp)
-        for number, resource in reversed(list(enumerate(_ALL, 1))):
+        for number, resource in reversed(list(enumerate(RESOURCES, 1))):
             first_short[hosts.column(resource.room) < resource.wanted(request)] = number
         return first_short
+
+    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], Any]]:
+        yield self, request
+        for resource in RESOURCES:
+            yield FitsWhenEmpty(resource.label, resource.total), resource.wanted(request)

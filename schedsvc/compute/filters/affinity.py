@@ -1,8 +1,9 @@
 """Filters that place a server by where others are. All of them count servers in flight."""
 
 import ipaddress
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
 
 from schedsvc.compute.filters.base import HostFilter, KeyedFilter
 from schedsvc.compute.host import SERVICE_HOST, Host
@@ -19,13 +20,30 @@ class HostList:
     hosts: Collection[str]
     allowed: bool
     rejection: Rejection
+    in_the_way: Callable[[Host], str] | None = None
+    """Names the servers for which a host is rejected."""
+
+
+def _first_of(items: Collection[str]) -> str:
+    return min(items) + (f" and {len(items) - 1} more" if len(items) > 1 else "")
+
+
+def _servers_on(request: ComputeRequest, servers: Collection[str], host: Host) -> str:
+    whereabouts = request.facts.whereabouts
+    return _first_of([each for each in servers if host.host in whereabouts.get(each, ())] or ["(unknown)"])
 
 
 class ListFilter(HostFilter):
     """`prepare` returns a `HostList`."""
 
     def check(self, host: Host, listed: HostList) -> Rejection | None:
-        return None if (host.host in listed.hosts) == listed.allowed else listed.rejection
+        if (host.host in listed.hosts) == listed.allowed:
+            return None
+        return (
+            replace(listed.rejection, found=listed.in_the_way(host))
+            if listed.in_the_way
+            else listed.rejection
+        )
 
     def screen(self, hosts: Hosts[Host], listed: HostList) -> Mask:
         among = hosts.among(SERVICE_HOST, listed.hosts)
@@ -50,9 +68,10 @@ class DifferentHostFilter(ListFilter):
     once_per_request = True
 
     def prepare(self, request: ComputeRequest) -> object:
-        if not (hosts := request.count_by_host(request.hints.get("different_host", ()))):
+        if not (hosts := request.count_by_host(servers := request.hints.get("different_host", ()))):
             return SKIP
-        return HostList(hosts, False, Rejection("has_hinted_server", "different_host"))
+        hinted = Rejection("has_hinted_server", "different_host")
+        return HostList(hosts, False, hinted, partial(_servers_on, request, servers))
 
 
 class ServerGroupAffinityFilter(ListFilter):
@@ -62,9 +81,15 @@ class ServerGroupAffinityFilter(ListFilter):
         group = request.group
         if group is None or group.policy != "affinity":
             return SKIP
-        if not (hosts := {*group.hosts, *request.count_by_host(group.members - {request.server})}):
+        others = group.members - {request.server}
+        if not (hosts := {*group.hosts, *request.count_by_host(others)}):
             return SKIP
-        return HostList(hosts, True, Rejection("group_is_elsewhere", "affinity", sorted(hosts)))
+
+        def members(_: Host) -> str:
+            placed = [each for each in others if request.facts.whereabouts.get(each)]
+            return f"{f'member {_first_of(placed)}' if placed else 'its members'} on {_first_of(hosts)}"
+
+        return HostList(hosts, True, Rejection("group_is_elsewhere", str(group), sorted(hosts)), members)
 
 
 class ServerGroupAntiAffinityFilter(ListFilter):
@@ -75,11 +100,14 @@ class ServerGroupAntiAffinityFilter(ListFilter):
         if group is None or group.policy != "anti-affinity":
             return SKIP
         own, most = request.count_by_host([request.server]), group.max_server_per_host
-        full = Rejection("group_is_full_here", f"anti-affinity, at most {most} on a host")
+        full = Rejection("group_is_full_here", f"{group}, which allows {most} on a host")
         if most < 1:
             return HostList(own, True, full)
         counts = request.count_by_host(group.members)
-        return HostList({host for host, count in counts.items() if count >= most} - own.keys(), False, full)
+        taken = {host for host, count in counts.items() if count >= most} - own.keys()
+        return HostList(
+            taken, False, full, lambda host: f"member {_servers_on(request, group.members, host)}"
+        )
 
 
 class SimpleCIDRAffinityFilter(KeyedFilter):

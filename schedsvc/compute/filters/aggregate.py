@@ -37,6 +37,9 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
                 return Rejection("aggregate_mismatch", key, wanted, found[0] if len(found) == 1 else found)
         return None
 
+    def requirements(self, specs: Pairs) -> list[tuple[KeyedFilter, Pairs]]:
+        return [(self, (spec,)) for spec in specs]
+
 
 class AggregateImagePropertiesIsolation(KeyedFilter):
     """Where an aggregate has the key of one of the image's properties, it lists the image's value."""

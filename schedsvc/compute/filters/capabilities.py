@@ -84,3 +84,6 @@ class ComputeCapabilitiesFilter(HostFilter):
             faults = hosts.per_value(spec.capability, spec.fault, remember=spec)
             np.copyto(first_broken, 2 * number + (faults > 1), where=faults > 0)
         return first_broken
+
+    def requirements(self, specs: list[_Spec]) -> list[tuple[HostFilter, list[_Spec]]]:
+        return [(self, [spec]) for spec in specs]

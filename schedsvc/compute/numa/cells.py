@@ -45,6 +45,17 @@ class Cell(NamedTuple):
     socket: int | None = None
     one_cpu_set: bool = False
     """Shared and dedicated guests draw on the same CPUs, as under the old `vcpu_pin_set`."""
+    dedicated_cpus: int = 0
+
+    def emptied(self) -> "Cell":
+        """With no guest. It errs towards room: shared threads and reserved pages count as free."""
+        return self._replace(
+            memory_used_mb=0,
+            shared_used=0,
+            dedicated_free=max(self.dedicated_cpus, self.dedicated_free),
+            cores=tuple(_shared_core(core.threads, core.threads) for core in self.cores),
+            pages=tuple(pages._replace(free=pages.total) for pages in self.pages),
+        )
 
 
 def read_networks(envelope: object) -> Networks:
@@ -79,6 +90,7 @@ def _cell(envelope: object) -> Cell:
         networks=read_networks(fields.get("network_metadata")),
         socket=optional_number(fields, "socket"),
         one_cpu_set=shared == dedicated,
+        dedicated_cpus=len(dedicated),
     )
 
 

@@ -1,11 +1,17 @@
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
+from schedsvc.compute.filters.base import HostFilter
 from schedsvc.compute.hardware import PACK, hardware_of, needs_of, ratios_of
 from schedsvc.compute.hardware_filter import HardwareFilter, Wanted
 from schedsvc.compute.host import Host
+from schedsvc.compute.numa.cells import Cell
+from schedsvc.compute.numa.fit import Needs, fit
 from schedsvc.compute.numa.room import Ratios
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Accept, Rejection
+from schedsvc.engine.reasons import TOO_LARGE, Obstacle, obstacle_of
 
 
 def _wants_sibling_threads(request: ComputeRequest) -> bool:
@@ -29,6 +35,21 @@ def _limits(ratios: Ratios, network_metadata: object) -> dict[str, Any]:
         "nova_object.data": fields,
         "nova_object.changes": list(fields),
     }
+
+
+@lru_cache(maxsize=64)
+def _too_large(cells: tuple[Cell, ...], needs: Needs, ratios: Ratios) -> Rejection | None:
+    why = fit(cells, (), needs, ratios, False)
+    if isinstance(why, Rejection) and obstacle_of(why.code) is Obstacle.FULL:
+        return Rejection(TOO_LARGE, f"even with empty NUMA cells, {why}")
+    return None
+
+
+class _FitsEmptyCells(HostFilter):
+    def check(self, host: Host, needs: Needs) -> Rejection | None:
+        if isinstance(cells := hardware_of(host).cells, Rejection) or not cells:
+            return None
+        return _too_large(tuple(cell.emptied() for cell in cells), needs, ratios_of(host))
 
 
 class NUMATopologyFilter(HardwareFilter):
@@ -64,3 +85,9 @@ class NUMATopologyFilter(HardwareFilter):
         if isinstance(kept, Rejection):
             return kept
         return Accept(kept, {"numa_topology": _limits(ratios, wanted.request.spec.get("network_metadata"))})
+
+    def requirements(self, wanted: Wanted | None) -> Iterator[tuple[HostFilter, object]]:
+        yield self, wanted
+        if wanted and wanted.needs.guest.shapes:
+            # A host does not report the devices that are in use.
+            yield _FitsEmptyCells({}), wanted.needs._replace(devices=())

@@ -1,8 +1,22 @@
+from collections.abc import Iterator
+
+from schedsvc.compute.filters.base import HostFilter
 from schedsvc.compute.hardware import hardware_of, needs_of
 from schedsvc.compute.hardware_filter import HardwareFilter, Wanted
 from schedsvc.compute.host import Host
+from schedsvc.compute.pci.requests import DeviceRequest
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Accept, Rejection
+
+
+class _HasDevice(HostFilter):
+    """Tells the hosts whose devices are taken from those that never had any, as far as they report it."""
+
+    def check(self, host: Host, device: DeviceRequest) -> Rejection | None:
+        pools = hardware_of(host).pools
+        if isinstance(pools, Rejection) or any(map(device.describes, pools)):
+            return None
+        return Rejection("no_pci_device", device.label)
 
 
 class PciPassthroughFilter(HardwareFilter):
@@ -22,3 +36,8 @@ class PciPassthroughFilter(HardwareFilter):
             return hardware.pools
         kept = wanted and wanted.narrow(host, hardware.serve)
         return Accept(kept) if isinstance(kept, frozenset) else kept
+
+    def requirements(self, wanted: Wanted | None) -> Iterator[tuple[HostFilter, object]]:
+        yield self, wanted
+        for device in wanted.needs.devices if wanted else ():
+            yield _HasDevice({}), device

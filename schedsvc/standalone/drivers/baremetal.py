@@ -1,12 +1,17 @@
 """Hosts of which one request takes the whole."""
 
-from schedsvc.compute.classic.resources import InstanceTypeFilter
+import math
+from functools import cached_property, partial
+from typing import Any
+
+from schedsvc.compute.classic.resources import RESOURCES, InstanceTypeFilter, Resource
 from schedsvc.compute.filters.base import HostFilter
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.driver import Driver, Filters
 from schedsvc.engine.fleet import Hosts, Rows
+from schedsvc.engine.requirements import FitsWhenEmpty
 
 _FIT = InstanceTypeFilter({})
 _TAKEN = 9
@@ -40,6 +45,16 @@ class WholeNodeFilter(HostFilter):
         reasons[hosts.column(_occupied) > 0] = _TAKEN
         reasons[~whole] = 0
         return reasons
+
+    def _largest(self, resource: Resource, host: Host) -> float:
+        return resource.total(host) if self.applies(host) else math.inf
+
+    @cached_property
+    def _when_empty(self) -> list[tuple[Resource, Filter[Host, Any]]]:
+        return [(each, FitsWhenEmpty(each.label, partial(self._largest, each))) for each in RESOURCES]
+
+    def requirements(self, request: ComputeRequest) -> list[tuple[Filter[Host, Any], Any]]:
+        return [(self, request), *((fits, resource.wanted(request)) for resource, fits in self._when_empty)]
 
 
 class _EveryNodeFilter(WholeNodeFilter):

@@ -13,6 +13,7 @@ from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import SKIP, Filter, Rejection, Weigher
 from schedsvc.engine.driver import ChanceScheduler, Driver, Filters, Weighers
 from schedsvc.engine.fleet import Floats, Hosts, Mask
+from schedsvc.engine.requirements import FitsWhenEmpty
 from schedsvc.standalone.kinds import AnyHost, AnyRequest, forced_host, used_gb
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
@@ -74,6 +75,12 @@ class _LimitFilter(Filter[AnyHost, AnyRequest]):
 
     def shortfall(self, hosts: Hosts[AnyHost], wanted: int) -> Floats:
         return wanted - (self._limit - hosts.column(_load))
+
+    def _largest(self, host: AnyHost) -> float:
+        return self._limit
+
+    def requirements(self, wanted: int) -> list[tuple[Filter[AnyHost, Any], int]]:
+        return [(self, wanted), (FitsWhenEmpty(f"({self._option})", self._largest), wanted)]
 
 
 class LeastLoadWeigher(Weigher[AnyHost, AnyRequest]):

@@ -84,7 +84,7 @@ class Deciding(Operation):
             self._wait_for_news(turn, order.topic)
         zones = [Miss(f"zone {name}", why) for name, why in self.declined.items()]
         absent = (*own.refusal.absent, *zones[:MAX_REASONS])
-        return Verdict(own, refusal=replace(own.refusal, absent=absent))
+        return Verdict(own, refusal=replace(choosing.diagnosed(turn.state, own), absent=absent))
 
     def recording(self, turn: Turn, item: Item, chosen: str | None, **facts: Any) -> partial[None]:
         """A step for after the commit."""

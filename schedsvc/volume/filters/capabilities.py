@@ -81,6 +81,9 @@ class CapabilitiesFilter(Filter[Pool, VolumeRequest]):
             np.copyto(first_broken, 2 * number + (faults > 1), where=faults > 0)
         return first_broken
 
+    def requirements(self, rules: list[_Rule]) -> list[tuple[Filter[Pool, Any], list[_Rule]]]:
+        return [(self, [rule]) for rule in rules]
+
 
 def _faults(pools: Hosts[Pool], rule: _Rule) -> Floats:
     """1 for another value and 2 for none, so that a record counts them apart."""

@@ -1,12 +1,25 @@
+import math
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from schedsvc.engine.contracts import SKIP, Filter, Rejection
 from schedsvc.engine.fleet import Floats, Hosts, Rows
+from schedsvc.engine.requirements import FitsWhenEmpty
 from schedsvc.volume import capacity
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
 _LARGEST = capacity.for_both_kinds(capacity.largest_size)
+
+
+def _largest_when_empty(pool: Pool, thick: bool) -> float:
+    unknown = capacity.is_unmeasured(pool) or capacity.defect(pool, thick)
+    return math.inf if unknown else capacity.largest_size(capacity.emptied(pool), thick)
+
+
+_LARGEST_WHEN_EMPTY = capacity.for_both_kinds(_largest_when_empty)
 
 
 class CapacityFilter(Filter[Pool, VolumeRequest]):
@@ -34,3 +47,9 @@ class CapacityFilter(Filter[Pool, VolumeRequest]):
 
     def shortfall(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
         return request.size - pools.column(_LARGEST[request.thick])
+
+    def requirements(self, request: VolumeRequest) -> Iterator[tuple[Filter[Pool, Any], Any]]:
+        yield self, request
+        # The pool that holds a volume keeps it through a retype, whatever its size.
+        if request.current_pool is None:
+            yield FitsWhenEmpty("GB", _LARGEST_WHEN_EMPTY[request.thick]), request.size

@@ -1,0 +1,35 @@
+"""Find the cause of a server's refusal, among the hosts that are out of service too."""
+
+from dataclasses import replace
+
+from schedsvc.compute import planning
+from schedsvc.compute.census import Census, Charge
+from schedsvc.compute.planning import ComputePolicy, Plan
+from schedsvc.engine.diagnosis import Filters, diagnose
+from schedsvc.engine.record import Record
+from schedsvc.engine.requirements import Rejected
+
+
+def diagnosed(plan: Plan, policy: ComputePolicy, census: Census, before: Filters = ()) -> Record:
+    """The record of a refused plan, with its diagnosis. The census is left as it was found.
+
+    `before` stands for whatever admitted hosts to the filters, such as Placement.
+    """
+    assert plan.refusal is not None
+    assert plan.refused is not None
+    request, key = replace(plan.refused, terms={}), object()
+    charged: dict[str, list[tuple[object, int]]] = {}
+    for turn, pick in enumerate(plan.picks):
+        charged.setdefault(pick.chosen.host.name, []).append((key, turn))
+        census.charge(pick.chosen.host.name, (key, turn), Charge.of(pick.request, pick.chosen.candidate))
+    try:
+        fleets = [census.fleet.hosts(), census.last_seen.hosts()]
+        filters = [("", Rejected(census.set_aside)), *before]
+        for hosts in fleets:
+            for stage, wanted, why in planning.named_by(request, hosts):
+                filters.append((stage, Rejected({host.name: why for host in hosts.where(~wanted)})))
+        filters += [(name, plugin) for name, plugin in policy.filters if planning.applies(plugin, request)]
+        return replace(plan.refusal, diagnosis=diagnose(plan.refusal, fleets, filters, request, "host"))
+    finally:
+        for name, keys in charged.items():
+            census.discharge(name, *keys)
