@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import shlex
 import sys
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from textwrap import fill
 
 from oslo_config import cfg
 
+from schedsvc.cli.main import main
 from schedsvc.client import Client, Flavor, Outcome, Reporter, ServerSpec, VolumeSpec
 from schedsvc.config.loading import ConfigError
 from schedsvc.standalone.process import serve_process
@@ -165,6 +167,23 @@ def _described(backend: Simulated) -> str:
     return f"{fixed['availability_zone']}  {pool['total_capacity_gb']} GB of {pool['tier']}, {kind}"
 
 
+def _show_next_steps(kept: Path | None) -> None:
+    conf = shlex.quote(str((kept or Path("demo")) / "schedsvc.conf"))
+    steps = {
+        "Why did a server go where it did?": f"schedsvc explain --config-file {conf} batch",
+        "What has been refused, by cause?": f"schedsvc explain --config-file {conf}",
+        "Would it run on your cloud? This only reads": "schedsvc check --config-file /etc/cinder/cinder.conf",
+        "Watch it beside your own scheduler, changing nothing (or schedsvc-nova)": (
+            "schedsvc-cinder --shadow --config-file /etc/cinder/cinder.conf"
+        ),
+    }
+    if kept is None:
+        steps = {"Run this again, and keep its records": "schedsvc demo --keep demo", **steps}
+    print("\nWhat to try next")
+    for purpose, command in steps.items():
+        print(f"  # {purpose}\n  {command}")
+
+
 def run(args: argparse.Namespace) -> int:
     logging.basicConfig(format="schedsvc demo: %(message)s", level=logging.ERROR)
     try:
@@ -174,11 +193,12 @@ def run(args: argparse.Namespace) -> int:
             if any(folder.glob("schedsvc.*")):
                 raise ConfigError(f"{folder} already has a demo in it; name another folder")
             _run_in(folder, args.transport_url)
+            print("\nWhy was it refused?\n  $ schedsvc explain db-3\n")
+            main(["explain", "--config-file", str(folder / "schedsvc.conf"), "db-3"])
     except BrokenPipeError:
         raise
     except (ConfigError, OSError) as error:
         print(f"schedsvc demo: {error}", file=sys.stderr)
         return 1
-    if args.keep:
-        print(f"\nNow ask why: schedsvc explain --config-file {args.keep / 'schedsvc.conf'} db-3")
+    _show_next_steps(args.keep)
     return 0

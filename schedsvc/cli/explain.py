@@ -3,12 +3,13 @@
 import argparse
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from schedsvc.cli import common, screen, story
 from schedsvc.cli.screen import counted, paragraph, say
 from schedsvc.engine.text import quoted
-from schedsvc.insight import explaining
+from schedsvc.insight import explaining, records
 from schedsvc.insight.clouds.base import Cloud
 from schedsvc.insight.explaining import Explainer, HostVerdict
 from schedsvc.store.database import utcnow
@@ -28,10 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Show each attempt to place a volume, snapshot or server: which filter removed which hosts and why, "
         "and which weigher chose the winner. Without an id, list recent refusals by cause. It reads the "
-        "database, so the daemon need not be running. The exit status is 1 if the id or host is not found."
+        "database, so the daemon need not be running; while only a shadow runs, it reads the shadow's file "
+        "and explains stock's decisions. The exit status is 1 if the id or host is not found."
     )
     parser.add_argument(
-        "id", nargs="?", metavar="ID", help="a volume, snapshot, server or request id, or a unique prefix"
+        "id",
+        nargs="?",
+        metavar="ID",
+        help="the id or name of a volume, snapshot or server, a request's id, or the start of an id",
     )
     parser.add_argument("--host", help="why not there? A host, a backend or a pool")
     parser.add_argument(
@@ -40,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="24h",
         metavar="TIME",
         help="how far back to list refusals (default: 24h)",
+    )
+    parser.add_argument(
+        "--shadow-file",
+        type=Path,
+        metavar="FILE",
+        help="read only this shadow's file (default: the daemon's records, then shadow_file)",
     )
     common.add_cloud(parser)
 
@@ -98,7 +109,7 @@ def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -
 
 
 def _explain(cloud: Cloud, args: argparse.Namespace) -> None:
-    identifier, entries = explaining.find(cloud, args.id)
+    identifier, entries = explaining.find(cloud, records.sources(cloud, args.shadow_file), args.id)
     explainer = Explainer(cloud)
     verdicts, lost = explainer.why_not(entries[-1], args.host.strip()) if args.host else ([], [])
     if args.json:
@@ -116,13 +127,14 @@ def _explain(cloud: Cloud, args: argparse.Namespace) -> None:
 
 def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
     since = utcnow() - timedelta(seconds=int(args.since[:-1]) * _UNITS[args.since[-1]])
-    found = explaining.recent_refusals(cloud, since)
+    found = explaining.recent_refusals(records.sources(cloud, args.shadow_file), since)
     if args.json:
         causes = [
             {
                 "title": title,
                 "code": all_of[-1].cause_code,
                 "count": len(all_of),
+                "cause": all_of[-1].cause,
                 "latest": _identity(all_of[-1]),
             }
             for title, all_of in found.by_cause.items()
@@ -138,6 +150,7 @@ def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
         paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
         paragraph(f"Latest:  {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
         story.show_request(last.request, " " * 8)
+        paragraph(last.cause or "", " " * 8 + "Cause:   ")
         for hint in explainer.hints(last) if rank < _MOST_IN_FULL else ():
             paragraph(hint, " " * 8 + "Hint:    ", screen.WARNING)
     if found.by_cause:

@@ -12,12 +12,14 @@ from schedsvc.shadow import logbook
 from schedsvc.shadow.verdicts import Verdict
 
 _MOST_SHOWN = 10
+_FEW = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Count the comparisons that a daemon run with --shadow has made, and show the latest differences "
-        "that it could not explain. The exit status is 1 if there is one, or if nothing was compared."
+        "Count the comparisons that a daemon run with --shadow has made, show the latest differences "
+        "that it could not explain, and say whether it is safe to switch. The exit status is 1 if there is "
+        "such a difference, or if nothing was compared."
     )
     parser.add_argument(
         "files",
@@ -44,20 +46,46 @@ class _Tally:
     def compared(self) -> int:
         return sum(map(self.count, Verdict)) - self.count(Verdict.NOT_COMPARED)
 
+    @property
+    def agreed(self) -> int:
+        """In a tie, stock could as well have given our answer."""
+        return self.count(Verdict.AGREED) + self.count(Verdict.TIE)
+
+    @property
+    def safe_to_switch(self) -> bool:
+        return not self.unknown and self.compared >= max(self.count(Verdict.NOT_COMPARED), 1)
+
 
 def _lines(files: Sequence[Path]) -> Iterator[dict[str, Any] | None]:
-    named = [part for file in files for part in (logbook.older(file), file) if part == file or part.exists()]
-    for path in dict.fromkeys(named):
-        try:
-            yield from logbook.read(path)
-        except OSError as error:
-            raise common.UsageError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        yield from logbook.read_with_older(files)
+    except OSError as error:
+        raise common.UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _conclusion(tally: _Tally) -> str:
+    requests, skipped = screen.counted(tally.compared, "request"), tally.count(Verdict.NOT_COMPARED)
+    if unknown := tally.count(Verdict.UNKNOWN):
+        return (
+            f"Not safe to switch yet: {screen.counted(unknown, 'difference')} could not be explained. "
+            "Check that the shadow and stock run on the same options."
+        )
+    if not tally.compared:
+        return "Not yet known whether it is safe to switch: no request has been compared."
+    if not tally.safe_to_switch:
+        return (
+            f"Not yet known whether it is safe to switch: {skipped:,} of {skipped + tally.compared:,} "
+            "requests were not compared, for the reasons above."
+        )
+    few = " That is few, so let the shadow see a usual day's work first." * (tally.compared < _FEW)
+    return f"Safe to switch, going by {requests}: no difference is unexplained.{few}"
 
 
 def _show(tally: _Tally) -> None:
-    agreed, compared = tally.count(Verdict.AGREED), tally.compared
+    agreed, compared = tally.agreed, tally.compared
     share = f": the same answer for {agreed:,} ({100 * agreed // compared}%)" if compared else ""
-    screen.say(f"{screen.counted(compared, 'request')} compared{share}", screen.HEADING)
+    ties = ", ties included" if tally.count(Verdict.TIE) else ""
+    screen.paragraph(f"{screen.counted(compared, 'request')} compared{share}{ties}", style=screen.HEADING)
     screen.say()
     for verdict, reasons in tally.reasons.items():
         style = screen.BAD if verdict is Verdict.UNKNOWN and reasons else None
@@ -71,6 +99,8 @@ def _show(tally: _Tally) -> None:
         screen.paragraph(str(each.get("stock") or "refused"), "  Stock: ")
         screen.paragraph(str(each.get("ours") or "refused"), "  We:    ")
         screen.paragraph("; ".join(filter(None, (each["reason"], each["detail"]))), "  Why:   ")
+    screen.say()
+    screen.paragraph(_conclusion(tally), style=screen.GOOD if tally.safe_to_switch else screen.BAD)
 
 
 @common.reporting
@@ -86,7 +116,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         counts = {verdict: tally.count(verdict) for verdict in Verdict}
         rest = {"reasons": tally.reasons, "unreadable": tally.unreadable, "latest_unknown": [*tally.unknown]}
-        screen.emit({"compared": tally.compared, "counts": counts, **rest})
+        totals = {"compared": tally.compared, "agreed_or_tied": tally.agreed}
+        screen.emit({**totals, "safe_to_switch": tally.safe_to_switch, "counts": counts, **rest})
     else:
         _show(tally)
     return int(bool(tally.unknown) or not tally.compared)

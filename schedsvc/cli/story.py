@@ -40,7 +40,14 @@ def show_request(request: Mapping[str, Any], indent: str = "") -> None:
     }
     parts += [f"{label} {value}" for label, value in labelled.items() if value]
     specs = [f"{key}={value!r}" for key, value in get("extra_specs", {}).items()]
-    lines = {"Wanted:": parts, "Specs:": specs, "Image:": [get("image", "")], "Tried:": get("tried", ())}
+    project = [get("project_id", "")]
+    lines = {
+        "Project:": project,
+        "Wanted:": parts,
+        "Specs:": specs,
+        "Image:": [get("image", "")],
+        "Tried:": get("tried", ()),
+    }
     for label, items in lines.items():
         paragraph(", ".join(items), f"{indent}{label:<9}")
 
@@ -64,10 +71,17 @@ def show_record(record: Record, noun: str) -> None:
     _show_funnel(record, noun)
     if record.leaders:
         _show_leaders(record, noun)
-    elif len(record.nearest) > 1 and any("found" in miss.rejection.operands() for miss in record.nearest):
+    elif _has_near_misses(record):
         heading("Nearest misses")
         for miss in record.nearest:
             paragraph(str(miss), "  - ")
+
+
+def _has_near_misses(record: Record) -> bool:
+    """The funnel may end on hosts that never suited the request, and those did not nearly fit."""
+    if record.diagnosis and record.last_straw and record.diagnosis.causes[0].stage != record.last_straw.name:
+        return False
+    return len(record.nearest) > 1 and any("found" in miss.rejection.operands() for miss in record.nearest)
 
 
 def _reason(miss: Miss) -> str:

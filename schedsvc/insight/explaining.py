@@ -1,7 +1,8 @@
 """Find stored decisions, and work out what they do not say outright."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,14 +11,18 @@ import sqlalchemy as sa
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest, Rejection
+from schedsvc.engine.reasons import TOO_LARGE, Obstacle
 from schedsvc.engine.record import Leader, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.witness import Witness
 from schedsvc.insight import hints, scores
 from schedsvc.insight.cases import CaseError
 from schedsvc.insight.clouds.base import Cloud, Unavailable, within
+from schedsvc.insight.clouds.names import ids_named
+from schedsvc.insight.records import Records
 from schedsvc.insight.sandbox import Sandbox, spellings
-from schedsvc.store import database, decisions
+from schedsvc.nova.refusal import EMPTY, NOT_OFFERED
+from schedsvc.store import database
 from schedsvc.store.decisions import Entry
 from schedsvc.volume import names
 
@@ -34,33 +39,64 @@ class NotFound(Exception):
     pass
 
 
-def find(cloud: Cloud, typed: str) -> tuple[str, list[Entry]]:
-    """The one id that `typed` is or begins, and its decisions."""
+def _told_apart(entries: list[Entry]) -> str:
+    last = entries[-1]
+    project = f"project {last.request['project_id']}, " if last.request.get("project_id") else ""
+    return f"{last.resource_id} ({project}{'placed' if last.chosen else 'refused'} {last.at:%Y-%m-%d %H:%M})"
+
+
+def find(cloud: Cloud, sources: Sequence[Records], typed: str) -> tuple[str, list[Entry]]:
+    """The one id that `typed` is, names or begins, in that order, and its decisions."""
     typed = typed.strip()
-    with cloud.connection() as db:
-        cloud.require_ours(db)
-        spellings = dict.fromkeys((typed, typed.lower(), f"req-{typed.lower()}"))
-        for prefix in spellings if typed else ():
-            found = decisions.ids_starting(db, prefix, _MOST_CANDIDATES)
-            if len(found) == 1 or prefix in found:
-                return found[0], decisions.about(db, found[0], MOST_ENTRIES)
-            if found:
-                raise NotFound(f"{quoted(typed)} begins more than one id, such as {', '.join(found)}")
+    spellings = list(dict.fromkeys((typed, typed.lower(), f"req-{typed.lower()}"))) if typed else []
+
+    def about(identifier: str) -> list[Entry]:
+        return next(filter(None, (each.about(identifier, MOST_ENTRIES) for each in sources)), [])
+
+    for identifier in spellings:
+        if entries := about(identifier):
+            return identifier, entries
+    named = {each: entries for each in (ids_named(cloud, typed) if typed else ()) if (entries := about(each))}
+    if len(named) == 1:
+        return named.popitem()
+    if named:
+        newest = sorted(named.values(), key=lambda entries: entries[-1].at, reverse=True)[:_MOST_CANDIDATES]
+        listed = ", ".join(map(_told_apart, newest))
+        raise NotFound(f"{len(named)} have the name {quoted(typed)}; give an id. The latest are {listed}")
+    for prefix in spellings:
+        found = sorted({each for source in sources for each in source.ids_starting(prefix, _MOST_CANDIDATES)})
+        if len(found) == 1:
+            return found[0], about(found[0])
+        if found:
+            raise NotFound(f"{quoted(typed)} begins more than one id, such as {', '.join(found)}")
     raise NotFound(
-        f"no decision is recorded for {quoted(typed)}; the request may not have reached this scheduler, "
-        "or its record has been pruned"
+        f"no decision is recorded for {quoted(typed)}, as an id or as a name; the request may not have "
+        "reached this scheduler, or its record has been pruned"
     )
 
 
 def title(entry: Entry) -> str:
     """A refusal's cause, without what differs between refusals of one kind."""
-    code, stage = entry.cause_code or "", entry.record.last_straw if entry.record else None
-    if entry.code not in (None, entry.record and entry.record.code) or not (stage and stage.reasons):
+    code, record = entry.cause_code or "", entry.record
+    if code == EMPTY and entry.hints:
+        # Older records tell these apart only in their hints.
+        return f"Placement had no candidate: {re.sub(r'[0-9]+', 'N', entry.hints[0].partition(';')[0])}"
+    if record is None or code != record.code:
         return code.replace("_", " ")
-    why = stage.reasons[0].rejection
+    if diagnosis := record.diagnosis:
+        stage, why = diagnosis.causes[0].stage, diagnosis.rejection
+        if diagnosis.obstacle >= Obstacle.TOO_LARGE:
+            of_resource = code in (TOO_LARGE, "not_enough_room") and why.operands()
+            return diagnosis.opening + (f": {plain(why.subject)}" if of_resource else "")
+    elif record.last_straw and record.last_straw.reasons:
+        stage, why = record.last_straw.name, record.last_straw.reasons[0].rejection
+    else:
+        return code.replace("_", " ")
     if hints.is_mismatch(code):
-        return f"{stage.name}: {Rejection(code, why.subject, why.wanted)}"
-    return f"{stage.name}: {Rejection(code, why.subject if code == 'not_enough_room' else '')}"
+        why = Rejection(code, why.subject, why.wanted)
+    else:
+        why = Rejection(code, why.subject if code == "not_enough_room" else "")
+    return f"{stage}: {why}" if stage else str(why)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +107,15 @@ class Refusals:
     """The commonest cause first."""
 
 
-def recent_refusals(cloud: Cloud, since: datetime) -> Refusals:
-    groups: dict[str, list[Entry]] = {}
-    with cloud.connection() as db:
-        cloud.require_ours(db)
-        for entry in decisions.refusals(db, since, MOST_REFUSALS):
-            groups.setdefault(title(entry), []).append(entry)
-        return Refusals(*decisions.tally(db, since), dict(sorted(groups.items(), key=lambda g: -len(g[1]))))
+def recent_refusals(sources: Sequence[Records], since: datetime) -> Refusals:
+    """From the first source that has any decision since then, as a shadow may have watched our own daemon."""
+    for source in sources:
+        if any(tally := source.tally(since)):
+            groups: dict[str, list[Entry]] = {}
+            for entry in source.refusals(since, MOST_REFUSALS):
+                groups.setdefault(title(entry), []).append(entry)
+            return Refusals(*tally, dict(sorted(groups.items(), key=lambda group: -len(group[1]))))
+    return Refusals(0, 0, {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +147,16 @@ def _in_record(record: Record) -> Iterator[HostVerdict]:
     last = next((stage for stage in reversed(record.stages) if stage.after < stage.before), None)
     for stage in record.stages:
         for miss in (*stage.reasons, *(record.nearest if stage is last else ())):
-            yield HostVerdict(miss.host, "record", "rejected", f"{stage.name}: {miss.rejection}")
+            # That alone says nothing, and Placement can be asked today.
+            if miss.rejection.code != NOT_OFFERED:
+                yield HostVerdict(miss.host, "record", "rejected", f"{stage.name}: {miss.rejection}")
+    for cause in record.diagnosis.causes if record.diagnosis else ():
+        if cause.stage:
+            yield HostVerdict(cause.miss.host, "record", "rejected", f"{cause.stage}: {cause.miss.rejection}")
+        else:
+            yield HostVerdict(
+                cause.miss.host, "record", "absent", f"it {hints.standing(cause.miss.rejection)}"
+            )
     for leader in record.leaders:
         yield _ranked("record", record.leaders[0], leader)
 
@@ -173,7 +220,7 @@ class Explainer:
         return self._hints[key]
 
     def _find_hints(self, entry: Entry) -> list[str]:
-        if entry.chosen or entry.record is None:
+        if entry.chosen or (entry.record is None and entry.code not in hints.WORTH_A_REPLAY):
             return hints.for_refusal(entry, self.noun(entry))
         request, lost = self._recall(entry)
         today, noun = self._today(entry), self.noun(entry)

@@ -11,12 +11,17 @@ from typing import Any
 
 from schedsvc.engine import specs
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.reasons import KEY_MISSING, STATES, Obstacle
 from schedsvc.engine.record import PLUGIN_ERROR, Miss, Record
 from schedsvc.engine.text import plain, quoted
-from schedsvc.engine.witness import Witness
+from schedsvc.insight.records import CAUSE_NOT_KEPT
 from schedsvc.insight.sandbox import Sandbox
+from schedsvc.nova.refusal import EMPTY
 from schedsvc.store.decisions import Entry
 from schedsvc.volume.names import backend_of
+
+WORTH_A_REPLAY = (EMPTY, CAUSE_NOT_KEPT)
+"""The codes of refusals that were stored with neither a funnel nor a diagnosis."""
 
 _MOST_LISTED = 6
 _MOST_COMPARED = 5000
@@ -24,13 +29,8 @@ _CLOSE_ENOUGH = 0.6
 _CRAMPED_OPERATOR = re.compile(r"(<is>|<in>|<or>|s?(?:==|!=|<=|>=))(\S.*)")
 
 _MISMATCHES = ("capability_mismatch", "capability_not_comparable", "aggregate_mismatch")
-_MISSING_KEYS = ("capability_missing", "aggregate_key_missing")
 _ABSENCES = {
-    "service_down": "is down",
-    "service_forced_down": "is forced down",
-    "service_disabled": "is disabled",
-    "service_frozen": "is frozen",
-    "cell_disabled": "is in a disabled cell",
+    **STATES,
     "cell_unreachable": "does not answer",
     "no_report_yet": "is up but has sent no report; `schedsvc refresh` asks for one",
 }
@@ -41,13 +41,16 @@ _ADVICE = {
     "group_is_elsewhere": "The group's affinity policy allows only the host that its servers are on.",
     "placement_unreachable": "This says nothing about capacity. `schedsvc check` tests the way to Placement.",
     "no_hosts": "No host has registered. Check that the backends or compute nodes are running.",
+    "aggregate_not_in_placement": "`nova-manage placement sync_aggregates` copies Nova's aggregates there.",
+    "no_resource_provider": "nova-compute creates the provider. Its log says why it could not.",
+    "no_report_yet": "`schedsvc refresh` asks every backend for a report.",
     PLUGIN_ERROR: "A plugin raised an error. That is a fault in the plugin or in what the host reports.",
 }
 
 
 def is_mismatch(code: str | None) -> bool:
     """Whether the reason lies in what a host is, and not in how full it is."""
-    return (code or "").startswith(("capability_", "aggregate_", "wrong_zone", "trait_"))
+    return (code or "").startswith(("capability_", "aggregate_", "wrong_zone", "trait_", "resource_"))
 
 
 def literal(operand: object) -> Any:
@@ -120,16 +123,31 @@ class _Detective:
     def traits(self) -> Mapping[str, Mapping[str, Any]]:
         return self.today.traits() if self.today else {}
 
+    @cached_property
+    def now(self) -> Entry | None:
+        """The same request on today's state."""
+        return self.today.decide(self.request).entry if self.today and self.request is not None else None
+
     def hints(self) -> Iterator[str]:
         yield from self.entry.hints
         if advice := _ADVICE.get(self.entry.cause_code or ""):
             yield advice
         if (record := self.entry.record) is None or record.chosen:
+            yield from self._replayed() if self.entry.code in WORTH_A_REPLAY else ()
             return
-        stage = record.last_straw
-        for miss in stage.reasons if stage else ():
+        diagnosis, stage = record.diagnosis, record.last_straw
+        misses = [cause.miss for cause in diagnosis.causes] if diagnosis else stage.reasons if stage else ()
+        for miss in misses:
             yield from self._about(miss.rejection, record)
-        yield from self._replayed(record)
+        yield from self._roomiest(record)
+        if self.meant and (target := self.entry.request.get("target")):
+            moving = " A retype with the migration policy on-demand may move." * (
+                self.entry.operation == "retype"
+            )
+            yield f"This request could only use {plain(target)}.{moving}"
+        yield from self._replayed()
+        if diagnosis and diagnosis.obstacle > Obstacle.WRONG_ZONE:
+            return
         down = [miss for each in record.stages for miss in each.reasons if miss.rejection.code in _ABSENCES]
         for miss in (*record.absent, *down):
             others = f" So too for {miss.count - 1:,} more." if miss.count > 1 else ""
@@ -138,11 +156,12 @@ class _Detective:
 
     def _about(self, why: Rejection, record: Record) -> Iterator[str]:
         wanted = literal(why.wanted)
-        if why.code in _MISMATCHES + _MISSING_KEYS and isinstance(wanted, str):
+        if why.code in _MISMATCHES + KEY_MISSING and isinstance(wanted, str):
             yield from self._spec(why, wanted, record)
         elif why.code == "wrong_zone":
             zones = [member.zone for member in self.today.members()] if self.today else _found(record, why)
-            if zones and not any(zone in zones for zone in _items(wanted)):
+            known = self.today is not None or record.diagnosis is None
+            if known and zones and not any(zone in zones for zone in _items(wanted)):
                 close = near_match(str(wanted), zones)
                 hint = (
                     f"No working {self.noun} is in zone {quoted(wanted)}; there are some in {_offer(zones)}."
@@ -167,7 +186,7 @@ class _Detective:
         values = [item for value in having.values() or _found(record, why) for item in _items(value)]
         if not values:
             close = near_match(key, {name for traits in self.traits.values() for name in traits})
-            if why.code in _MISSING_KEYS and self.traits:
+            if why.code in KEY_MISSING and self.traits:
                 yield f"No {self.noun} has the key {quoted(key)}." + (
                     f" Did you mean {quoted(close)}?" * bool(close)
                 )
@@ -183,40 +202,24 @@ class _Detective:
             hint = f"The request has {spec}; {self.noun}s offer {_offer(values)}."
             yield hint + (f" Did you mean {quoted(close)}?" if close else "")
 
-    def _replayed(self, record: Record) -> Iterator[str]:
-        witness = Witness()
-        now = (
-            self.today.decide(self.request, witness).entry
-            if self.today and self.request is not None
-            else None
-        )
-        still_refused = now and not now.chosen and now.record
-        obstacles = list(self.today.obstacles(self.request)) if self.today and still_refused else []
-        suiting = "that suits the request in every other way has room for"
-        largest = [hint for _, alone in obstacles for hint in self._largest(alone, suiting)]
-        yield from (
-            largest if obstacles else self._largest(record, "that reached the capacity check had room for")
-        )
-        blamed = record.last_straw.name if record.last_straw else None
-        for stage, alone in obstacles:
-            if stage.name != blamed and alone.nearest and alone.code != "not_enough_space":
-                yield f"Only {stage.name} now stands in the way of {alone.nearest[0]}."
-        if self.meant and (target := self.entry.request.get("target")):
-            moving = " A retype with the migration policy on-demand may move." * (
-                self.entry.operation == "retype"
-            )
-            yield f"This request could only use {plain(target)}.{moving}"
-        elif still_refused and all(stage.name == blamed for stage, _ in obstacles):
-            for name in [each for each in self.meant if each in witness.rejected][:1]:
-                yield "{} is now removed by {}: {}.".format(plain(name), *witness.rejected[name])
-        if now and now.chosen:
+    def _replayed(self) -> Iterator[str]:
+        if (now := self.now) is None:
+            return
+        if now.chosen:
             yield f"On today's state the same request would go to {plain(now.chosen)}."
+        elif now.record and now.record.diagnosis and now.cause_code != self.entry.cause_code:
+            yield f"On today's state the cause would be: {now.cause}."
 
-    def _largest(self, record: Record, words: str) -> Iterator[str]:
-        for miss in record.nearest[:1]:
-            why = miss.rejection
-            if why.code == "not_enough_space" and isinstance(room := literal(why.found), int | float):
-                held = why.subject.partition(", with ")[2].replace(" in", " GB in")
+    def _roomiest(self, record: Record) -> Iterator[str]:
+        """A record from before there were diagnoses knows only the pools that reached the capacity check."""
+        diagnosis = record.diagnosis or (self.now and self.now.record and self.now.record.diagnosis)
+        if diagnosis:
+            miss, words = diagnosis.roomiest, "that suits the request in every other way has room for"
+        else:
+            miss, words = next(iter(record.nearest), None), "that reached the capacity check had room for"
+        if miss and miss.rejection.code == "not_enough_space":
+            held = miss.rejection.subject.partition(", with ")[2].replace(" in", " GB in")
+            if isinstance(room := literal(miss.rejection.found), int | float):
                 yield (
                     f"The roomiest {self.noun} {words} {room:,} GB: {plain(miss.host)}"
                     + (f", with {held}." if held else ".")
@@ -242,4 +245,6 @@ def _offer(values: Iterable[object]) -> str:
 
 def for_refusal(entry: Entry, noun: str, today: Sandbox[Any] | None = None, request: Any = None) -> list[str]:
     """More can be said with today's fleet, and more again with the whole request."""
-    return [] if entry.chosen else list(dict.fromkeys(_Detective(entry, noun, today, request).hints()))
+    if entry.chosen:
+        return list(entry.hints)
+    return list(dict.fromkeys(_Detective(entry, noun, today, request).hints()))

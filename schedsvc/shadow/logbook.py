@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,11 @@ def _line(comparison: Comparison) -> bytes:
         "detail": plain(finding.detail, 1000),
         "request": c.request,
     }
-    if c.record is not None and finding.verdict is not Verdict.AGREED:
+    refusal = c.record if c.record is not None and c.ours is None and c.cause is None else None
+    if refusal or c.cause:
+        fields["cause"] = plain(refusal.cause() if refusal else c.cause, 2000)
+        fields["code"] = refusal.code if refusal else c.code
+    if c.record is not None and (refusal or finding.verdict is not Verdict.AGREED):
         entry = decisions.Entry(c.at, c.operation, None, None, {}, c.ours, record=c.record)
         fields["record"] = json.loads(decisions.encode(entry))
     return json.dumps(fields, separators=(",", ":"), default=str).encode() + b"\n"
@@ -75,6 +79,13 @@ def read(path: Path) -> Iterator[dict[str, Any] | None]:
         while line := file.readline(_LONGEST_LINE):
             if line.strip():
                 yield _parsed(line)
+
+
+def read_with_older(files: Sequence[Path]) -> Iterator[dict[str, Any] | None]:
+    """Each file, after its older part if it has one."""
+    named = [part for file in files for part in (older(file), file) if part == file or part.exists()]
+    for path in dict.fromkeys(named):
+        yield from read(path)
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:

@@ -82,7 +82,7 @@ class Replay(Generic[H]):
         odd_hosts: bool,
     ) -> tuple[Record, Finding]:
         """`doubts` gives the versions of the hosts that stock may have seen otherwise, likeliest first."""
-        self._show_all(ours)
+        self.show_all(ours)
         standing = decide(None)
         record = standing.record
         if standing.fits_stock:
@@ -96,7 +96,7 @@ class Replay(Generic[H]):
         broke = any(miss.rejection.code == PLUGIN_ERROR for stage in record.stages for miss in stage.reasons)
         if stock is None and (odd_hosts or broke):
             return record, ODD_HOST
-        self._show_all(ours)
+        self.show_all(ours)
         return record, _unknown(stock, record, decide)
 
     def _search(
@@ -123,7 +123,7 @@ class Replay(Generic[H]):
                 self._show(rival, untried[rival][0].host)
         return None
 
-    def _show_all(self, hosts: Mapping[str, H]) -> None:
+    def show_all(self, hosts: Mapping[str, H]) -> None:
         for name in self._shown.keys() - hosts.keys():
             self._show(name, None)
         for name, host in hosts.items():

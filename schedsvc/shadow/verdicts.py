@@ -54,3 +54,6 @@ class Comparison:
     """None for a refusal, unless nothing was compared. The same goes for `ours`."""
     ours: str | None = None
     record: Record | None = None
+    cause: str | None = None
+    """Why we would refuse, where `record` does not tell. `code` is its stable name."""
+    code: str | None = None

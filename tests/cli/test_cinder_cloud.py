@@ -39,18 +39,17 @@ def test_a_mistyped_extra_spec(api, explain):
 
 
 def test_no_space(api, ask, explain):
-    attempt, text = explain(api.volume(101, availability_zone="az2"))
+    attempt, text = explain(volume := api.volume(101, availability_zone="az2", name="too large"))
+    assert ask("explain", "too large", "--json").json["id"] == volume["id"]
+    assert f"Project: {attempt['request']['project_id'] or 'missing'}" in text
     (tiny,) = [each for each in ask("fleet", "--json").json["volume"]["hosts"] if each["name"] == TINY]
-    assert attempt["code"] == "not_enough_space"
+    assert attempt["code"] == "too_large"
     assert f"has room for {tiny['resources'][0]['free']:.0f} GB: {TINY}" in text
 
 
 def test_a_wrong_zone(api, explain):
     _, text = explain(api.volume(volume_type=api.volume_type(tier="ssd"), availability_zone="az2"))
-    assert (
-        f"Only AvailabilityZoneFilter now stands in the way of {FAST}: wrong zone: wanted 'az2', found 'az1'"
-        in text
-    )
+    assert f"NoValidHost: wrong zone: {FAST} is in zone az1, and the request is for az2" in text
     assert "Did you mean" not in text
 
 
@@ -66,7 +65,7 @@ def test_a_dead_backend(api, ask, explain, cinder_cloud):
             "services", {"id": row.id}, updated_at=(last := row.updated_at.replace(year=2020))
         )
         _, text = explain(api.volume(volume_type=kind))
-        assert f"doomed@shared has tier='shared', but it is down (last heartbeat {last} UTC)." in text
+        assert f"NoValidHost: service down: doomed@shared#main is down (last heartbeat {last} UTC)" in text
         assert "doomed@shared is down" in ask("fleet").text
     finally:
         member.kill()

@@ -1,10 +1,13 @@
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from schedsvc.store.database import utcnow
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import pool
+
+RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture
@@ -86,11 +89,77 @@ def test_no_correction_is_offered_without_evidence(office, specs):
     assert "Write" not in hints
 
 
-def test_a_full_pool_is_not_mistaken_for_a_mistyped_spec(office):
-    """The funnel ends at CapabilitiesFilter, on the one pool with room."""
-    hints = " ".join(office.hints(80, specs={"tier": "ssd"}))
-    assert "has room for 50 GB: a@san#fast" in hints
-    assert "Did you mean" not in hints
+def refusal(office, size=1, **details):
+    (attempt,) = office("explain", "--json", office.create(size, **details)).json["attempts"]
+    return attempt
+
+
+def test_a_full_pool_is_the_cause_though_the_funnel_ends_on_another(office):
+    full = refusal(office, 80, specs={"tier": "ssd"})
+    assert full["record"]["stages"][-1]["reasons"][0]["code"] == "capability_mismatch"
+    assert (full["code"], full["cause"]) == (
+        "not_enough_space",
+        "full for now (not enough space): a@san#fast has room for 50 GB, and the request needs 80 GB "
+        "[CapacityFilter]; the other pool does not suit the request",
+    )
+    assert "Did you mean" not in " ".join(full["hints"])
+    never = refusal(office, 101, specs={"tier": "ssd"})
+    assert never["code"] == "too_large"
+    assert "can never fit: a@san#fast can give at most 100 GB even when empty" in never["cause"]
+
+
+def test_the_pool_that_meets_the_most_specs_is_the_one_that_was_meant(office):
+    office.backend("b@lvm", *(pool(f"p{n}", tier="hdd") for n in range(3)))
+    found = refusal(office, specs={"tier": "ssd", "dedup": "<is> True", "iops": ">= 9000"})
+    assert "a@san#fast: capability mismatch (iops): wanted '>= 9000', found 5000" in found["cause"]
+
+
+def test_a_backend_that_is_long_gone_is_not_blamed(office):
+    office.rows.service("old@lvm", updated_at=datetime(2020, 1, 1))
+    assert refusal(office, 80, specs={"tier": "ssd"})["code"] == "not_enough_space"
+    assert refusal(office, 5000)["code"] == "too_large"
+    mistyped = refusal(office, specs={"tier": "sdd"})
+    assert mistyped["code"] == "capability_mismatch"
+    assert "not considered: old@lvm: service down" in mistyped["cause"]
+
+
+def test_a_disabled_backend_is_the_cause_only_in_its_own_zone(office):
+    office.backend("b@lvm", pool(tier="gold"), availability_zone="az2")
+    office.rows.change("services", {"host": "b@lvm"}, disabled=True)
+    assert refusal(office, specs={"tier": "gold"}, availability_zones=["az2"])["code"] == "service_disabled"
+    assert refusal(office, specs={"tier": "gold"}, availability_zones=["az1"])["code"] == "wrong_zone"
+
+
+def test_a_placement_works_out_no_cause(office, monkeypatch):
+    monkeypatch.setattr("schedsvc.cinder.deciding.diagnosed", lambda *_: pytest.fail("it was diagnosed"))
+    assert office.desk.create(60) == "a@san#slow"
+
+
+def test_a_volume_is_found_by_its_name_before_any_id_that_begins_so(office):
+    first, second = office.create(), office.create(5000)
+    with office.rows.engine.begin() as db:
+        db.exec_driver_sql("ALTER TABLE volumes ADD display_name TEXT")
+        rename = "UPDATE volumes SET display_name = ? WHERE id = ?"
+        db.exec_driver_sql(rename, (first[:2], second))
+    assert office("explain", first[:2], "--json").json["id"] == second
+    with office.rows.engine.begin() as db:
+        db.exec_driver_sql(rename, (first[:2], first))
+    shown = office("explain", first[:2])
+    assert (shown.status, "2 have the name" in shown.err, first in shown.err, second in shown.err) == (
+        1,
+        True,
+        True,
+        True,
+    )
+
+
+def test_the_first_releases_records_still_explain(office):
+    volume = office.create(80, specs={"tier": "ssd"})
+    office.rows.change("schedsvc_decisions", {}, record=(RELEASED / "volume-refusal.json").read_text())
+    shown = office("explain", volume)
+    assert "NoValidHost: CapabilitiesFilter removed the last 1 of 2" in shown.text
+    assert "the cause would be: full for now (not enough space): a@san#fast has room for 50 GB" in shown.text
+    assert office("explain", "--json").json["causes"][0]["code"] == "capability_mismatch"
 
 
 def test_the_largest_size_is_one_that_would_really_fit(office):
@@ -112,8 +181,8 @@ def test_the_largest_size_is_one_that_would_really_fit(office):
 def test_an_absent_backend_is_not_mistaken_for_a_mistyped_name(office, change, words):
     office.backend("b@san2")
     office.rows.change("services", {"host": "b@san2"}, **change)
-    hints = office.hints(specs={"volume_backend_name": "san2"})
-    assert hints == [f"b@san2 has volume_backend_name='san2', but it {words}."]
+    found = refusal(office, specs={"volume_backend_name": "san2"})
+    assert (f"b@san2#main {words}; the other 2 pools" in found["cause"], found["hints"]) == (True, [])
 
 
 def test_a_backend_that_went_down_afterwards_is_not_blamed(office):
@@ -124,9 +193,9 @@ def test_a_backend_that_went_down_afterwards_is_not_blamed(office):
 
 def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
     office.rows.service("b@san2")
-    hints = " ".join(office.hints(specs={"volume_backend_name": "san2"}))
-    assert "b@san2 is up but has sent no report" in hints
-    assert "Did you mean" not in hints
+    found = refusal(office, specs={"volume_backend_name": "san2"})
+    assert "b@san2 is up but has sent no report" in found["cause"]
+    assert found["hints"] == ["`schedsvc refresh` asks every backend for a report."]
 
 
 def test_a_refusal_that_would_not_recur_says_so(office):
@@ -188,11 +257,11 @@ def test_without_an_id_refusals_are_grouped_by_cause(office):
     listed = office("explain", "--json").json
     assert (listed["placed"], listed["refused"]) == (1, 5)
     assert [(cause["count"], cause["title"]) for cause in listed["causes"]] == [
-        (3, "CapacityFilter: not enough space"),
+        (3, "too large, can never fit: GB"),
         (1, "CapabilitiesFilter: capability mismatch (tier): wanted 'sdd'"),
         (1, "attempts spent"),
     ]
-    assert f"3 CapacityFilter: not enough space Latest: {latest}" in office("explain").text
+    assert f"3 too large, can never fit: GB Latest: {latest}" in office("explain").text
     office.rows.change("schedsvc_decisions", {}, created_at=utcnow() - timedelta(hours=2))
     assert office("explain", "--since", "1h").text == "In the last 1h: 0 placed, 0 refused"
 

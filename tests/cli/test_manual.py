@@ -30,4 +30,4 @@ def test_every_cause_in_the_table_is_one_that_the_source_gives():
         for code in re.findall(r"\w+", cell)
     ]
     assert len(codes) > 20
-    assert [code for code in codes if f'"{code}"' not in source] == []
+    assert [code for code in codes if not re.search(rf"\b{code}\b", source)] == []

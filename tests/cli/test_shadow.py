@@ -1,10 +1,17 @@
 from datetime import datetime
+from functools import partial
 
 import pytest
 
+from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from schedsvc.shadow import logbook, verdicts
 from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
+from schedsvc.store.database import utcnow
+from tests.cli.samples import volume_case
+from tests.lab.basics import write_ini
+from tests.lab.cinder.messages import pool
+from tests.lab.cinder.rows import Rows
 
 ODD = Finding(Verdict.UNKNOWN, "we rank stock's choice lower", "CapacityWeigher scores our choice 1 higher")
 
@@ -44,3 +51,42 @@ def test_the_file_is_bounded_and_a_torn_line_costs_only_itself(schedsvc, tmp_pat
 def test_a_file_that_cannot_be_written_stops_start_up(tmp_path):
     with pytest.raises(ConfigError, match=r"shadow_file: cannot write .* No such file"):
         logbook.Logbook(tmp_path / "absent/shadow.jsonl")
+
+
+def test_ties_count_as_agreement_and_the_report_ends_with_whether_to_switch(schedsvc, tmp_path):
+    book = logbook.Logbook(tmp_path / "shadow.jsonl")
+
+    def report(*findings):
+        keep(book, *findings)
+        ending = " ".join(schedsvc("shadow", book.path).out.split("\n\n")[-1].split())
+        return ending.partition(":")[0], schedsvc("shadow", "--json", book.path).json["safe_to_switch"]
+
+    assert report() == ("Not yet known whether it is safe to switch", False)
+    assert report(verdicts.TIE, *[verdicts.UNSEEN] * 3) == (
+        "Not yet known whether it is safe to switch",
+        False,
+    )
+    assert report(verdicts.TIE, verdicts.AGREED) == ("Safe to switch, going by 3 requests", True)
+    assert "the same answer for 3 (100%), ties included" in schedsvc("shadow", book.path).text
+    assert report(ODD) == ("Not safe to switch yet", False)
+
+
+def test_explain_reads_the_shadows_file_while_there_are_no_tables(schedsvc, tmp_path):
+    Rows(url := f"sqlite:///{tmp_path}/cloud.db").create_tables().engine.dispose()
+    options = {"DEFAULT": {"state_path": tmp_path}, "database": {"connection": url}}
+    explain = partial(schedsvc, "explain", "--config-file", write_ini(tmp_path / "cinder.conf", options))
+    assert "no shadow has written" in explain().err
+    book = logbook.Logbook(tmp_path / "schedsvc-shadow.jsonl")
+    refused = decide_case(volume_case(pool("a", 5, tier="ssd"), pool("b", tier="hdd"), specs={"tier": "ssd"}))
+    add = partial(Comparison, utcnow(), "create_volume", "req-1")
+    book.add(add("both", refused.entry.request, verdicts.AGREED, record=refused.record))
+    book.add(add("stock-alone", {}, verdicts.ODD_HOST, ours="a@b#c"))
+    book.add(add("placed", {}, verdicts.IN_FLIGHT, "a@b#c", "a@b#d"))
+    book.add(add("older", {}, verdicts.AGREED))
+    assert "by the stock scheduler, as a shadow saw it Request: req-1" in explain("both").text
+    assert f"NoValidHost: {refused.entry.cause}" in explain("both").text
+    assert "only stock refused it; we would have chosen a@b#c" in explain("stock").text
+    assert "Chosen: a@b#c Hint: We would have chosen a@b#d" in explain("placed").text
+    assert "that shadow kept no cause" in explain("older").text
+    assert "1 placed, 3 refused" in explain().text
+    assert "cannot read" in explain("--shadow-file", tmp_path / "absent").err

@@ -1,5 +1,6 @@
 """The demo, the client, the sample file and an outside package, as a user meets them."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -31,9 +32,10 @@ def demo(*args):
 
 def check_demo(output):
     assert output.count(" -> ") == 7
-    assert output.count("NoValidHost") == 1
-    assert "not enough space" in " ".join(output.split())
-    assert output.strip() in MANUAL
+    assert "NoValidHost: full for now (not enough space)" in output
+    before, after = re.split(r"When: .*\nRequest: .*\n", output.strip())
+    assert before in MANUAL
+    assert after in MANUAL
 
 
 def test_the_demo_in_process():

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from schedsvc.cinder.deciding import Question
-from schedsvc.cinder.operations.base import Scheduling
+from schedsvc.cinder.operations.base import AttemptsSpent, Scheduling
 from schedsvc.cinder.shadow import stocks_view
 from schedsvc.cinder.shadow.outcomes import Outcome
 from schedsvc.cinder.shadow.stocks_view import Placed
@@ -17,7 +17,10 @@ from schedsvc.shadow import verdicts
 from schedsvc.shadow.replay import Replay, Standing, Way
 from schedsvc.shadow.timeline import Timeline
 from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
+from schedsvc.store import database, decisions
 from schedsvc.volume import functions, names
+from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.causes import diagnosed
 from schedsvc.volume.placement import Placer, VolumePolicy
 from schedsvc.volume.pool import Pool
 
@@ -58,8 +61,11 @@ class Watch:
 
 
 class Judge:
-    def __init__(self, policy: VolumePolicy, timeline: Timeline[Pool]) -> None:
-        self._policy, self._timeline = policy, timeline
+    def __init__(
+        self, policy: VolumePolicy, timeline: Timeline[Pool], catalog: Catalog | None = None
+    ) -> None:
+        """`catalog` tells of the backends that take no work. Without it, no refusal is diagnosed."""
+        self._policy, self._timeline, self._catalog = policy, timeline, catalog
         self._fleet: Fleet[Pool] = Fleet()
         self._replay = Replay(self._fleet)
 
@@ -70,7 +76,12 @@ class Judge:
             refused = Finding(
                 Verdict.UNKNOWN, "we would refuse the request itself", str(watch.operation.error)
             )
-            return watch.comparison(refused if stock else verdicts.AGREED, stock)
+            comparison = watch.comparison(refused if stock else verdicts.AGREED, stock)
+            if error := watch.operation.error:
+                return replace(comparison, cause=database.brief(error), code=decisions.code_of(error))
+            return replace(
+                comparison, cause="every attempt has failed on its backend", code=AttemptsSpent.code
+            )
         ours = self._our_pools(watch, others)
         record, finding = self._replay.judge(
             stock,
@@ -85,7 +96,15 @@ class Judge:
             finding = _EITHER
         elif finding.verdict is Verdict.UNKNOWN and watch.unheard and stock and stock not in ours:
             finding = _UNHEARD
+        if record.chosen is None and self._catalog is not None:
+            record = self._diagnosed(question, ours, self._catalog)
         return watch.comparison(finding, stock, record)
+
+    def _diagnosed(self, question: Question, ours: Mapping[str, Pool], catalog: Catalog) -> Record:
+        self._replay.show_all(ours)
+        decision = question.ask(Placer(self._policy, pools := self._fleet.hosts()))
+        record = replace(decision.record, absent=catalog.absent(question.target))
+        return diagnosed(record, self._policy, catalog, decision.request, question.target, pools)
 
     def _our_pools(self, watch: Watch, others: Sequence[Placed]) -> Mapping[str, Pool]:
         """Had we been serving, we would have known of every earlier request's placement at once."""
