@@ -10,6 +10,7 @@ import uuid
 
 import amqp
 import trustme
+from oslo_config import cfg
 
 from tests.lab.basics import HOST, free_port, listening, program, wait_for
 from tests.lab.processes import Server
@@ -36,6 +37,13 @@ def connect(url):
         with contextlib.suppress(OSError):
             return log_in(host)
     return log_in(last)
+
+
+def messaging_conf(*files):
+    """Options for an oslo.messaging client in the test's own process."""
+    conf = cfg.ConfigOpts()
+    conf([], default_config_files=list(map(str, files)), default_config_dirs=[])
+    return conf
 
 
 def queue_state(url, queue):

@@ -9,7 +9,6 @@ from functools import partial
 
 import amqp
 import oslo_messaging
-from oslo_config import cfg
 
 from schedsvc.store.database import utcnow
 from tests.bench.bench_volumes import SAMPLE, request
@@ -32,9 +31,7 @@ class Sender:
     """Sends through oslo.messaging, which fails over and repeats an unconfirmed message."""
 
     def __init__(self, conf_file):
-        conf = cfg.ConfigOpts()
-        conf([], default_config_files=[str(conf_file)], default_config_dirs=[])
-        self._transport = oslo_messaging.get_rpc_transport(conf)
+        self._transport = oslo_messaging.get_rpc_transport(broker.messaging_conf(conf_file))
         self._client = oslo_messaging.get_rpc_client(self._transport, oslo_messaging.Target(topic=QUEUE))
 
     def cast(self, message, fanout=False):
