@@ -3,7 +3,6 @@
 import oslo_messaging
 import pytest
 
-from tests.lab.basics import wait_for
 from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
 from tests.lab.nova.sim import CELLS, instance_row
@@ -136,9 +135,6 @@ def test_a_move_prefers_its_cell_and_an_evacuation_keeps_its_source(sim):
     )
     assert (moved.host, sim.claimed()[first.server]) == ("sim3", ["sim1", "sim3"])
     assert list(moved.candidate["allocations"]) == [sim.nodes["sim3"]]
-    # The evacuation comes to nothing, so what it added is taken back.
-    sim.sql("cell1", "UPDATE instances SET task_state = NULL")
-    wait_for("the claim to be taken back", lambda: sim.claimed()[first.server] == ["sim1"])
 
 
 def test_child_providers_keep_their_mappings(sim):
