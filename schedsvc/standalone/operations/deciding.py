@@ -154,6 +154,8 @@ class Deciding(Operation):
             self._awaited_report = around.reports_heard
         if now < around.deaf_until + settings.startup_grace or around.reports_applied < self._awaited_report:
             raise NotYet
+        if turn.hosts_may_be_reconnecting(topic):
+            raise NotYet
         backends = {claim.backend for claim in turn.state.unsettled.values() if claim.service == topic}
         backends -= turn.state.unusable[topic].keys()
         if backends and now < self.message.arrived + settings.settle_timeout:
