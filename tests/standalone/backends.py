@@ -1,9 +1,11 @@
-"""A process of simulated backends: python backends.py URL TOPIC JSON. It prints each job that it gets."""
+"""A process of simulated backends: python backends.py URL TOPIC JSON CONF. It prints each job."""
 
 import json
 import os
 import sys
 import threading
+
+from oslo_config import cfg
 
 from schedsvc.client import Client, Reporter
 from schedsvc.standalone import simulation
@@ -23,7 +25,9 @@ def start(client, topic, host, fixed):
 
 
 if __name__ == "__main__":
-    shared = Client(sys.argv[1], topic=sys.argv[2])
+    conf = cfg.ConfigOpts()
+    conf([], default_config_files=sys.argv[4:], default_config_dirs=[])
+    shared = Client(sys.argv[1], topic=sys.argv[2], conf=conf)
     for entry in json.loads(sys.argv[3]):
         start(shared, *entry)
     threading.Event().wait()

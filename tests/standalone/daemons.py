@@ -16,10 +16,11 @@ def serve(lab, name, url, database, *layers, env=None, command=(SCHEDSVC,)):
     return lab.spawn(name, [*command, "serve", "--config-file", conf_file], env)
 
 
-def backends(lab, name, url, *entries, topic=TOPIC):
-    """Each entry is a topic, a host and what it always reports."""
+def backends(lab, name, url, *entries, topic=TOPIC, options=None):
+    """Each entry is a topic, a host and what it always reports. `options` are for oslo.messaging."""
+    conf_file = write_ini(lab.folder / f"{name}.conf", options or {})
     script = Path(__file__).with_name("backends.py")
-    return lab.spawn(name, [sys.executable, script, url, topic, json.dumps(entries)])
+    return lab.spawn(name, [sys.executable, script, url, topic, json.dumps(entries), conf_file])
 
 
 def volume_host(host, gigabytes, **more):
