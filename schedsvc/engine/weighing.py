@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from schedsvc.engine.contracts import SKIP, R, Rejection, Weigher
 from schedsvc.engine.filtering import Funnel, broke, prepare, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
-from schedsvc.engine.record import Score
+from schedsvc.engine.record import Miss, Score, Stage
 
 # The purposes of `draws`; 1 is ChanceWeigher's.
 _LOTTERY, _TIES, _SUBSET, _SAMPLE = 0, 2, 3, 4
@@ -81,10 +82,8 @@ def _finite(values: Floats) -> Floats:
     return np.where(endless, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
 
 
-def _scaled(values: Floats, plugin: Weigher[H, Any]) -> Floats:
-    if (own := plugin.scale(values)) is not None:
-        return own
-    lowest, high, floor = values.min(), values.max(), plugin.floor
+def _scaled(values: Floats, floor: float | None) -> Floats:
+    lowest, high = values.min(), values.max()
     low = lowest if floor is None else floor
     if high <= low or lowest == high:
         return np.full(len(values), float(high > low))
@@ -93,12 +92,59 @@ def _scaled(values: Floats, plugin: Weigher[H, Any]) -> Floats:
     return np.asarray((values - low if low else values) / (high - low))
 
 
-def _multiplier(plugin: Weigher[H, Any], hosts: Hosts[H]) -> float | Floats:
+def _checked(method: str, result: Floats | None, count: int) -> Floats | None:
+    if result is not None and (result.shape != (count,) or not np.isfinite(result).all()):
+        raise ValueError(f"{method}() must return one finite number for each host")
+    return result
+
+
+def _own_scale(plugin: Weigher[H, Any], values: Floats, among: Mask | None) -> Floats | None:
+    given = values if among is None else values[among]
+    return _checked("scale", plugin.scale(given), len(given))
+
+
+def _own_multipliers(plugin: Weigher[H, Any], hosts: Hosts[H], among: Mask | None) -> Floats | None:
+    given = hosts if among is None else hosts.where(among)
+    return _checked("multipliers", plugin.multipliers(given), len(given))
+
+
+class _HostsAtFault(Exception):
+    def __init__(self, failures: dict[int, Rejection]) -> None:
+        self.failures = failures
+
+
+def _optional(call: Callable[[Mask | None], Floats | None], name: str, funnel: Funnel[H]) -> Floats | None:
+    """The result of a weigher's optional method, or None for the default.
+
+    If it fails on some hosts, those drop out. If the hosts are not the cause, the record shows the error.
+    """
     try:
-        each = plugin.multipliers(hosts)
-    except Exception:
-        each = None
-    return plugin.multiplier if each is None or each.shape != (len(hosts),) else each
+        return call(None)
+    except Exception as error:
+        why = broke(error)
+    count, failures = len(funnel.hosts), {}
+    for index in range(count):
+        try:
+            call(np.arange(count) == index)
+        except Exception as error:
+            failures[index] = broke(error)
+    if 0 < len(failures) < count:
+        raise _HostsAtFault(failures)
+    funnel.stages.append(Stage(name, count, count, (Miss(funnel.hosts[0].name, why, count),)))
+    return None
+
+
+def _tally(name: str, plugin: Weigher[H, Any], prepared: Any, handler: Handler, funnel: Funnel[H]) -> Tally:
+    values, failures = _raw_values(plugin, funnel.hosts, prepared)
+    if failures:
+        raise _HostsAtFault(failures)
+    base = values = _finite(values)
+    if handler is Handler.ORDERED:
+        own = _optional(partial(_own_scale, plugin, values), name, funnel)
+        base = _scaled(values, plugin.floor) if own is None else own
+    each = _optional(partial(_own_multipliers, plugin, funnel.hosts), name, funnel)
+    multiplier = plugin.multiplier if each is None else each
+    return Tally(name, multiplier, values, multiplier * base)
 
 
 def tally(
@@ -109,14 +155,11 @@ def tally(
     while funnel.hosts:
         tallies = []
         for name, plugin, prepared in active:
-            values, failures = _raw_values(plugin, funnel.hosts, prepared)
-            if failures:
-                funnel.drop_each(name, failures)
+            try:
+                tallies.append(_tally(name, plugin, prepared, handler, funnel))
+            except _HostsAtFault as error:
+                funnel.drop_each(name, error.failures)
                 break
-            values = _finite(values)
-            base = _scaled(values, plugin) if handler is Handler.ORDERED else values
-            multiplier = _multiplier(plugin, funnel.hosts)
-            tallies.append(Tally(name, multiplier, values, multiplier * base))
         else:
             return tallies
     return []
