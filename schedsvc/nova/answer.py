@@ -73,6 +73,7 @@ class Answer:
         self.watched_traits = _watched(query)
         self._traits: list[frozenset[str]] = []
         self._roots: dict[str, str] = {}
+        self.with_pcpu = {provider for provider, each in summaries.items() if "PCPU" in each["resources"]}
         self._read_summaries(summaries)
         self.flat = bool(query.amounts) and not any(
             len(each["allocations"]) > 1 or each["allocations"].keys() & self._roots for each in candidates

@@ -1,4 +1,4 @@
-"""Get a reservation granted by Placement, or leave nothing behind."""
+"""Write a call's reservations to Placement, and mark them granted."""
 
 import logging
 import time
@@ -26,6 +26,17 @@ _WRITE_UNDER_WAY_SECONDS = 15
 
 class Dropped(Exception):
     """The broker has taken the call back, or the process is stopping. Its next delivery carries on."""
+
+
+class WriteInDoubt(Exception):
+    """Placement did not answer a write, or a look at its result. The reservations are still pending."""
+
+    def __init__(self, cause: Unavailable) -> None:
+        self.cause = cause
+
+
+class OtherDelivery(Exception):
+    """Another delivery of the same call has reserved hosts for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,19 +69,25 @@ class Attempts:
         return True
 
     def claim(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered]) -> None:
-        """After `Refused` or `NotWritten`, Placement has none of it. Otherwise it is taken back later."""
+        """After `Refused` or `NotWritten`, Placement has none of it. After other errors it may have."""
         try:
             self._office.claimer.claim(reservations, self._call.request_id, unconfirmed)
         except (Refused, NotWritten):
             raise
+        except Unavailable as error:
+            raise WriteInDoubt(error) from None
         except Exception:
             if not self._turned_out_held(reservations):
-                self._abandon()
+                self.abandon()
                 raise
-        self._office.desk.do("grant", self._book.grant)
+        self._grant(reservations)
+
+    def _grant(self, reservations: Sequence[Reservation]) -> None:
+        if not self._office.desk.start("grant", lambda db: self._book.grant(db, reservations)).result():
+            raise OtherDelivery
 
     def claim_again(self, reservations: Sequence[Reservation], still_suit: Callable[[], bool]) -> bool:
-        """Finish an earlier delivery's claim, which may be written or under way. False if it will not do."""
+        """Finish an earlier attempt's claim, which may be written or under way. False if it will not do."""
         try:
             # It was confirmed if it was written. A write that lands during the look takes the room itself.
             if not (self._is_held(reservations) or still_suit() or self._is_held(reservations)):
@@ -88,10 +105,12 @@ class Attempts:
             return False
         except Dropped:
             raise
+        except Unavailable as error:
+            raise WriteInDoubt(error) from None
         except Exception:
-            self._abandon()
+            self.abandon()
             raise
-        self._office.desk.do("grant", self._book.grant)
+        self._grant(reservations)
         return True
 
     def _is_held(self, reservations: Sequence[Reservation]) -> bool:
@@ -104,10 +123,10 @@ class Attempts:
         except (Unavailable, Refused):
             return False
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         """The reviewer takes the claim back once its write can no longer be under way."""
         self._office.desk.do("abandonment", self._book.abandon)
         LOG.warning(
-            "Placement did not say how a claim ended; whatever it wrote will be taken back",
+            "Placement did not answer a write of allocations. Any that it made will be removed",
             extra={"context": self._call.message.identity()},
         )

@@ -1,26 +1,25 @@
-"""The cells, and asking them all at once without waiting long for one that is silent."""
+"""The cells, and whether the database of each is answering."""
 
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic, TypeVar
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 import sqlalchemy as sa
 from oslo_config import cfg
-from oslo_utils.netutils import parse_host_port
 
 from schedsvc.config import compute
 from schedsvc.config.loading import ConfigError
 from schedsvc.daemon.background import in_background
+from schedsvc.daemon.dependencies import Dependency
 from schedsvc.engine.text import plain
-from schedsvc.nova import reads
+from schedsvc.nova import cell_urls, reads
 from schedsvc.nova.latest import Latest
 from schedsvc.nova.liveness import Liveness
 from schedsvc.nova.nodes import Nodes
@@ -32,52 +31,78 @@ LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CELL0 = "00000000-0000-0000-0000-000000000000"
+QUICK_LISTING_SECONDS = 0.02
 
-_PROBE_AFTER = 1.0
+_PROBE_INTERVAL, _SLOW_PROBE_INTERVAL = 1.0, 10.0
 _PROBE_PATIENCE = 2.0
-_LONGEST_READ = 60.0
-_MOST_PROBES = 4
+_MOST_QUICK_PROBES = 4
 # A cell is listed again when a request comes, but for no more than this share of the time.
 _DUTY = 1 / 20
 _QUIET_SECONDS = 1.0
-_WORTH_WAITING = 0.02
-
-
-def expand(template: str, base: str | None) -> str:
-    """Fill `{hostname}` and its kin from `[database] connection`."""
-    if not base or "{" not in template:
-        return template
-    parts = urlsplit(base)
-    values: dict[str, Any] = {name: getattr(parts, name) for name in ("scheme", "query", "fragment")}
-    values["path"] = parts.path.lstrip("/")
-    locations = parts.netloc.split(",")
-    for number, location in [("", locations[0]), *enumerate(locations, 1)]:
-        account, _, address = location.rpartition("@")
-        username, _, password = account.partition(":")
-        hostname, port = parse_host_port(address)
-        hostname = f"[{hostname}]" if hostname and ":" in hostname else hostname
-        named = {"username": username, "password": password, "hostname": hostname, "port": port}
-        values.update({f"{name}{number}": value or "" for name, value in named.items()})
-    return (template if values["port"] else template.replace(":{port}", "")).format(**values)
 
 
 class Cell:
-    def __init__(self, row: sa.RowMapping, engine: sa.Engine, nodes: Nodes) -> None:
+    def __init__(
+        self, row: sa.RowMapping, conf: cfg.ConfigOpts, liveness: Liveness, waits: Dependency
+    ) -> None:
         self.id: int = row["id"]
         self.uuid: str = row["uuid"]
         self.name = plain(row["name"] or row["uuid"])
         self.address: str = row["database_connection"]
         self.disabled = bool(row["disabled"])
-        self.engine = engine
-        self.nodes = nodes
-        self.listing = Latest(f"cell {self.name}", partial(reads.read, engine, nodes.read))
+        self.timeout: float = conf.schedsvc.cell_timeout
+        self.waits = waits
+        url = cell_urls.expand(self.address or "?", conf.database.connection)
+        self.engine = reads.pooled_engine(conf, "database", url)
+        # A probe must not queue for a connection behind the slow reads that it is there to judge.
+        self._probe_engine = database.connect(conf, url=url, pool={"poolclass": sa.NullPool})
+        self.nodes = Nodes(self.uuid, liveness, compute.default_ratios(conf))
+        self.listing = Latest(f"cell {self.name}", partial(self._read, self.nodes.read))
         self.silent = False
+        """Its database does not answer even a trivial query."""
+        self.failing_since: float | None = None
+        """When its reads began to end in errors."""
+        self.recovered_at = -math.inf
+        self._answered_at = -math.inf
         self._hinted = False
         self._probes: list[tuple[float, Future[None]]] = []
+        self._probed_at = -math.inf
         self._lock = threading.Lock()
 
+    @property
+    def answering(self) -> bool:
+        return not self.silent and self.failing_since is None
+
     def ask(self, work: Callable[[sa.Connection], T]) -> Future[T]:
-        return in_background(f"cell {self.name}", partial(reads.read, self.engine, work))
+        return in_background(f"cell {self.name}", partial(self._read, work))
+
+    def _read(self, work: Callable[[sa.Connection], T]) -> T:
+        try:
+            result = reads.read(self.engine, work)
+        except sa.exc.DBAPIError as error:
+            with self._lock:
+                self._note_trouble(database.brief(error))
+                self.failing_since = self.failing_since or time.monotonic()
+            raise
+        self._note_answer()
+        return result
+
+    def _note_trouble(self, why: str) -> None:
+        if self.answering:
+            LOG.error(
+                "Cannot read the database of cell %s: %s. Requests that another cell can serve go there; "
+                "the others wait for up to %g s",
+                self.name,
+                why,
+                self.timeout,
+            )
+
+    def _note_answer(self) -> None:
+        with self._lock:
+            self._answered_at = time.monotonic()
+            if not self.answering:
+                LOG.info("The database of cell %s answers again", self.name)
+                self.silent, self.failing_since, self.recovered_at = False, None, self._answered_at
 
     def expect_change(self) -> None:
         self._hinted = True
@@ -90,67 +115,26 @@ class Cell:
             return None
         self._hinted = False
         started = listing.since(now)
-        return started if listing.took < _WORTH_WAITING else None
+        return started if listing.took < QUICK_LISTING_SECONDS else None
 
-    def probe(self) -> Future[None]:
-        """A trivial query, to tell a silent database from a slow read. Its success ends a silence."""
-
-        def answer(db: sa.Connection) -> None:
-            db.execute(sa.select(1))
-            if self.silent:
-                LOG.info("Cell %s answers again", self.name)
-            self.silent = False
-
+    def probe(self) -> None:
+        """Tell a silent database from a slow read, with a trivial query. Call it again and again."""
         with self._lock:
             now = time.monotonic()
             self._probes = [(began, probe) for began, probe in self._probes if not probe.done()]
-            if not self._probes or (
-                len(self._probes) < _MOST_PROBES and now > self._probes[-1][0] + _PROBE_PATIENCE
-            ):
-                self._probes.append((now, self.ask(answer)))
-            return self._probes[-1][1]
+            if any(self._answered_at < began < now - _PROBE_PATIENCE for began, _ in self._probes):
+                self._note_trouble("it does not answer")
+                self.silent = True
+            # A probe can hang on a dead connection for minutes, so new ones never stop altogether.
+            interval = _PROBE_INTERVAL if len(self._probes) < _MOST_QUICK_PROBES else _SLOW_PROBE_INTERVAL
+            if now > self._probed_at + interval:
+                self._probed_at = now
+                self._probes.append((now, in_background(f"cell {self.name}", self._run_probe)))
 
-
-@dataclass(slots=True)
-class Replies(Generic[T]):
-    results: dict[Cell, T] = field(default_factory=dict)
-    failures: dict[Cell, str] = field(default_factory=dict)
-
-
-def ask_all(cells: Iterable[Cell], start: Callable[[Cell], Future[T]]) -> Replies[T]:
-    replies: Replies[T] = Replies()
-    pending: dict[Future[T], Cell] = {}
-    for cell in cells:
-        if cell.silent:
-            cell.probe()
-            replies.failures[cell] = "its database does not answer"
-        else:
-            pending[start(cell)] = cell
-    deadline = time.monotonic() + _LONGEST_READ
-    while pending:
-        for future in wait(pending, _PROBE_AFTER).done:
-            cell = pending.pop(future)
-            if (error := future.exception()) is None:
-                replies.results[cell] = future.result()
-            else:
-                replies.failures[cell] = database.brief(error)
-        probes = {future: cell.probe() for future, cell in pending.items()}
-        wait(probes.values(), _PROBE_PATIENCE)
-        for future, probe in probes.items():
-            if not future.done() and (not probe.done() or time.monotonic() > deadline):
-                cell = pending.pop(future)
-                if not cell.silent:
-                    LOG.error("Leaving out cell %s until its database answers", cell.name)
-                cell.silent = True
-                replies.failures[cell] = "its database does not answer"
-    return replies
-
-
-def list_nodes(cells: Iterable[Cell], since: float) -> Mapping[Cell, str]:
-    """Make the cells' nodes at least that recent, and newer where that is cheap. Returns the failures."""
-    replies = ask_all(cells, lambda cell: cell.listing.since(since))
-    wait([started for cell in replies.results if (started := cell.list_again_if_due())], _WORTH_WAITING)
-    return replies.failures
+    def _run_probe(self) -> None:
+        with self._probe_engine.connect() as db:
+            db.execute(sa.select(1))
+        self._note_answer()
 
 
 class Cells:
@@ -159,6 +143,7 @@ class Cells:
         """Without cell0. It is replaced, never changed."""
         self.cell0_id: int | None = None
         self.mappings = Latest("cell mappings", partial(reads.read, api, self._read))
+        self.waits = Dependency("cells", "a cell's database")
         self._conf = conf
         self._liveness = liveness
         self._unusable: set[str] = set()
@@ -181,13 +166,11 @@ class Cells:
 
     def _open(self, row: sa.RowMapping) -> Cell | None:
         try:
-            url = expand(row["database_connection"] or "?", self._conf.database.connection)
-            engine = database.connect(self._conf, url=url)
-        except (ConfigError, AttributeError, LookupError, ValueError):
+            return Cell(row, self._conf, self._liveness, self.waits)
+        except ConfigError:
             if row["uuid"] not in self._unusable:
                 LOG.error(
                     "Leaving out cell %s: its database_connection is not a usable URL", plain(row["uuid"])
                 )
             self._unusable.add(row["uuid"])
             return None
-        return Cell(row, engine, Nodes(row["uuid"], self._liveness, compute.default_ratios(self._conf)))

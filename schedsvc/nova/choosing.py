@@ -39,7 +39,8 @@ class Chooser:
         ]
 
     def _request(self) -> ComputeRequest:
-        places = {each.server: (each.intent.host, each.intent.group) for each in self.relatives()}
+        oldest_first = sorted(self.relatives(), key=lambda each: each.claim.created_at)
+        places = {each.server: (each.intent.host, each.intent.group) for each in oldest_first}
         return self.survey.request.expecting(places)
 
     def offer(self, barred: set[str], count_others: bool = True) -> PlacementOffer | None:

@@ -16,7 +16,6 @@ from datetime import timedelta
 
 from schedsvc.daemon import metrics
 from schedsvc.engine.text import describe
-from schedsvc.nova import placement
 from schedsvc.nova.placement import Placement, Refused
 from schedsvc.nova.providers import Offered, Providers
 from schedsvc.nova.reservations import Reservation
@@ -141,17 +140,4 @@ class Claimer:
 
 
 def is_held(client: Placement, reservation: Reservation, request_id: str | None = None) -> bool:
-    wanted = placement.amounts(reservation.intent.consumer["allocations"])
-    return client.holding(reservation.server, request_id).allocations == wanted
-
-
-def undo(client: Placement, reservation: Reservation, restore: bool = True) -> bool:
-    """Take the claim back, if Placement holds exactly that. Without `restore`, the server keeps nothing."""
-    intent, held = reservation.intent, client.holding(reservation.server)
-    if held.allocations != placement.amounts(intent.consumer["allocations"]):
-        return False
-    owner = {key: intent.consumer[key] for key in ("project_id", "user_id")}
-    client.write(
-        {reservation.server: placement.consumer(intent.previous if restore else {}, held.generation, owner)}
-    )
-    return True
+    return client.holding(reservation.server, request_id).allocations == reservation.allocations

@@ -4,11 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 from schedsvc.compute.host import Host
-from schedsvc.compute.planning import Plan
+from schedsvc.compute.planning import Option, Plan
 from schedsvc.nova.calls import Call
-from schedsvc.nova.cells import Cell, ask_all
+from schedsvc.nova.cell_reads import CellReads
+from schedsvc.nova.cells import Cell
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.offers import PlacementOffer
 from schedsvc.nova.providers import Offered
@@ -16,17 +18,29 @@ from schedsvc.nova.survey import Survey
 from schedsvc.nova.wire import OBJECTS
 from schedsvc.rpc.objects import Envelope
 
+# What filters read from a host's rows, apart from its usage, which reservations keep up to date.
+_PROPERTIES = attrgetter(
+    "uuid", "service", "hypervisor_type", "hypervisor_version", "cpu_info", "supported_instances", "host_ip"
+)
 
-def hosts_hold(cloud: Cloud, call: Call, plan: Plan) -> bool:
+
+def _in_reply(plan: Plan) -> list[Option]:
+    """The conductor uses an alternate without asking again, so those must be as legal as the chosen hosts."""
+    alternates = {option.host.name: option for pick in plan.picks for option in pick.alternates}
+    return [*(pick.chosen for pick in plan.picks), *alternates.values()]
+
+
+def hosts_hold(cloud: Cloud, call: Call, plan: Plan, reads: CellReads) -> bool:
     """Read the rows of all the hosts in the reply again, and see that nothing that matters has changed."""
     by_cell: defaultdict[Cell, dict[str, Host]] = defaultdict(dict)
-    for pick in plan.picks:
-        for option in (pick.chosen, *pick.alternates):
-            if (cell := cloud.cells.by_uuid.get(option.host.cell)) is None:
-                return False
-            by_cell[cell][option.host.name] = option.host
+    for option in _in_reply(plan):
+        if (cell := cloud.cells.by_uuid.get(option.host.cell)) is None:
+            return False
+        by_cell[cell][option.host.name] = option.host
     behind = [cell for cell in by_cell if cell.listing.began < call.message.arrived]
-    if ask_all(behind, lambda cell: cell.ask(partial(cell.nodes.read, names=by_cell[cell]))).failures:
+    if len(reads.ask(behind, lambda cell: cell.ask(partial(cell.nodes.read, names=by_cell[cell])))) < len(
+        behind
+    ):
         return False
     fits_hardware = bool(
         call.spec.get("numa_topology") or (call.spec.get("pci_requests") or {}).get("requests")
@@ -34,7 +48,11 @@ def hosts_hold(cloud: Cloud, call: Call, plan: Plan) -> bool:
     for cell, hosts in by_cell.items():
         for name, planned in hosts.items():
             node = cell.nodes.get(name)
-            if node is None or not isinstance(now := node.found, Host) or now.service != planned.service:
+            if (
+                node is None
+                or not isinstance(now := node.found, Host)
+                or _PROPERTIES(now) != _PROPERTIES(planned)
+            ):
                 return False
             if fits_hardware and (now.numa_topology, now.pci_stats) != (
                 planned.numa_topology,
@@ -45,27 +63,29 @@ def hosts_hold(cloud: Cloud, call: Call, plan: Plan) -> bool:
 
 
 def from_older_answers(call: Call, plan: Plan, offer: PlacementOffer) -> list[Offered]:
-    """The choices whose providers may have changed before the call was made."""
-    older = []
-    for pick in plan.picks:
-        host, candidate = pick.chosen.host, pick.chosen.candidate
-        wanted, answer = offer.source_of(host, candidate)
+    """The hosts in the reply whose providers may have changed before the call was made."""
+    older, hosts = [], plan.picks[0].record.considered
+    for option in _in_reply(plan):
+        wanted, answer = offer.source_of(option.host, option.candidate)
         if answer.asked_at < call.message.arrived:
-            older.append(
-                Offered(host.uuid, candidate, wanted, answer, pick.record.considered, call.request_id)
-            )
+            older.append(Offered(option.host.uuid, option.candidate, wanted, answer, hosts, call.request_id))
     return older
+
+
+def uses_older_fallback(older: Sequence[Offered], offer: PlacementOffer) -> bool:
+    """Dedicated CPUs are claimed as VCPU only on a host that is known to have no PCPU now."""
+    return any(offer.is_fallback(each.wanted) for each in older)
 
 
 def still_suit(survey: Survey, selections: Sequence[Sequence[Envelope]]) -> bool:
     """For hosts that an earlier delivery chose, and may have died before confirming."""
-    nodes = {host.uuid: host for cell in survey.cells for host in cell.nodes.hosts()}
-    for listed in selections:
-        hosts = [nodes.get(OBJECTS.fields(each)["compute_node_uuid"]) for each in listed]
-        if not all(host and host.service.up and not host.service.disabled for host in hosts):
+    usable = (cell for cell in survey.cells if cell.uuid not in survey.left_out)
+    nodes = {host.uuid: host for cell in usable for host in cell.nodes.hosts()}
+    offer = PlacementOffer(survey.sources, set(), count_others=False)
+    for selection in (OBJECTS.fields(each) for listed in selections for each in listed):
+        host = nodes.get(selection["compute_node_uuid"])
+        if host is None or not host.service.up or host.service.disabled:
             return False
-        candidate = json.loads(OBJECTS.fields(listed[0])["allocation_request"])
-        assert hosts[0] is not None
-        if not any(candidate in answer.candidates(hosts[0], wanted) for wanted, answer in survey.sources):
+        if json.loads(selection["allocation_request"]) not in offer.candidates(host):
             return False
     return True

@@ -6,7 +6,8 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from schedsvc.engine.text import plain
-from schedsvc.nova.cells import Cell, ask_all
+from schedsvc.nova.cell_reads import CellReads
+from schedsvc.nova.cells import Cell
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.tables import compute_nodes, host_mappings, live
 from schedsvc.store.database import utcnow
@@ -20,8 +21,10 @@ _UNMAPPED = sa.select(_NODE.host).distinct().where(_IS_UNMAPPED, _NODE.host.is_n
 
 def discover(cloud: Cloud, since: float) -> None:
     cloud.cells.mappings.since(since).result()
-    replies = ask_all(cloud.cells.all(), lambda cell: cell.ask(lambda db: db.scalars(_UNMAPPED).all()))
-    for cell, hosts in replies.results.items():
+    replies = CellReads().ask(
+        cloud.cells.all(), lambda cell: cell.ask(lambda db: db.scalars(_UNMAPPED).all())
+    )
+    for cell, hosts in replies.items():
         for host in hosts:
             _map(cloud.api, cell, host)
 

@@ -17,6 +17,7 @@ from schedsvc.engine.text import plain
 from schedsvc.nova import calls, wire
 from schedsvc.nova.attempts import Dropped, Office
 from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.repeats import AlreadyAnswered
 from schedsvc.nova.reporting import Reporter
 from schedsvc.nova.selecting import Selecting
 from schedsvc.nova.settings import Settings
@@ -151,12 +152,21 @@ class Dispatcher:
         selecting = Selecting(self._office, self.settings, call, partial(self._check_wanted, held))
         try:
             selections = selecting.run()
+        except AlreadyAnswered as why:
+            self._finish(held, [])
+            LOG.info(
+                "Ignoring a repeated select_destinations call for server %s: %s",
+                call.servers[0],
+                why,
+                extra={"context": message.identity()},
+            )
         except Refusal as refusal:
             self._finish(held, message.reply_failure(refusal.for_caller()))
             self._reporter.refused(call, selecting.survey, refusal)
         else:
             hosts = [wire.as_plain_host(listed[0]) for listed in selections]
             self._finish(held, message.reply(selections if call.wants_objects else hosts))
-            self._reporter.placed(call, selecting.survey, selecting.chosen, [host["host"] for host in hosts])
+            if not selecting.reported_before:
+                self._reporter.placed(call, selecting.survey, selecting.chosen, [h["host"] for h in hosts])
         ended = time.monotonic()
         metrics.time_request(message.arrived, began, selecting.decided_at or ended, ended)

@@ -1,4 +1,4 @@
-"""The periodic work. An idle scheduler only beats, and tidies once a minute."""
+"""The periodic work. An idle scheduler only beats, checks that Placement is up, and tidies."""
 
 import threading
 import time
@@ -15,6 +15,7 @@ from schedsvc.nova.heartbeat import Heartbeat
 from schedsvc.store import database
 
 _REVIEW_SECONDS = 1
+_HEALTH_SECONDS = 5
 _TIDY_SECONDS = 60
 _USUAL_INTERVAL = 60
 
@@ -32,6 +33,7 @@ class Housekeeping:
             every(seconds or _USUAL_INTERVAL, "discovery of hosts", self._discover, stopping)
         every(_REVIEW_SECONDS, "review of reservations", self._review, stopping)
         every(_REVIEW_SECONDS, "heartbeat of calls", self._dispatcher.keep_callers_waiting, stopping)
+        every(_HEALTH_SECONDS, "check of Placement", self._office.cloud.placement.check_health, stopping)
         every(_TIDY_SECONDS, "tidying", self._tidy, stopping)
 
     def _beat(self) -> None:

@@ -41,6 +41,10 @@ _LISTING_OF_SOME = _LISTING.where(_NODE.id.in_(sa.bindparam("ids", expanding=Tru
 _WHOLE = sa.select(compute_nodes).where(_NODE.id.in_(sa.bindparam("ids", expanding=True)))
 _OLDEST = sa.select(sa.func.min(_SERVICE.version)).where(_IS_COMPUTE, _SERVICE.forced_down == sa.false())
 
+# A cell's conductor has a row here, and no compute is ever newer than the control plane.
+_NEWEST = sa.select(sa.func.max(_SERVICE.version)).where(_SERVICE.binary != wire.SCHEDULER, live(services))
+_VERSIONS = sa.select(_OLDEST.scalar_subquery(), _NEWEST.scalar_subquery())
+
 _NO_SERVICE = Rejection("no_service_row")
 _SILENT = Rejection("no_report_yet")
 NOT_STARTED = (_NO_SERVICE, _SILENT)
@@ -65,6 +69,9 @@ class Nodes:
 
     def __init__(self, cell: str, liveness: Liveness, ratios: Mapping[str, float]) -> None:
         self.oldest_version = 0
+        """Of the computes."""
+        self.newest_version = 0
+        """Of all Nova's services."""
         self._cell = cell
         self._liveness = liveness
         self._ratios = ratios
@@ -97,7 +104,7 @@ class Nodes:
         if names is None:
             expected = list(self._by_id)
             rows = list(db.execute(_LISTING).mappings())
-            self.oldest_version = db.scalar(_OLDEST) or 0
+            self.oldest_version, self.newest_version = (each or 0 for each in db.execute(_VERSIONS).one())
         else:
             expected = [node.id for name in names if (node := self.get(name))]
             rows = [

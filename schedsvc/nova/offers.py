@@ -28,7 +28,10 @@ _TOTALS: dict[str, Callable[[Host], float]] = {
 
 class PlacementOffer(Offer):
     def __init__(self, sources: Sequence[Source], barred: set[str], count_others: bool = True) -> None:
-        """Without `count_others`, claims and refusals that came after the answers are overlooked."""
+        """Without `count_others`, claims and refusals that came after the answers are overlooked.
+
+        A second source is the fallback for dedicated CPUs, which asks for them as VCPU.
+        """
         self._count_others = count_others
         self._sources = [
             (wanted, answer, barred | answer.shunned(wanted) if count_others else barred)
@@ -36,10 +39,18 @@ class PlacementOffer(Offer):
         ]
         self._taken: Counter[tuple[str, str]] = Counter()
 
+    def is_fallback(self, wanted: Query) -> bool:
+        return wanted is not self._sources[0][0]
+
+    def _not_offered(self, wanted: Query, answer: Answer) -> set[str]:
+        """A host that has PCPU gives its dedicated CPUs only as that, even when they are all taken."""
+        return answer.with_pcpu if self.is_fallback(wanted) else set()
+
     def _of(self, host: Host) -> list[tuple[Candidate, Answer, set[str]]]:
         return [
             (candidate, answer, barred)
             for wanted, answer, barred in self._sources
+            if host.uuid not in self._not_offered(wanted, answer)
             for candidate in answer.candidates(host, wanted)
         ]
 
@@ -69,7 +80,8 @@ class PlacementOffer(Offer):
         found = np.zeros(len(hosts), dtype=np.bool_)
         for wanted, answer, barred in self._sources:
             counting = self._count_others and not as_answered
-            fits = answer.has_room(hosts, wanted, counting, set() if as_answered else barred)
+            excluded = self._not_offered(wanted, answer)
+            fits = answer.has_room(hosts, wanted, counting, excluded if as_answered else excluded | barred)
             for name, amount in wanted.amounts.items():
                 if amount > answer.query.amounts[name]:
                     fits &= hosts.column(_TOTALS[name]) >= amount

@@ -7,7 +7,7 @@ from schedsvc.config import compute
 from schedsvc.config.loading import register_sections
 from schedsvc.daemon import metrics
 from schedsvc.daemon import options as ours
-from schedsvc.nova import rest
+from schedsvc.nova import reads, rest
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [
@@ -89,8 +89,8 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "send_service_user_token", default=False, help="Send this account's token with the user's."
         )
     ],
-    "database": database.OPTIONS,
-    "api_database": database.API_OPTIONS,
+    "database": [*database.OPTIONS, *reads.POOL_OPTIONS],
+    "api_database": [*database.API_OPTIONS, *reads.POOL_OPTIONS],
     ours.GROUP: [
         *ours.OPTIONS,
         *metrics.OPTIONS,
@@ -102,6 +102,13 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             min=0,
             help="Hosts may be ranked on what Placement and the cells said this many seconds ago. "
             "The choice is confirmed, and a refusal always follows a fresh look. 0 asks for every request.",
+        ),
+        cfg.FloatOpt(
+            "cell_timeout",
+            default=60.0,
+            min=1,
+            help="Seconds that a request waits for the database of a cell that it cannot do without. "
+            "nova-scheduler waits for 60.",
         ),
     ],
 }

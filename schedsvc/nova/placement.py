@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from keystoneauth1 import exceptions
 from oslo_config import cfg
 
 from schedsvc.config.loading import ConfigError
+from schedsvc.daemon.dependencies import Dependency
 from schedsvc.engine.text import describe, plain
 from schedsvc.nova import rest, wire
 
@@ -23,6 +25,8 @@ Slim = Callable[[dict[str, Any]], Any]
 _TIMEOUT_SECONDS = 30
 _QUERY_SECONDS = 120
 _START_SECONDS = 5
+_IDLE_SECONDS = 10
+_TRIVIAL_PATH = "/resource_classes/VCPU"
 _SECONDS_PER_CONSUMER = 0.1
 _HEADERS = {"OpenStack-API-Version": f"placement {wire.PLACEMENT_VERSION}", "Accept": "application/json"}
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -31,6 +35,10 @@ _REQUEST_ID = re.compile(f"req-{_UUID.pattern}")
 
 class Unavailable(Exception):
     """No usable answer came. A write may or may not have happened."""
+
+
+class ServerError(Unavailable):
+    """Placement or its proxy answered with a 5xx status, as it does while its database fails over."""
 
 
 class WrongVersion(Unavailable):
@@ -66,15 +74,33 @@ def consumer(allocations: Allocations, generation: int | None, owner: Mapping[st
     return {"allocations": body, "consumer_generation": generation, **owner}
 
 
+def _kind(status: int) -> type[Unavailable]:
+    return ServerError if status >= 500 else Unavailable
+
+
 class Placement:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         if not (conf.placement.auth_type or conf.placement.auth_section):
             raise ConfigError("[placement] auth_type is not set")
         self._given_timeout: float | None = conf.placement.timeout
         self._client = rest.client(conf, "placement", _TIMEOUT_SECONDS)
+        self.health = Dependency("placement", "Placement")
 
-    def _send(
-        self, method: str, path: str, request_id: str | None = None, slim: Slim | None = None, **options: Any
+    def _send(self, method: str, path: str, request_id: str | None = None, **options: Any) -> Any:
+        try:
+            with self.health.waiting(f"no answer to {method} {path.partition('?')[0]}"):
+                body = self._request(method, path, request_id, **options)
+        except Unavailable as error:
+            self.health.failed(str(error))
+            raise
+        except Refused:
+            self.health.answered()
+            raise
+        self.health.answered()
+        return body
+
+    def _request(
+        self, method: str, path: str, request_id: str | None, slim: Slim | None = None, **options: Any
     ) -> Any:
         headers = dict(_HEADERS)
         if request_id and _REQUEST_ID.fullmatch(request_id):
@@ -90,11 +116,14 @@ class Placement:
             # The first paragraph only explains the status code.
             detail = " ".join(str(problem["detail"]).split("\n\n", 1)[-1].split())
         except (ValueError, LookupError, TypeError):
-            raise Unavailable(f"HTTP {reply.status_code}, with a body that is not Placement's") from None
+            raise _kind(reply.status_code)(
+                f"HTTP {reply.status_code}, with a body that is not Placement's"
+            ) from None
         if reply.status_code in (400, 404, 409):
             raise Refused(reply.status_code, detail, str(problem.get("code")))
-        kind = WrongVersion if reply.status_code == 406 else Unavailable
-        raise kind(f"HTTP {reply.status_code}: {plain(detail)}")
+        raise (WrongVersion if reply.status_code == 406 else _kind(reply.status_code))(
+            f"HTTP {reply.status_code}: {plain(detail)}"
+        )
 
     def get(self, path: str, request_id: str | None = None, **options: Any) -> Any:
         try:
@@ -105,10 +134,16 @@ class Placement:
                 raise
         return self._send("GET", path, request_id, **options)
 
+    def check_health(self) -> None:
+        """So that an idle scheduler, too, knows when Placement goes down and comes back."""
+        if not self.health.ready or self.health.seconds_since_answer > _IDLE_SECONDS:
+            with suppress(Unavailable, Refused):
+                self.get(_TRIVIAL_PATH)
+
     def check_account(self) -> None:
         """Wrong credentials stop start-up, as they do stock's. An outage does not."""
         try:
-            self._send("GET", "/resource_classes/VCPU", timeout=_START_SECONDS)
+            self._send("GET", _TRIVIAL_PATH, timeout=_START_SECONDS)
         except WrongVersion as error:
             raise ConfigError(f"Placement does not serve version {wire.PLACEMENT_VERSION}: {error}") from None
         except (Unavailable, Refused) as error:

@@ -12,7 +12,8 @@ from oslo_config import cfg
 from schedsvc.compute.planning import Plan
 from schedsvc.engine.filtering import Observer
 from schedsvc.nova import calls, settings
-from schedsvc.nova.cells import Cell, list_nodes
+from schedsvc.nova.cell_reads import CellReads, list_nodes
+from schedsvc.nova.cells import Cell
 from schedsvc.nova.choosing import Chooser
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.placement import Unavailable
@@ -54,9 +55,9 @@ class Preview:
         """Place `count` new servers. `spec` is a request spec, as an envelope or as plain data."""
         servers = [str(uuid.uuid4()) for _ in range(count)]
         call = calls.decode(Message("select_destinations", {"spec_obj": spec, "instance_uuids": servers}))
-        self.read()
+        reads = CellReads(self.read())
         try:
-            survey = Surveyor(self.cloud, self.settings, call).survey(call.message.arrived)
+            survey = Surveyor(self.cloud, self.settings, call, reads).survey(call.message.arrived)
             survey.check_for_candidates()
         except Unavailable as error:
             return Trial(None, Refusal.by_placement(error))

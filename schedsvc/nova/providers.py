@@ -14,13 +14,15 @@ from schedsvc.nova.query.model import UNSUFFIXED, Query
 
 # A request costs Placement about as much as listing this many providers does.
 _ROWS_PER_REQUEST = 150
+# A call by itself has this many hosts in its reply. Lists can be slow however short they are.
+_ALWAYS_SINGLY = 3
 _MOST_SIZES_KEPT = 256
 _MOST_READS_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Offered:
-    """A chosen candidate, and why it was on offer."""
+    """A candidate in a reply, and why it was on offer."""
 
     root: str
     candidate: Candidate
@@ -91,23 +93,25 @@ class Providers:
         return {each for future in list(map(self._readers.submit, jobs)) for each in future.result()}
 
     def _cheapest(self, alike: Sequence[Offered]) -> list[Callable[[], list[Offered]]]:
-        first = alike[0]
-        if len(alike) > 1:
+        first, by_root = alike[0], defaultdict[str, list[Offered]](list)
+        for each in alike:
+            by_root[each.root].append(each)
+        if len(by_root) > _ALWAYS_SINGLY:
             suiting, unsuited = list_filters(first.wanted)
             of_suiting = self._cost(suiting, first.answer.size)
             of_unsuited = sum(self._cost(each, max(first.hosts - first.answer.size, 0)) for each in unsuited)
-            singly = _ROWS_PER_REQUEST * len(alike) * (1 + first.wanted.names_aggregates)
+            singly = _ROWS_PER_REQUEST * len(by_root) * (1 + first.wanted.names_aggregates)
             if of_unsuited < min(of_suiting, singly):
                 return [partial(self._by_list, alike, each, suit=False) for each in unsuited]
             if of_suiting < singly:
                 return [partial(self._by_list, alike, suiting, suit=True)]
-        return [partial(self._alone, each) for each in alike]
+        return [partial(self._alone, same) for same in by_root.values()]
 
     def _cost(self, query: str, likely_size: int) -> int:
         return _ROWS_PER_REQUEST + self._sizes.get(query, likely_size)
 
-    def _alone(self, offered: Offered) -> list[Offered]:
-        return [] if _holds(self._client, offered) else [offered]
+    def _alone(self, on_one_host: list[Offered]) -> list[Offered]:
+        return [] if _holds(self._client, on_one_host[0]) else on_one_host
 
     def _by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
         try:

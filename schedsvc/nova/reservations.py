@@ -4,7 +4,8 @@ A reservation is a claim in the ledger. It is written before Placement is asked,
 - pending: its providers are leased, so that only one claim at a time reaches each;
 - granted: Placement has the allocation, and the reply may go out;
 - landed: the cell shows the server. It lingers for requests that read the cell just before.
-A pending one is abandoned if Placement never said how the claim ended.
+A pending one is abandoned if its claim may have been written, but will never be granted. One whose server
+stopped short of its host is kept for as long as Placement has the allocation.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any
 
 from schedsvc.compute.census import Census, Charge
 from schedsvc.nova.answer import Answer
-from schedsvc.nova.placement import Allocations
+from schedsvc.nova.placement import Allocations, amounts
 from schedsvc.rpc.objects import Envelope
 from schedsvc.store.claims import Claim, Claims
 
@@ -44,6 +45,10 @@ class Intent:
     lease_seconds: float
     abandoned: bool = False
     landed_at: str | None = None
+    request_id: str | None = None
+    """The conductor's, under which Nova records the server's action."""
+    kept_because: str | None = None
+    """Set while the allocation may be unused, but nothing proves it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +72,19 @@ class Reservation:
     @property
     def granted(self) -> bool:
         return self.claim.finished_at is not None
+
+    @property
+    def in_flight(self) -> bool:
+        return not (self.intent.abandoned or self.intent.landed_at or self.intent.kept_because)
+
+    @property
+    def allocations(self) -> Allocations:
+        """All that the server holds once the claim is written."""
+        return amounts(self.intent.consumer["allocations"])
+
+    def is_part_of(self, allocations: Allocations) -> bool:
+        taken = self.intent.taken
+        return bool(taken) and all(allocations.get(provider) == each for provider, each in taken.items())
 
     @property
     def lease_ends(self) -> datetime:
@@ -100,6 +118,10 @@ class Reservations:
 
     def of_group(self, group: str) -> list[Reservation]:
         return list(self._by_group.get(group, {}).values())
+
+    def kept(self) -> list[Reservation]:
+        """From any thread."""
+        return [each for each in list(self.by_id.values()) if each.intent.kept_because]
 
     def leases_against(self, owner: str, now: datetime) -> list[Reservation]:
         """A process's own claims reach Placement one at a time anyway, unless it has lost track of one."""

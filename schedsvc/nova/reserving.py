@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+import sqlalchemy as sa
+
 from schedsvc.compute.census import Charge
 from schedsvc.compute.planning import Pick, Plan
 from schedsvc.daemon.recorder import observer_for
@@ -16,6 +18,7 @@ from schedsvc.nova.placement import Allocations
 from schedsvc.nova.refusal import Refusal
 from schedsvc.nova.reservations import SERVICE, Intent, Reservation, Reservations
 from schedsvc.rpc.objects import Envelope
+from schedsvc.store import journal
 from schedsvc.store.claims import Claim
 from schedsvc.store.database import utcnow
 
@@ -48,6 +51,21 @@ class NoRoom:
     """Claims that are still undecided, or are counted twice, may be all that is in the way."""
 
 
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """What other deliveries of the same call have done. The broker and the conductor can both repeat one."""
+
+    reservations: list[Reservation]
+    """In the servers' order."""
+    answered: bool
+    """A reply may have left."""
+    busy: bool
+    """Another process is writing the claims now."""
+
+    def __bool__(self) -> bool:
+        return self.answered or self.busy
+
+
 class Book:
     def __init__(self, reservations: Reservations, call: Call, owner: str, lease_seconds: float) -> None:
         self._all = reservations
@@ -61,18 +79,32 @@ class Book:
         return [each for each in listed if each.claim.message_id == self._call.message.id]
 
     def _still_ours(self) -> list[Reservation]:
-        return [each for each in self._of_call() if each.intent.owner == self._owner and not each.granted]
+        pending = (each for each in self._of_call() if not (each.granted or each.intent.abandoned))
+        return [each for each in pending if each.intent.owner == self._owner]
 
-    def has_rival(self) -> bool:
-        """Whether another call is placing one of these servers."""
-        listed = self._all.of_servers(self._call.servers)
-        return any(r.claim.message_id != self._call.message.id and not r.intent.landed_at for r in listed)
+    def _leases(self, now: datetime) -> list[Reservation]:
+        """Of two writes for the same servers, Placement accepts only one, so the call's own do not count."""
+        leases = self._all.leases_against(self._owner, now)
+        return [each for each in leases if each.claim.message_id != self._call.message.id]
 
-    def choose(self, chooser: Chooser, bases: Mapping[str, Base], barred: set[str]) -> Chosen | NoRoom:
+    def earlier(self, db: sa.Connection) -> Earlier:
+        found, now = self._of_call(), utcnow()
+        # The journal outlasts the reservations, but replicas of an older release do not write it.
+        answered = any(each.granted for each in found) or journal.ANSWERED in journal.events(
+            db, self._call.message.id
+        )
+        others = (each for each in found if each.intent.owner != self._owner and not each.intent.abandoned)
+        return Earlier(found, answered, not answered and any(now < each.lease_ends for each in others))
+
+    def choose(
+        self, db: sa.Connection, chooser: Chooser, bases: Mapping[str, Base], barred: set[str]
+    ) -> Chosen | NoRoom | Earlier:
         now, call = utcnow(), self._call
         if call.claims:
-            self._claims.release(each.claim for each in self._all.of_servers(call.servers))
-        leases = self._all.leases_against(self._owner, now)
+            if earlier := self.earlier(db):
+                return earlier
+            self.withdraw()
+        leases = self._leases(now)
         slow = {p for each in leases if now > each.claim.created_at + SLOW_LEASE for p in each.intent.taken}
         plan = chooser.plan(offer := chooser.offer(barred | slow), observer_for(call.message))
         if plan.refusal is not None and slow:
@@ -107,8 +139,17 @@ class Book:
         consumer = placement.consumer({**base.kept, **taken}, base.generation, owner)
         group = request.group and request.group.uuid
         intent = Intent(
-            *(self._owner, host.host, host.node, group or None, request.flavor.id),
-            *(consumer, taken, base.kept, selections, self._lease_seconds),
+            owner=self._owner,
+            host=host.host,
+            node=host.node,
+            group=group or None,
+            flavor_id=request.flavor.id,
+            consumer=consumer,
+            taken=taken,
+            previous=base.kept,
+            selections=selections,
+            lease_seconds=self._lease_seconds,
+            request_id=call.message.caller_text("request_id"),
         )
         charge = Charge.of(replace(request, offer=call.request.offer, facts=call.request.facts), candidate)
         amounts = {"vcpus": charge.vcpus, "memory_mb": charge.memory_mb, "disk_gb": charge.disk_gb}
@@ -119,34 +160,56 @@ class Book:
         self._claims.add(Reservation(bare, intent).changed())
         return self._all.by_id[bare.id]
 
-    def take_over(self) -> tuple[list[Reservation], set[str]]:
-        """What an earlier delivery reserved, in the servers' order, and the leases in its way."""
-        now = utcnow()
-        for each in self._of_call():
-            if not each.granted and not each.intent.abandoned:
-                # Under a new id it goes to the back of the line, so two heirs never wait for each other.
+    def take_over(self, db: sa.Connection, at_once: bool) -> tuple[Earlier, set[str]]:
+        """Make an earlier delivery's pending reservations ours, and give the leases in their way.
+
+        Without `at_once`, only if their own lease has ended.
+        """
+        now, earlier = utcnow(), self.earlier(db)
+        if earlier.answered or (earlier.busy and not at_once):
+            return earlier, set()
+        for each in earlier.reservations:
+            if not each.intent.abandoned:
+                # The new id keeps the old owner from granting it, and puts it behind all present leases.
                 self._claims.release([each.claim])
                 self._claims.add(each.changed({"id": uuid.uuid4().hex, "created_at": now}, owner=self._owner))
-        found = self._of_call()
-        leases = [each for each in self._all.leases_against(self._owner, now) if each not in found]
-        return found, _on_same_providers(found, leases)
+        taken = Earlier(self._of_call(), answered=False, busy=False)
+        return taken, _on_same_providers(taken.reservations, self._leases(now))
 
     def still_blocking(self, blockers: Collection[str]) -> set[str]:
-        return {each.claim.id for each in self._all.leases_against(self._owner, utcnow())} & {*blockers}
+        return {each.claim.id for each in self._leases(utcnow())} & {*blockers}
 
-    def grant(self) -> None:
-        for each in self._still_ours():
-            self._claims.finish(each.claim, utcnow())
+    def grant(self, db: sa.Connection, reservations: Sequence[Reservation]) -> bool:
+        """False if they are no longer ours, and then they must not go into a reply."""
+        current = {each.claim.id: each for each in self._of_call() if not each.intent.abandoned}
+        if not all(each.claim.id in current for each in reservations):
+            return False
+        # They are granted already if this is being run again after a commit whose outcome was unknown.
+        if pending := [each for each in reservations if not current[each.claim.id].granted]:
+            journal.add(db, self._call.message.id, journal.ANSWERED, now := utcnow())
+            for each in pending:
+                older = self._all.of_servers([each.server])
+                self._claims.release(old.claim for old in older if _is_replaced(old, each))
+                self._claims.finish(each.claim, now)
+        return True
 
     def withdraw(self) -> None:
         """For when Placement has certainly not granted the claim."""
-        self._claims.release(each.claim for each in self._still_ours() if not each.intent.abandoned)
+        self._claims.release(each.claim for each in self._still_ours())
 
     def abandon(self) -> list[Reservation]:
-        ours = self._still_ours()
-        for each in ours:
+        """Returns all the call's abandoned reservations."""
+        for each in self._still_ours():
             self._claims.add(each.changed({"amounts": {}}, abandoned=True))
-        return ours
+        return [each for each in self._of_call() if each.intent.abandoned]
+
+
+def _is_replaced(old: Reservation, new: Reservation) -> bool:
+    """An older reservation stays if its owner is still at work, or its allocation was left behind."""
+    if not (old.granted or old.intent.abandoned):
+        return False
+    left_behind = old.is_part_of(new.intent.previous) and old.claim.target != new.claim.target
+    return old.intent.landed_at is not None or not left_behind
 
 
 def _on_same_providers(mine: Sequence[Reservation], leases: Sequence[Reservation]) -> set[str]:

@@ -1,16 +1,24 @@
-"""End reservations as their servers land, fail or vanish, and take back the claims that nobody will use."""
+"""End reservations as their servers land, and deal with the allocations of those that do not.
+
+Once a reply may have left, the allocation is Nova's. It is removed only on `progress.proof_of_disuse`.
+Any other that seems unused is kept, and its reservation stays so that the operator can see it.
+"""
 
 import logging
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
-from schedsvc.nova import claiming, progress
-from schedsvc.nova.cells import ask_all
+from schedsvc.daemon import metrics
+from schedsvc.nova import actions, placement, progress
+from schedsvc.nova.actions import MoveAction
+from schedsvc.nova.cell_reads import CellReads
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.desk import Desk
 from schedsvc.nova.latest import Latest
-from schedsvc.nova.placement import Refused, Unavailable
+from schedsvc.nova.placement import Holding, Refused, Unavailable
 from schedsvc.nova.progress import Progress
 from schedsvc.nova.reservations import Reservation
 from schedsvc.nova.servers import Server
@@ -21,7 +29,21 @@ LOG = logging.getLogger(__name__)
 
 LINGER = timedelta(seconds=30)
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+_MOST_CHECKS_PER_REVIEW = 50
+_MAPPINGS_GOOD_FOR = 60
+_REMOVED = metrics.counter("allocations_removed", "Allocations removed from Placement, on proof of disuse.")
+
 Change = tuple[Reservation, Claim | None]
+
+
+@dataclass(frozen=True, slots=True)
+class _NextCheck:
+    """When to ask Placement about a reservation again, unless its progress changes first."""
+
+    progress: Progress
+    at: float
+    pause: float
 
 
 class Reviewer:
@@ -31,56 +53,103 @@ class Reviewer:
         self.latest = Latest("review", self._review_all)
         self._cloud = cloud
         self._desk = desk
+        self._next_checks: dict[str, _NextCheck] = {}
 
     def _review_all(self) -> None:
-        now, due, changes = utcnow(), [], list[Change]()
-        for each in list(self._desk.state.reservations.by_id.values()):
+        now, due, expired = utcnow(), [], list[Change]()
+        known = dict(self._desk.state.reservations.by_id)
+        self._next_checks = {key: each for key, each in dict(self._next_checks).items() if key in known}
+        for key, each in known.items():
             if landed_at := each.intent.landed_at:
                 if now > datetime.fromisoformat(landed_at) + LINGER:
-                    changes.append((each, None))
+                    expired.append((each, None))
+            elif each.intent.kept_because:
+                if key not in self._next_checks or time.monotonic() >= self._next_checks[key].at:
+                    due.append(each)
             elif each.granted or now > each.lease_ends:
                 due.append(each)
-        self._apply(changes + self._judge(due))
+        self.review(due, expired)
 
-    def review(self, reservations: Sequence[Reservation]) -> None:
+    def review(self, reservations: Sequence[Reservation], other_changes: Sequence[Change] = ()) -> None:
         """These now, whatever their leases."""
-        self._apply(self._judge(reservations))
-
-    def _judge(self, reservations: Sequence[Reservation]) -> list[Change]:
-        if not reservations:
-            return []
-        self._cloud.cells.mappings.since(0).result()
-        servers, now = self._cloud.servers.look_up([each.server for each in reservations]), utcnow()
-        changes: list[Change] = []
-        placement_is_up = True
+        changes, unsettled = list(other_changes), []
+        servers, now = self._look_up(reservations), utcnow()
         for each in reservations:
-            server = servers.get(each.server, Server())
+            if (server := servers.get(each.server, Server())).unsure:
+                continue
             verdict = progress.judge(each, server, now)
-            if verdict is Progress.FAILED or (each.intent.abandoned and not server.unsure):
-                placement_is_up = placement_is_up and self._take_back(each, server)
-                changes += [(each, None)] if placement_is_up else []
-            elif verdict is Progress.LANDED:
-                settled = {"amounts": {}, "finished_at": each.claim.finished_at or now}
-                changes.append((each, each.changed(settled, landed_at=now.isoformat())))
-            elif verdict is Progress.LOST_TRACK:
-                changes.append((each, None))
-            elif verdict is Progress.COUNTED and each.claim.amounts:
-                changes.append((each, each.changed({"amounts": {}})))
-        return changes
+            if (changed := _as_of(verdict, each, now)) != each.claim:
+                changes.append((each, changed))
+            elif verdict is Progress.STOPPED or (verdict is Progress.GOING_ON and each.is_move):
+                unsettled.append((each, verdict))
+        # Placement comes second, so that trouble there holds up no reservation that does not need it.
+        self._apply(changes)
+        self._apply(self._check_allocations(unsettled))
 
-    def _take_back(self, reservation: Reservation, server: Server) -> bool:
-        """False if that must be tried again. A live server loses only what an evacuation added."""
-        if server.host and (
-            progress.is_at_destination(reservation, server) or not reservation.intent.previous
-        ):
-            return True
+    def _look_up(self, reservations: Sequence[Reservation]) -> dict[str, Server]:
+        if reservations:
+            self._cloud.cells.mappings.since(time.monotonic() - _MAPPINGS_GOOD_FOR).result()
+        return self._cloud.servers.look_up([each.server for each in reservations])
+
+    def _check_allocations(self, unsettled: Sequence[tuple[Reservation, Progress]]) -> list[Change]:
+        """The longest overdue go first, so one that always fails never keeps the others waiting."""
+        now, changes = time.monotonic(), []
+        checks = [(self._next_check(each, verdict), each) for each, verdict in unsettled]
+        for check, each in sorted(checks, key=lambda pair: pair[0].at)[:_MOST_CHECKS_PER_REVIEW]:
+            if check.at > now:
+                break
+            longer = min(2 * check.pause, _LONGEST_PAUSE)
+            self._next_checks[each.claim.id] = _NextCheck(check.progress, now + check.pause, longer)
+            try:
+                if check.progress is Progress.STOPPED or self._action(each).failed:
+                    changes.append((each, self._settle(each)))
+            except (Unavailable, Refused) as error:
+                LOG.debug("Cannot check the allocation of server %s yet: %s", each.server, error)
+                break
+        return [(each, changed) for each, changed in changes if changed != each.claim]
+
+    def _next_check(self, reservation: Reservation, verdict: Progress) -> _NextCheck:
+        check = self._next_checks.get(reservation.claim.id)
+        return check if check and check.progress is verdict else _NextCheck(verdict, 0, _FIRST_PAUSE)
+
+    def _action(self, reservation: Reservation) -> MoveAction:
+        cell = self._cloud.cells.by_uuid.get(reservation.claim.backend) if reservation.is_move else None
+        return actions.read(cell, reservation.server, reservation.intent.request_id, CellReads())
+
+    def _settle(self, reservation: Reservation) -> Claim | None:
+        """What the reservation becomes: None once Placement no longer has its allocation."""
+        # Placement is read before Nova. If Nova then puts the allocation to use, its generation moves on.
+        held = self._cloud.placement.holding(reservation.server)
+        if not reservation.is_part_of(held.allocations):
+            return None
+        server = self._cloud.servers.look_up([reservation.server])[reservation.server]
+        proof = progress.proof_of_disuse(reservation, server, self._action(reservation))
+        if proof and (server.gone or held.allocations == reservation.allocations):
+            return self._remove(reservation, server, held, proof)
+        if progress.judge(reservation, server, utcnow()) is not Progress.STOPPED:
+            return reservation.claim
+        return _kept(reservation, progress.describe_state(reservation, server))
+
+    def _remove(self, reservation: Reservation, server: Server, held: Holding, proof: str) -> Claim | None:
+        if not server.gone and self._desk.do("check of reservations", partial(self._has_rival, reservation)):
+            return reservation.claim
+        owner = {key: reservation.intent.consumer[key] for key in ("project_id", "user_id")}
+        left = placement.consumer({} if server.gone else reservation.intent.previous, held.generation, owner)
         try:
-            if claiming.undo(self._cloud.placement, reservation, restore=not server.gone):
-                LOG.info("Took back the claim of server %s, which no longer needs it", reservation.server)
-        except (Unavailable, Refused) as error:
-            LOG.debug("Cannot take back the claim of server %s yet: %s", reservation.server, error)
-            return False
-        return True
+            self._cloud.placement.write({reservation.server: left})
+        except Refused as refusal:
+            if refusal.consumer_changed:
+                return reservation.claim
+            return _kept(reservation, f"{proof}, but Placement refuses to remove it: {refusal}")
+        _REMOVED.inc()
+        where = reservation.intent.host
+        LOG.info("Removed the allocation of server %s on %s, because %s", reservation.server, where, proof)
+        return None
+
+    def _has_rival(self, reservation: Reservation) -> bool:
+        """Whether another claim for the same server is under way."""
+        others = self._desk.state.reservations.of_servers([reservation.server])
+        return any(each.in_flight and each.claim.id != reservation.claim.id for each in others)
 
     def _apply(self, changes: Sequence[Change]) -> None:
         if not changes:
@@ -88,7 +157,7 @@ class Reviewer:
         # The hosts' own figures must take over from the charges without a gap.
         charged = [each.claim for each, _ in changes if each.claim.amounts]
         hosts, cells = {claim.target for claim in charged}, {claim.backend for claim in charged}
-        ask_all(
+        CellReads().ask(
             [cell for cell in self._cloud.cells.all() if cell.uuid in cells],
             lambda cell: cell.ask(partial(cell.nodes.read, names=hosts)),
         )
@@ -104,3 +173,27 @@ class Reviewer:
                 reservations.claims.release([seen.claim])
             else:
                 reservations.claims.add(new)
+
+
+def _as_of(verdict: Progress, reservation: Reservation, now: datetime) -> Claim | None:
+    """What the reservation becomes, as far as Nova's rows alone can tell."""
+    if verdict is Progress.NOT_NOVAS or (verdict is Progress.LANDED and not reservation.granted):
+        return None
+    if verdict is Progress.LANDED:
+        return reservation.changed({"amounts": {}}, landed_at=now.isoformat(), kept_because=None)
+    resumed = verdict is Progress.GOING_ON and not reservation.is_move and reservation.intent.kept_because
+    if verdict is Progress.COUNTED or resumed:
+        return reservation.changed({"amounts": {}}, kept_because=None)
+    return reservation.claim
+
+
+def _kept(reservation: Reservation, why: str) -> Claim:
+    if reservation.intent.kept_because is None:
+        LOG.warning(
+            "Keeping the allocation of server %s on %s, which may be unused: %s. "
+            "`schedsvc fleet` lists it with the command that frees it",
+            reservation.server,
+            reservation.intent.host,
+            why,
+        )
+    return reservation.changed({"amounts": {}}, kept_because=why)

@@ -3,39 +3,38 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-from sqlalchemy import exc
+import sqlalchemy as sa
 
-from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.nova import claiming, confirming, progress
-from schedsvc.nova.attempts import Attempts, Office
+from schedsvc.nova import confirming
+from schedsvc.nova.attempts import Attempts, Office, OtherDelivery, WriteInDoubt
 from schedsvc.nova.calls import Call
+from schedsvc.nova.cell_reads import CellReads
 from schedsvc.nova.choosing import Chooser
 from schedsvc.nova.claiming import MOST_PER_BATCH, NotWritten, Overtaken
-from schedsvc.nova.placement import Refused, Unavailable
+from schedsvc.nova.conductor import Conductor, TooLate
+from schedsvc.nova.placement import Refused, ServerError, Unavailable
 from schedsvc.nova.providers import Offered
 from schedsvc.nova.refusal import Refusal
-from schedsvc.nova.reserving import Base, Book, Chosen, NoRoom
+from schedsvc.nova.repeats import Repeats
+from schedsvc.nova.reserving import Base, Book, Chosen, Earlier, NoRoom
 from schedsvc.nova.review import LINGER
 from schedsvc.nova.settings import Settings
 from schedsvc.nova.survey import Survey, Surveyor
 from schedsvc.rpc.objects import Envelope
-from schedsvc.store import database
 
 T = TypeVar("T")
 
 _LEASE_MARGIN_SECONDS = 30
-_OUTAGE_PAUSE = 0.5
+_OUTAGE_PAUSE = 1.0
 # Confirming more hosts than this one by one costs Placement more than answering afresh.
 _MOST_CONFIRMED = 16
 _SETBACKS_PER_LOOK = 3
 _MOST_SETBACKS = 200
 _FACTS_GOOD_FOR = LINGER.total_seconds() * 2 / 3
-_CALLER_PATIENCE = 60
+_PLACEMENT_PATIENCE = 60
 
 
 class Selecting:
@@ -56,60 +55,65 @@ class Selecting:
         )
         self._book = Book(self._desk.state.reservations, call, self._desk.owner, lease)
         self._attempts = Attempts(office, call, self._book, check_wanted)
-        self._surveyor = Surveyor(office.cloud, settings, call)
+        self._reads = CellReads()
+        self._reads.needed.update(filter(None, [call.request.destination.cell]))
+        self._conductor = Conductor(office.cloud, call, self._reads)
+        self._repeats = Repeats(office, call, self._book, self._attempts, self._conductor, check_wanted)
+        self._surveyor = Surveyor(office.cloud, settings, call, self._reads)
         arrived = call.message.arrived
         self._since = arrived if len(call.servers) > _MOST_CONFIRMED else arrived - settings.max_age
-        self._bases: dict[str, Base] | None = None if call.is_move and call.claims else {}
+        self._bases: dict[str, Base] | None = None
+        """None until they are read. A new server is taken to hold nothing, until Placement says otherwise."""
         self._refused_on: Counter[str] = Counter()
         self._setbacks = 0
         self._doubt_since: float | None = None
+        self._placement_failed_at: float | None = None
         self._holds_reservations = False
+
+    @property
+    def reported_before(self) -> bool:
+        return self._repeats.reported_before
 
     def run(self) -> list[list[Envelope]]:
         """For each server, its host and then the alternates."""
+        # A redelivery shows that the earlier holder has lost the call. A republished copy does not.
+        repeated = take_over = self._call.claims and self._call.message.redelivered
+        while True:
+            try:
+                return self._serve(repeated, take_over)
+            except OtherDelivery:
+                repeated, take_over = True, False
+            except WriteInDoubt as doubt:
+                if not self._wait_for_placement():
+                    self._attempts.abandon()
+                    raise Refusal.by_placement(doubt.cause) from None
+                repeated, take_over = True, False
+
+    def _serve(self, repeated: bool, take_over: bool) -> list[list[Envelope]]:
+        self._holds_reservations = False
+        self._bases = None if self._call.is_move and self._call.claims else {}
         try:
-            return (self._earlier_answer() if self._call.claims else None) or self._select()
+            if repeated and (selections := self._repeats.earlier_answer(take_over, self._still_suit)):
+                self.chosen = self.chosen if self.chosen and self.chosen.selections == selections else None
+                return selections
+            if not repeated and self._call.claims and self._conductor.may_have_timed_out():
+                self._patiently(self._conductor.check_is_waiting)
+            return self._select()
+        except WriteInDoubt:
+            raise
         except Exception as error:
+            refused = isinstance(error, Refusal | Unavailable | Refused)
             if self._holds_reservations:
                 self._desk.do("withdrawal", self._book.withdraw)
+            # Another delivery's claims may be the very reason for this refusal.
+            if refused and self._call.claims and self._desk.start("look-up", self._book.earlier).result():
+                raise OtherDelivery from None
             if isinstance(error, Unavailable | Refused):
                 raise Refusal.by_placement(error) from None
             raise
 
     def _patiently(self, work: Callable[[], T]) -> T:
-        """Hold the call while the API database is away."""
-        while True:
-            self._check_wanted()
-            try:
-                return work()
-            except exc.SQLAlchemyError as error:
-                if not (database.is_disconnect(error) or isinstance(error, exc.TimeoutError)):
-                    raise
-            self._cloud.note_outage()
-            time.sleep(_OUTAGE_PAUSE)
-
-    def _earlier_answer(self) -> list[list[Envelope]] | None:
-        """A redelivered call gets the same hosts. One whose caller has given up gets none."""
-        call = self._call
-        earlier, blockers = (
-            self._desk.do("take-over", self._book.take_over) if call.message.redelivered else ([], set())
-        )
-        whole = len(earlier) == len(call.servers) and not any(each.intent.abandoned for each in earlier)
-        selections = [each.intent.selections for each in earlier]
-        if whole and all(each.granted for each in earlier):
-            return selections
-        if (call.message.redelivered or self._has_waited_long()) and self._caller_is_gone():
-            self._patiently(partial(self._office.reviewer.review, earlier))
-            cause = "the conductor is no longer waiting for this answer"
-            raise Refusal(cause, code="caller_gave_up", told="The request came too late.")
-        if whole:
-            self._attempts.wait_turn(blockers, patient=True)
-            if self._attempts.claim_again(earlier, partial(self._still_suit, selections)):
-                return selections
-        for each in earlier:
-            claiming.undo(self._cloud.placement, each)
-        self._holds_reservations = bool(earlier)
-        return None
+        return self._cloud.patiently(work, self._check_wanted)
 
     def _still_suit(self, selections: list[list[Envelope]]) -> bool:
         try:
@@ -118,27 +122,18 @@ class Selecting:
             return False
         return confirming.still_suit(survey, selections)
 
-    def _has_waited_long(self) -> bool:
-        """Nothing sends heartbeats for a call in the queue. The context is a little older than the call."""
-        message = self._call.message
-        with suppress(TypeError, ValueError):
-            waited = message.received_at - datetime.fromisoformat(message.caller("timestamp"))
-            return waited.total_seconds() > (message.heartbeat_timeout or _CALLER_PATIENCE)
-        return False
-
-    def _caller_is_gone(self) -> bool:
-        self._patiently(lambda: self._cloud.cells.mappings.since(0).result())
-        servers = self._patiently(partial(self._cloud.servers.look_up, self._call.servers))
-        return not any(progress.awaits_a_host(each, self._call.is_move) for each in servers.values())
-
     def _select(self) -> list[list[Envelope]]:
         while self._setbacks < _MOST_SETBACKS:
             try:
                 result = self._try_once()
+            except TooLate:
+                raise
             except Refusal as refusal:
                 result = NoRoom(refusal, doubtful=False)
-            except Unavailable:
-                if not self._outlast_outage():
+            except Unavailable as error:
+                if not (
+                    self._outlast_outage() or (isinstance(error, ServerError) and self._wait_for_placement())
+                ):
                     raise
                 continue
             if isinstance(result, Chosen):
@@ -155,17 +150,22 @@ class Selecting:
         survey = self.survey = self._patiently(partial(self._surveyor.survey, self._since))
         survey.check_for_candidates()
         if self._bases is None:
-            self._bases = self._read_bases()
+            self._bases = self._patiently(self._repeats.read_bases)
         self._holds_reservations = call.claims
-        result = self._desk.do("select_destinations", partial(self._choose, survey, self._bases))
+        result = self._desk.start("select_destinations", partial(self._choose, survey, self._bases)).result()
         self.decided_at = time.monotonic()
+        if isinstance(result, Earlier):
+            raise OtherDelivery
         if not isinstance(result, Chosen):
             self._holds_reservations = result is None and call.claims
             return result
-        if not confirming.hosts_hold(self._cloud, call, result.plan):
+        if not confirming.hosts_hold(self._cloud, call, result.plan, self._reads):
             self._set_back()
             return None
         unconfirmed = confirming.from_older_answers(call, result.plan, result.offer) if result.offer else []
+        if result.offer and confirming.uses_older_fallback(unconfirmed, result.offer):
+            self._set_back(look_afresh=True)
+            return None
         if call.claims:
             return self._claim(result, unconfirmed)
         if self._office.claimer.providers.broken(unconfirmed):
@@ -173,11 +173,15 @@ class Selecting:
             return None
         return result
 
-    def _choose(self, survey: Survey, bases: dict[str, Base]) -> Chosen | NoRoom | None:
+    def _choose(
+        self, survey: Survey, bases: dict[str, Base], db: sa.Connection
+    ) -> Chosen | NoRoom | Earlier | None:
         if survey.servers and time.monotonic() > survey.servers_read_at + _FACTS_GOOD_FOR:
             return None
         barred = {provider for provider, count in self._refused_on.items() if count > 1}
-        return self._book.choose(Chooser(self._desk.state, self._settings, self._call, survey), bases, barred)
+        return self._book.choose(
+            db, Chooser(self._desk.state, self._settings, self._call, survey), bases, barred
+        )
 
     def _claim(self, chosen: Chosen, unconfirmed: list[Offered]) -> Chosen | None:
         if not self._attempts.wait_turn(chosen.blockers, patient=False):
@@ -185,6 +189,10 @@ class Selecting:
         self._check_wanted()
         try:
             self._attempts.claim(chosen.reservations, unconfirmed)
+        except (OtherDelivery, WriteInDoubt):
+            self.chosen = chosen
+            self._repeats.unanswered += chosen.reservations
+            raise
         except NotWritten as why:
             self._set_back(look_afresh=isinstance(why, Overtaken))
             return None
@@ -216,28 +224,21 @@ class Selecting:
         if look_afresh or not self._setbacks % _SETBACKS_PER_LOOK:
             self._since = time.monotonic()
 
-    def _read_bases(self) -> dict[str, Base]:
-        """A live server keeps what it has, as in an evacuation. Anything else is replaced."""
-        call = self._call
-        held = {server: self._cloud.placement.holding(server, call.request_id) for server in call.servers}
-        servers = self._patiently(
-            partial(self._cloud.servers.look_up, [s for s in held if held[s].allocations])
-        )
-        live = {uuid: each for uuid, each in servers.items() if each.host or each.unsure}
-        if call.message.redelivered and live:
-            evacuating = all(each.task_state == "rebuilding" for each in live.values())
-            if not evacuating or self._desk.do("search for rivals", self._book.has_rival):
-                raise InvalidRequest(
-                    "the server has been given a host already, so this repeated call is void"
-                )
-        return {s: Base(each.allocations if s in live else {}, each.generation) for s, each in held.items()}
+    def _wait_for_placement(self) -> bool:
+        """Pause before another try. False once Placement has had its time."""
+        now = time.monotonic()
+        self._placement_failed_at = self._placement_failed_at or now
+        if now > self._placement_failed_at + _PLACEMENT_PATIENCE:
+            return False
+        time.sleep(_OUTAGE_PAUSE)
+        return True
 
     def _outlast_outage(self) -> bool:
         """Whether the database has just been away, so that another try may well go better."""
         self._patiently(lambda: self._cloud.aggregates.since(time.monotonic()).result())
         if not self._cloud.recovering:
             return False
-        time.sleep(2 * _OUTAGE_PAUSE)
+        time.sleep(_OUTAGE_PAUSE)
         self._since = time.monotonic()
         return True
 
@@ -248,7 +249,7 @@ class Selecting:
             self._patiently(lambda: self._office.reviewer.latest.since(arrived).result())
             self._since = max(self._since, arrived)
             return True
-        if self._outlast_outage():
+        if self._surveyor.wait_for_skipped_cells(no_room.refusal) or self._outlast_outage():
             return True
         self._doubt_since = self._doubt_since or now
         waited = now - self._doubt_since

@@ -1,10 +1,10 @@
 """What the databases say about particular servers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 from oslo_utils.strutils import bool_from_string
@@ -12,7 +12,8 @@ from oslo_utils.uuidutils import is_uuid_like
 
 from schedsvc.compute import names
 from schedsvc.nova import reads
-from schedsvc.nova.cells import Cells, ask_all
+from schedsvc.nova.cell_reads import CellReads
+from schedsvc.nova.cells import Cell, Cells
 from schedsvc.nova.tables import (
     instance_group_member,
     instance_groups,
@@ -23,8 +24,6 @@ from schedsvc.nova.tables import (
     migrations,
 )
 from schedsvc.store.batches import chunks
-
-T = TypeVar("T")
 
 _SERVER, _MAPPING, _MOVE = instances.c, instance_mappings.c, migrations.c
 _UUIDS: sa.BindParameter[Any] = sa.bindparam("uuids", expanding=True)
@@ -78,7 +77,7 @@ class Server:
     """Deleted, or given up and buried in cell0."""
     buried: bool = False
     unsure: bool = False
-    """It was not found, but a cell that may have it did not answer."""
+    """A cell that may have it did not answer, so the fields from the cell are unknown."""
     host: str | None = None
     node: str | None = None
     vm_state: str | None = None
@@ -94,6 +93,11 @@ def _rows(statement: sa.Select[Any], uuids: list[str], db: sa.Connection) -> lis
     return [row for some in chunks(uuids) for row in db.execute(statement, {"uuids": some}).mappings()]
 
 
+def _from_cells(query: sa.Select[Any], cells: list[Cell], cell_reads: CellReads) -> Iterator[Any]:
+    for rows in cell_reads.ask(cells, lambda cell: cell.ask(lambda db: db.execute(query).all())).values():
+        yield from rows
+
+
 def _has_value(key: str, stored: str | None, wanted: object) -> bool:
     if isinstance(wanted, bool):
         return bool_from_string(stored) == wanted
@@ -105,7 +109,7 @@ class Servers:
         self._api = api
         self._cells = cells
 
-    def look_up(self, uuids: Collection[str]) -> dict[str, Server]:
+    def look_up(self, uuids: Collection[str], cell_reads: CellReads | None = None) -> dict[str, Server]:
         found = {each: Server() for each in uuids if is_uuid_like(each)}
         if not found:
             return found
@@ -115,9 +119,10 @@ class Servers:
             server = found.setdefault(row["instance_uuid"], Server())
             server.buried = row["cell_id"] is not None and row["cell_id"] == self._cells.cell0_id
             server.mapped, server.gone = True, server.buried or bool(row["queued_for_delete"])
-        replies = ask_all(self._cells.all(), lambda cell: cell.ask(partial(_rows, _ROWS, list(found))))
+        cells, wanted = self._cells.all(), list(found)
+        replies = (cell_reads or CellReads()).ask(cells, lambda cell: cell.ask(partial(_rows, _ROWS, wanted)))
         # Deleted rows first, and hidden ones next: the row that the tenant sees has the last word.
-        rows = [row for each in replies.results.values() for row in each]
+        rows = [row for each in replies.values() for row in each]
         for row in sorted(rows, key=lambda row: (not row["deleted"], not row["hidden"])):
             server = found.setdefault(row["uuid"], Server())
             server.exists, server.gone = not row["deleted"], bool(row["deleted"])
@@ -126,27 +131,35 @@ class Servers:
                 server.vm_state, server.task_state = row["vm_state"], row["task_state"]
                 server.moving_to, server.move_type = row["dest_node"], row["migration_type"]
                 server.hosts |= {row["host"]} - {None}
-        for cell in replies.failures:
-            for each, server in found.items():
-                server.unsure |= not server.exists and homes.get(each, cell.id) == cell.id
+        known = {None, self._cells.cell0_id, *(cell.id for cell in replies)}
+        for each, server in found.items():
+            anywhere = not (server.mapped or server.exists) and len(replies) < len(cells)
+            server.unsure = anywhere or homes.get(each) not in known
         return found
 
     def members(self, group: str) -> set[str]:
         """A request spec lists only the members that its conductor had heard of."""
         return reads.read(self._api, lambda db: set(db.scalars(_MEMBERS, {"group": group})))
 
-    def _from_every_cell(self, work: Callable[[sa.Connection], list[T]]) -> Iterator[T]:
-        for rows in ask_all(self._cells.all(), lambda cell: cell.ask(work)).results.values():
-            yield from rows
-
     def residents(self) -> dict[str, dict[str, object]]:
+        """In every cell. It raises CellUnavailable if one of them fails."""
+        found = self.residents_of(self._cells.all(), cell_reads := CellReads())
+        cell_reads.require_all()
+        return found
+
+    def residents_of(self, cells: list[Cell], cell_reads: CellReads) -> dict[str, dict[str, object]]:
+        """The caller must leave out the hosts of the cells that fail, here and for image properties."""
         query = sa.select(_SERVER.host, _SERVER.uuid, _SERVER.instance_type_id).where(_ON_A_HOST)
         by_host: dict[str, dict[str, object]] = defaultdict(dict)
-        for host, server, flavor_id in self._from_every_cell(lambda db: list(db.execute(query))):
+        for host, server, flavor_id in _from_cells(query, cells, cell_reads):
             by_host[host][server] = flavor_id
         return dict(by_host)
 
-    def shared_image_properties(self, properties: Mapping[str, Any]) -> dict[str, Counter[str]]:
+    def shared_image_properties(
+        self, properties: Mapping[str, Any], cells: list[Cell], cell_reads: CellReads
+    ) -> dict[str, Counter[str]]:
+        if not properties:
+            return {}
         keys = {
             f"image_{name}": key for key in properties for name in (key, OLDER_PROPERTY_NAMES.get(key, key))
         }
@@ -156,7 +169,7 @@ class Servers:
             .join(instances, _SERVER.uuid == stored.instance_uuid)
             .where(_ON_A_HOST, live(instance_system_metadata), stored["key"].in_(keys))
         )
-        rows = self._from_every_cell(lambda db: list(db.execute(query))) if keys else ()
+        rows = _from_cells(query, cells, cell_reads)
         matches = {
             (host, server, key)
             for host, server, name, value in rows

@@ -7,14 +7,13 @@ from importlib.metadata import version
 import oslo_messaging
 from oslo_config import cfg
 
-from schedsvc.config.loading import ConfigError
 from schedsvc.daemon import metrics
 from schedsvc.daemon.process import Process
 from schedsvc.daemon.recorder import Recorder
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.nova import settings, wire
 from schedsvc.nova.attempts import Office
-from schedsvc.nova.cells import list_nodes
+from schedsvc.nova.cell_reads import list_nodes
 from schedsvc.nova.claiming import Claimer
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.desk import Desk
@@ -67,8 +66,9 @@ class Scheduler:
         self._process.answer_to_stocks_name()
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
-        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch_server(self._server)
         metrics.watch(self._desk.ledger.claims.__len__)
+        self._export_metrics()
         metrics.listen(self._conf, stopping)
         self._cloud.placement.check_account()
         self._process.with_database(lambda: migrate.upgrade(self._cloud.api))
@@ -85,6 +85,22 @@ class Scheduler:
             if self._process.take_reload_request():
                 self._reload()
         self._stop()
+
+    def _export_metrics(self) -> None:
+        cells, reservations = self._cloud.cells, self._desk.state.reservations
+        metrics.depends_on(self._cloud.placement.health)
+        metrics.depends_on(cells.waits)
+        metrics.gauge_by(
+            "cell_up",
+            "0 while a cell's database is known to be silent or failing.",
+            "cell",
+            lambda: {cell.name: cell.answering for cell in cells.all()},
+        )
+        metrics.gauge(
+            "allocations_kept",
+            "Allocations that may be unused, and were left for the operator.",
+            lambda: len(reservations.kept()),
+        )
 
     def _join_cloud(self) -> None:
         cloud, now = self._cloud, time.monotonic()
@@ -115,13 +131,8 @@ class Scheduler:
 
     def _reload(self) -> None:
         self._cloud.cells.mappings.since(time.monotonic())
-        try:
-            self._dispatcher.settings = settings.read(self._process.read_options(cfg.ConfigOpts()))
-        except ConfigError as error:
-            metrics.count_reload(taken=False)
-            LOG.error("Keeping the old configuration: %s", error)
-            return
-        self._process.reload_logging(self._conf)
-        metrics.count_reload(taken=True)
-        LOG.info("Reloaded the configuration")
-        self._log_policy()
+        if self._process.reload(self._conf, self._apply):
+            self._log_policy()
+
+    def _apply(self, fresh: cfg.ConfigOpts) -> None:
+        self._dispatcher.settings = settings.read(fresh)

@@ -44,6 +44,8 @@ instances = _table(
 )
 instance_system_metadata = _table("instance_system_metadata", "instance_uuid", "key", "value", "deleted")
 migrations = _table("migrations", "instance_uuid", "dest_node", "status", "migration_type", "deleted")
+instance_actions = _table("instance_actions", "instance_uuid", "action", "request_id", "deleted")
+instance_actions_events = _table("instance_actions_events", "action_id", "event")
 
 
 def live(table: sa.TableClause) -> sa.ColumnElement[bool]:

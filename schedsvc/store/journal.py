@@ -12,11 +12,14 @@ from schedsvc.store.batches import chunks, delete_in_steps
 
 REFUSED = "refused"
 MAYBE_SENT = "maybe sent"
+ANSWERED = "answered"
 CRASHES = "crashes"
 ASKED = "asked for a report"
 
 _KEPT_FOR = timedelta(days=7)
 _TABLE = schema.journal
+_ADD = _TABLE.insert()
+_EVENTS = sa.select(_TABLE.c.event, _TABLE.c.detail).where(_TABLE.c.message_id == sa.bindparam("message"))
 
 
 def note(db: sa.Connection, message_id: str, event: str, now: datetime, detail: object = None) -> None:
@@ -25,6 +28,11 @@ def note(db: sa.Connection, message_id: str, event: str, now: datetime, detail: 
     same = (_TABLE.c.message_id == message_id) & (_TABLE.c.event == event)
     if not db.execute(_TABLE.update().where(same).values(values)).rowcount:
         db.execute(_TABLE.insert().values(message_id=message_id, event=event, **values))
+
+
+def add(db: sa.Connection, message_id: str, event: str, now: datetime) -> None:
+    """For an event that the caller knows to be new."""
+    db.execute(_ADD, {"message_id": message_id, "event": event, "created_at": now, "detail": "null"})
 
 
 def note_all(
@@ -52,8 +60,7 @@ def details(db: sa.Connection, message_ids: Sequence[str], event: str) -> dict[s
 
 
 def events(db: sa.Connection, message_id: str) -> dict[str, Any]:
-    rows = db.execute(sa.select(_TABLE.c.event, _TABLE.c.detail).where(_TABLE.c.message_id == message_id))
-    return {event: json.loads(detail) for event, detail in rows}
+    return {event: json.loads(detail) for event, detail in db.execute(_EVENTS, {"message": message_id})}
 
 
 def prune(engine: sa.Engine, now: datetime) -> None:

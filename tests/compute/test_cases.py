@@ -10,7 +10,7 @@ import pytest
 from schedsvc.cli import decide
 from schedsvc.cli.compute_cases import plan
 from schedsvc.config.loading import ConfigError
-from schedsvc.nova.cells import expand
+from schedsvc.nova.cell_urls import expand
 
 CASES = Path(__file__).parents[1] / "cases"
 BASE = json.loads((CASES / "compute-default-architecture.json").read_text())
@@ -102,6 +102,9 @@ def test_departure_an_images_address_bits_are_checked():
         ("a://{hostname}:{port}/c", "a://u:p@[::1]:3306/n", "a://[::1]:3306/c"),
         ("a://{username2}@{hostname1},{hostname2}/c", "a://u:p@h1,v:q@h2/n", "a://v@h1,h2/c"),
         ("a://plain/c", None, "a://plain/c"),
+        ("a://u:p{w@h/c", "a://u:p@h/n", "a://u:p{w@h/c"),
+        ("a://u:{p}{0}@h/c", "a://u:p@h/n", "a://u:{p}{0}@h/c"),
+        ("a://u:{password}@h/c", "a://u:p{w@h/n", "a://u:p{w@h/c"),
     ],
 )
 def test_cell_url_templates(template, base, expected):

@@ -18,9 +18,15 @@ def record(cloud, server):
 
 
 def in_flight(cloud):
-    """The servers that have a reservation and have not landed."""
+    """The servers that have a reservation and have neither landed nor stopped."""
+    rows = [(server, json.loads(detail)) for server, detail in sql(cloud.db["api"], RESERVATIONS)]
+    return sorted(server for server, detail in rows if not (detail["landed_at"] or detail["kept_because"]))
+
+
+def kept_allocations(cloud):
+    """By server, why the scheduler has left an allocation that may be unused."""
     rows = sql(cloud.db["api"], RESERVATIONS)
-    return sorted(server for server, detail in rows if not json.loads(detail)["landed_at"])
+    return {server: why for server, detail in rows if (why := json.loads(detail)["kept_because"])}
 
 
 def at_once(work, items, threads=32):

@@ -1,4 +1,4 @@
-"""The daemon dies, or loses Placement, a cell or its database, in the middle of a call."""
+"""The daemon dies, or loses Placement or its database, in the middle of a call."""
 
 import signal
 import time
@@ -133,6 +133,33 @@ def test_a_claim_whose_answer_is_lost_is_found_to_have_worked(sim):
     assert sim.claimed() == {chosen.server: [chosen.host]}
 
 
+def test_a_call_outlasts_a_short_outage_of_placement_during_its_write(sim, background):
+    sim.reset(2)
+    with Relay(HOST, sim.placement_port) as relay:
+        sim.start_scheduler({"placement": {"endpoint_override": relay.in_place_of_target(sim.placement_url)}})
+        relay.mode = "drop after a write"
+        call = background(sim.conductor.select, *sim.announce())
+        wait_for("the write", sim.claimed)
+        time.sleep(2)
+        relay.mode = "pass"
+        chosen = call.result(60)
+    assert sim.claimed() == {chosen.server: [chosen.host]}
+    assert record(sim, chosen.server)["leaders"]
+
+
+def test_a_call_outlasts_errors_of_placements_database(sim, background):
+    sim.reset(1)
+    sim.start_scheduler()
+    before = sim.lab["placement"].log().count("status: 500")
+    sim.sql("placement", "RENAME TABLE inventories TO inventories_away")
+    try:
+        call = background(sim.conductor.select)
+        sim.lab["placement"].wait_for_log("status: 500", before + 2)
+    finally:
+        sim.sql("placement", "RENAME TABLE inventories_away TO inventories")
+    assert call.result(60).host == "sim1"
+
+
 @pytest.mark.drill
 def test_a_claim_that_placement_wrote_just_before_an_outage_is_taken_back(sim):
     sim.reset(2)
@@ -146,39 +173,6 @@ def test_a_claim_that_placement_wrote_just_before_an_outage_is_taken_back(sim):
         relay.mode = "pass"
         assert sim.conductor.select().host == "sim2"
         wait_for("the claim to be taken back", lambda: list(sim.claimed().values()) == [["sim2"]])
-
-
-def test_a_cell_that_drops_or_hangs_is_left_out_until_it_answers(sim):
-    sim.reset(2, cells=2)
-    with Relay(sim.mariadb.host, sim.mariadb.port) as relay:
-        address = relay.in_place_of_target(sim.db["cell1"])
-        sim.sql(
-            "api", "UPDATE cell_mappings SET database_connection = :url WHERE name = 'cell1'", url=address
-        )
-        scheduler = sim.start_scheduler(STACKING)
-        assert sim.conductor.select(force_hosts=["sim1"]).host == "sim1"
-        for relay.mode in ("drop", "hang"):
-            assert sim.conductor.select().host == "sim2"
-            with pytest.raises(NoValidHost):
-                sim.conductor.select(server := specs.new_id(), force_hosts=["sim1"])
-            assert record(sim, server)["stages"][0]["reasons"][0]["code"] == "cell_unreachable"
-            relay.mode = "pass"
-            wait_for("the cell", lambda: sim.conductor.select(force_hosts=["sim1"]), ignore=NoValidHost)
-        assert scheduler.log().count("Leaving out cell cell1") == 1
-
-
-@pytest.mark.drill
-def test_the_healthy_cell_serves_in_under_five_seconds_while_the_other_hangs(sim):
-    sim.reset(20, cells=2)
-    with Relay(sim.mariadb.host, sim.mariadb.port) as relay:
-        address = relay.in_place_of_target(sim.db["cell1"])
-        sim.sql(
-            "api", "UPDATE cell_mappings SET database_connection = :url WHERE name = 'cell1'", url=address
-        )
-        sim.start_scheduler()
-        relay.mode = "hang"
-        for fields in ({}, {"instance_group": specs.group("anti-affinity")}, {}):
-            assert sim.cell_of[sim.conductor.select(options={"timeout": 5}, **fields).host] == "cell2"
 
 
 @pytest.mark.drill

@@ -59,25 +59,64 @@ def test_a_change_to_an_aggregate_holds_for_every_host_in_the_reply(sim):
     assert hosts(sim.conductor.select()) == ["sim2", "sim3", "sim4"]
 
 
-def test_a_change_to_a_providers_traits_or_aggregates_holds_for_the_chosen_host(sim):
-    sim.reset(5)
+def test_a_change_to_a_providers_traits_or_aggregates_holds_for_every_host_in_the_reply(sim):
+    sim.reset(7)
     _, zone = sim.aggregate(list(sim.nodes), availability_zone="east")
     sim.start_scheduler(STACKING)
     plain = flavor({"trait:HW_NIC_SRIOV": "forbidden"})
 
-    def chosen():
-        return sim.conductor.select(availability_zone="east", flavor=plain).host
+    def offered():
+        return hosts(sim.conductor.select(availability_zone="east", flavor=plain))
 
-    assert chosen() == "sim1"
+    assert offered() == ["sim1", "sim2", "sim3"]
     sim.placement.add(sim.nodes["sim1"], "traits", "HW_NIC_SRIOV")
-    assert chosen() == "sim2"
-    sim.placement.remove(sim.nodes["sim2"], "aggregates", zone)
-    assert chosen() == "sim3"
-    sim.placement.remove(sim.nodes["sim3"], "traits", "OWNER_NOVA")
-    assert chosen() == "sim4"
+    assert offered() == ["sim2", "sim3", "sim4"]
+    sim.placement.remove(sim.nodes["sim3"], "aggregates", zone)
+    assert offered() == ["sim2", "sim4", "sim5"]
+    sim.placement.remove(sim.nodes["sim5"], "traits", "OWNER_NOVA")
+    assert offered() == ["sim2", "sim4", "sim6"]
     before = candidate_queries(sim)
     sim.placement.add(sim.nodes["sim4"], "traits", "CUSTOM_BESIDE_THE_POINT")
-    assert (chosen(), candidate_queries(sim)) == ("sim4", before)
+    assert (offered(), candidate_queries(sim)) == (["sim2", "sim4", "sim6"], before)
+
+
+def test_a_host_just_fenced_off_for_another_tenant_is_no_alternate(sim):
+    sim.reset(5)
+    _, ours = sim.aggregate(list(sim.nodes), filter_tenant_id=specs.PROJECT)
+    _, isolated = sim.aggregate([], **{"trait:HW_NIC_SRIOV": "required"})
+    switches = {"limit_tenants_to_placement_aggregate": True, "enable_isolated_aggregate_filtering": True}
+    sim.start_scheduler(STACKING, {"scheduler": switches})
+    assert hosts(sim.conductor.select()) == ["sim1", "sim2", "sim3"]
+    sim.placement.remove(sim.nodes["sim2"], "aggregates", ours)
+    assert hosts(sim.conductor.select()) == ["sim1", "sim3", "sim4"]
+    sim.placement.add(sim.nodes["sim4"], "aggregates", isolated)
+    assert hosts(sim.conductor.select()) == ["sim1", "sim3", "sim5"]
+    sim.update("compute_nodes", "sim3", supported_instances='[["aarch64", "kvm", "hvm"]]', vcpus_used=1)
+    assert hosts(sim.conductor.select(image=specs.image(hw_architecture="x86_64"))) == ["sim1", "sim5"]
+
+
+def test_departure_dedicated_cpus_are_claimed_as_vcpu_only_on_a_host_without_pcpu(sim):
+    sim.reset(2)
+    sim.start_scheduler(STACKING)
+
+    def give_pcpu(name):
+        sim.placement.change(sim.nodes[name], "inventories", lambda old: {**old, "PCPU": {"total": 2}})
+
+    def claim():
+        chosen = sim.conductor.select(flavor=flavor({"hw:cpu_policy": "dedicated"}))
+        (held,) = sim.placement.held(chosen.server).values()
+        return chosen.server, (chosen.host, *held.keys() & {"PCPU", "VCPU"})
+
+    assert claim()[1] == ("sim1", "VCPU")
+    give_pcpu("sim1")
+    first, where = claim()
+    assert where == ("sim1", "PCPU")
+    give_pcpu("sim2")
+    assert claim()[1] == ("sim2", "PCPU")
+    with pytest.raises(NoValidHost):
+        claim()
+    sim.placement("DELETE", f"/allocations/{first}")
+    assert claim()[1] == ("sim1", "PCPU")
 
 
 @pytest.mark.parametrize("change", ["gains a forbidden trait", "loses a needed trait", "leaves the zone"])

@@ -11,12 +11,24 @@ from schedsvc.compute import reading
 from schedsvc.compute.filters.aggregate import TENANT_KEY
 from schedsvc.compute.host import Aggregate
 from schedsvc.compute.request import ComputeRequest
+from schedsvc.nova import wire
 from schedsvc.nova.query import wants
 from schedsvc.nova.query.features import Features
-from schedsvc.nova.query.model import Query
+from schedsvc.nova.query.model import UNSUFFIXED, Query
 from schedsvc.nova.refusal import Refusal
 
 _OWNER_TRAIT_SINCE = 73
+_TPM_SECRETS_SINCE = 72
+# From which service version Nova derives each trait from a flavor or an image. Older computes may lack it.
+_DERIVED_SINCE = {
+    "COMPUTE_SECURITY_TPM_TIS": 68,
+    "COMPUTE_SECURITY_TPM_CRB": 68,
+    "COMPUTE_SOUND_MODEL_VIRTIO": 69,
+    "HW_CPU_X86_AMD_SEV": 70,
+    "HW_CPU_X86_AMD_SEV_ES": 70,
+    "HW_CPU_X86_AMD_SEV_SNP": 73,
+    "HW_CPU_X86_INTEL_TDX": 73,
+}
 _IMAGE_TRAITS = {
     "hw_cdrom_bus": "COMPUTE_STORAGE_BUS",
     "hw_disk_bus": "COMPUTE_STORAGE_BUS",
@@ -58,6 +70,8 @@ class Surroundings:
     networking: Networking = Networking()
     node: str | None = None
     """The id of the one node that the request names."""
+    version: int = wire.SERVICE_VERSION
+    """The highest service version, which is that of the nova-scheduler that we stand in for."""
 
 
 @cache
@@ -111,7 +125,7 @@ def _image_traits(request: ComputeRequest, on: Switches) -> Iterator[str]:
         yield from traits if traits <= _standard_traits() else ()
 
 
-def _feature_traits(features: Features) -> Iterator[str]:
+def _feature_traits(features: Features, version: int) -> Iterator[str]:
     extra_specs = features.flavor.extra_specs
     if extra_specs.get("accel:device_profile"):
         yield "COMPUTE_ACCELERATORS"
@@ -123,12 +137,21 @@ def _feature_traits(features: Features) -> Iterator[str]:
             yield f"COMPUTE_EPHEMERAL_ENCRYPTION_{kind.upper()}"
     if features.value("hw:sound_model") == "virtio":
         yield "COMPUTE_SOUND_MODEL_VIRTIO"
-    if features.tpm_version:
+    if features.tpm_version and version >= _TPM_SECRETS_SINCE:
         security = extra_specs.get("hw:tpm_secret_security") or "user"
         if security not in ("user", "host", "deployment"):
             told = f"TPM secret security {security!r} is not supported."
             raise Refusal.by_prefilter("unknown_tpm_secret_security", told, told)
         yield f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{security.upper()}"
+
+
+def _too_new(request: ComputeRequest, version: int) -> set[str]:
+    """The traits that this release would not derive. Those that are asked for by name always stay."""
+    named = {
+        key.removeprefix("trait:") for key, value in request.flavor.extra_specs.items() if value == "required"
+    }
+    named.update(reading.texts(request.image.properties.get("traits_required"), "traits_required"))
+    return {trait for trait, since in _DERIVED_SINCE.items() if version < since} - named
 
 
 def _require_owner(query: Query, spec: Mapping[str, Any]) -> None:
@@ -151,11 +174,15 @@ def queries(
     features, built = Features(request.flavor, request.image), [wants.build(request, spec)]
     if features.cpu_policy == "dedicated" and not on.disable_fallback_pcpu_query:
         built.append(wants.build(request, spec, pinned=False))
+    too_new = _too_new(request, around.version)
+    for query in built:
+        if UNSUFFIXED in query.groups:
+            query.group().required -= too_new
     member_of = list(filter(None, _required_aggregates(request, around, on)))
     isolated = (
         _isolated_from(built[0], around.aggregates) if on.enable_isolated_aggregate_filtering else set()
     )
-    traits = {*_image_traits(request, on), *_feature_traits(features)}
+    traits = {*_image_traits(request, on), *_feature_traits(features, around.version)} - too_new
     if around.networking.remote_managed:
         traits.add("COMPUTE_REMOTE_MANAGED_PORTS")
     for query in built:

@@ -20,7 +20,7 @@ from schedsvc.daemon.gathering import Errands
 from schedsvc.daemon.process import Process
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.nova import calls, progress, settings, wire
-from schedsvc.nova.cells import list_nodes
+from schedsvc.nova.cell_reads import list_nodes
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.nodes import NOT_STARTED
 from schedsvc.nova.refusal import Refusal

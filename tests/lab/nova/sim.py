@@ -23,11 +23,15 @@ CELLS = {number: str(uuid.UUID(int=number)) for number in (0, 1, 2)}
 CPU_RATIO = 4.0
 # As many as a libvirt compute reports, because they make up most of Placement's answer.
 TRAIT_COUNT = 40
+CELL_TABLES = (
+    "services compute_nodes instances instance_system_metadata migrations instance_actions "
+    "instance_actions_events"
+)
 TABLES = {
     "api": "cell_mappings host_mappings instance_mappings aggregates aggregate_hosts aggregate_metadata "
     "instance_groups instance_group_member",
-    "cell1": "services compute_nodes instances instance_system_metadata migrations",
-    "cell2": "services compute_nodes instances instance_system_metadata migrations",
+    "cell1": CELL_TABLES,
+    "cell2": CELL_TABLES,
     "placement": "resource_providers inventories allocations consumers resource_provider_traits "
     "resource_provider_aggregates placement_aggregates projects users",
 }

@@ -8,12 +8,13 @@ from pathlib import Path
 from tests.lab.nova.services import NO_EVENTLET
 
 
-def ask_stock(env, script, cases, folder):
-    """Its answer to each case."""
+def ask_stock(env, script, cases, folder, in_front=""):
+    """Its answer to each case. The packages in the folder `in_front` replace those of the environment."""
     given, answers = folder / "cases.jsonl", folder / "answers.jsonl"
     given.write_text("".join(json.dumps(case) + "\n" for case in cases))
     command = [env / "bin/python", Path(__file__).with_name(script), given, answers]
-    done = subprocess.run(command, env={**os.environ, **NO_EVENTLET}, capture_output=True, text=True)
+    variables = {**os.environ, **NO_EVENTLET, "PYTHONPATH": str(in_front)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     with answers.open() as lines:
         return [json.loads(line) for line in lines]

@@ -95,8 +95,13 @@ def neutron_client(network):
 
 def answer(case):
     store(case["aggregates"])
-    spec, queries = make_spec(case), []
-    result = {"spec": jsonutils.loads(jsonutils.dumps(spec.obj_to_primitive()))}
+    result, queries = {"version": objects.service.SERVICE_VERSION}, []
+    try:
+        spec = make_spec(case)
+    except ValueError:
+        # An older release has no such value for an image property, so its API would refuse the request.
+        return result
+    result["spec"] = jsonutils.loads(jsonutils.dumps(spec.obj_to_primitive()))
     result["versioned"] = RequestSpecPayload(spec.obj_clone()).obj_to_primitive()
     result["unversioned"] = jsonutils.to_primitive(spec.to_legacy_request_spec_dict(), convert_instances=True)
 

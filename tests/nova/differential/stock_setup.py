@@ -1,6 +1,7 @@
 """Load Nova as its scheduler would. It runs in Nova's environment."""
 
 import contextlib
+import inspect
 import json
 import logging
 import sys
@@ -10,7 +11,9 @@ from nova import monkey_patch
 
 warnings.simplefilter("ignore")
 logging.disable(logging.CRITICAL)
-monkey_patch.patch(backend="threading")
+# Nova 31 has no choice of backend, and the environment has told it to leave eventlet out.
+if "backend" in inspect.signature(monkey_patch.patch).parameters:
+    monkey_patch.patch(backend="threading")
 
 import nova.conf  # noqa: E402
 from nova import objects  # noqa: E402

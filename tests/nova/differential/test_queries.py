@@ -15,6 +15,7 @@ from schedsvc.nova.query.prefilters import Switches
 from schedsvc.nova.refusal import Refusal
 from schedsvc.nova.survey import Surveyor
 from schedsvc.rpc.messages import Message
+from tests.lab.environments import install
 from tests.nova.differential import random_queries
 from tests.nova.differential.oracle import ask_stock
 
@@ -36,10 +37,11 @@ class GivenNeutron(Neutron):
         return {collection: [each for each in entries if not network or each["network_id"] in network]}
 
 
-def ours(case, call):
+def ours(case, call, version):
     switches = Switches(**case["conf"]["scheduler"], **case["conf"]["workarounds"])
     hosts = [Host("h/n", "h", "n", each) for each in case["named_nodes"]]
-    cell = SimpleNamespace(nodes=SimpleNamespace(oldest_version=case["oldest_compute"], hosts=lambda: hosts))
+    versions = {"oldest_version": min(case["oldest_compute"], version), "newest_version": version}
+    cell = SimpleNamespace(nodes=SimpleNamespace(**versions, hosts=lambda: hosts))
     aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
     cloud = SimpleNamespace(neutron=GivenNeutron(case["network"]))
     try:
@@ -80,7 +82,7 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
         check_notifications(call, stock)
         (outcome,) = stock.keys() & {"queries", "refused", "invalid"}
         outcomes[outcome] += 1
-        found = ours(case, call)
+        found = ours(case, call, stock["version"])
         # nova-api turns an invalid flavor and image away, so there only a crash of ours would matter.
         if outcome == "queries":
             assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
@@ -102,3 +104,25 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
         "in_tree",
     }
     assert rare <= parameters
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("nova", "traits", "version"), [("31.0.0", "3.4.0", 68), ("32.0.0", "3.5.0", 70), ("33.0.0", "3.6.0", 72)]
+)
+def test_the_query_equals_that_of_the_clouds_own_release(nova_env, tmp_path, nova, traits, version):
+    install(nova_env, "--no-deps", "--target", tmp_path / "older", f"nova=={nova}", f"os-traits=={traits}")
+    cases = [random_queries.case(seed) for seed in range(1000)]
+    answers, compared = ask_stock(nova_env, "stock_queries.py", cases, tmp_path, tmp_path / "older"), 0
+    for case, stock in zip(cases, answers, strict=True):
+        assert stock["version"] == version
+        if "spec" not in stock:
+            continue
+        found = ours(case, calls.decode(Message("select_destinations", {"spec_obj": stock["spec"]})), version)
+        if "queries" in stock:
+            assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
+            compared += 1
+        elif "refused" in stock:
+            assert "queries" not in found, f"seed {case['seed']}"
+    assert compared > 0.6 * len(cases)

@@ -1,0 +1,38 @@
+"""Requests that the cloud's own release of Nova places."""
+
+import pytest
+
+from tests.lab.nova import specs
+from tests.lab.nova.conductor import NoValidHost
+from tests.lab.nova.specs import flavor
+
+
+def test_a_vtpm_needs_the_traits_for_secrets_only_from_the_release_that_has_them(sim):
+    sim.reset(1)
+    sim.placement.add(sim.nodes["sim1"], "traits", "COMPUTE_SECURITY_TPM_2_0", "COMPUTE_SECURITY_TPM_TIS")
+    sim.update("services", "sim1", version=68)
+    sim.start_scheduler({"schedsvc": {"state_max_age": 0}})
+    with_tpm = flavor({"hw:tpm_version": "2.0"})
+    assert sim.conductor.select(flavor=with_tpm).host == "sim1"
+    sim.insert(
+        "cell1", "services", {"host": "controller", "binary": "nova-conductor", "version": 72, "deleted": 0}
+    )
+    with pytest.raises(NoValidHost):
+        sim.conductor.select(flavor=with_tpm)
+
+
+def test_placements_limit_does_not_hide_the_host_of_a_group_or_a_hint(sim):
+    sim.reset(3)
+    for name, devices in {"sim1": 8, "sim2": 8, "sim3": 3}.items():
+        for number in range(devices):
+            sim.placement.make_provider(f"{name}_{number}", {"VGPU": 4}, sim.nodes[name])
+    weighers = {"weight_classes": "ServerGroupSoftAffinityWeigher"}
+    sim.start_scheduler({"scheduler": {"max_placement_results": 1}, "filter_scheduler": weighers})
+    peer = sim.conductor.select(force_hosts=["sim3"])
+    sim.land(peer)
+    three = flavor({"group_policy": "isolate", **{f"resources{n}:VGPU": "1" for n in "123"}})
+    group = specs.group("soft-affinity", members=[peer.server])
+    before = sim.lab["placement"].log().count("limit=")
+    assert sim.conductor.select(flavor=three, instance_group=group).host == "sim3"
+    assert sim.conductor.select(flavor=three, scheduler_hints={"same_host": [peer.server]}).host == "sim3"
+    assert sim.lab["placement"].log().count("limit=") == before
