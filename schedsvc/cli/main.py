@@ -16,6 +16,7 @@ from schedsvc.engine.text import plain
 _COMMANDS = {
     "explain": "why a volume or server went where it did, or nowhere",
     "fleet": "what the scheduler believes now",
+    "claims": "list the capacity held for work in flight, or release some",
     "refresh": "ask every backend to report now",
     "try": "where would this go, and how many would fit?",
     "snapshot": "export the live fleet as a case file",

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from schedsvc.store import schema
 from schedsvc.store.batches import chunks
+from schedsvc.store.database import utcnow
 
 _TABLE = schema.claims
 _INSERT = _TABLE.insert()
@@ -41,7 +42,7 @@ class Claim:
     created_at: datetime
     goal: int | None = None
     finished_at: datetime | None = None
-    """When we saw that the work was done."""
+    """When we saw that the work was done, or at least had taken its capacity."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     detail: Mapping[str, Any] | None = None
     """Whatever else the front end must know to finish or undo the work."""
@@ -78,6 +79,15 @@ class Claims:
     @property
     def any_unfinished(self) -> bool:
         return bool(self._unfinished)
+
+    def all(self) -> list[Claim]:
+        """Unlike the rest, safe from any thread."""
+        return list(self._by_id.values())
+
+    def oldest_age(self) -> float:
+        """In seconds; 0 with no claim. Safe from any thread."""
+        now = utcnow()
+        return max([0.0, *((now - claim.created_at).total_seconds() for claim in self.all())])
 
     def on_backend(self, service: str, backend: str) -> Collection[Claim]:
         return list(self._by_backend.get((service, backend), {}).values())
