@@ -32,9 +32,10 @@ OUR_OPTIONS: list[cfg.Opt] = [
     *_LISTS,
     cfg.IntOpt(
         "claim_max_age",
-        default=3600,
+        default=0,
         min=0,
-        help="Seconds after which work counts as finished though its backend has not said so; 0 for never.",
+        help="Seconds after which work counts as finished though its backend has not said so; 0 for never. "
+        "Work that takes longer can then overcommit its host.",
     ),
     cfg.FloatOpt("zone_poll_interval", default=10, min=0.1, help="Seconds between polls of a child zone."),
     cfg.FloatOpt("zone_timeout", default=5, min=0.1, help="Seconds to wait for a child zone's answer."),
