@@ -6,6 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+REPLICATION_LAG_SECONDS = 30
+"""How long a row that Cinder wrote through another database node is given to reach ours."""
+
 metadata = sa.MetaData()
 
 
@@ -49,7 +52,7 @@ volumes = _table(
 )
 snapshots = _table("snapshots", sa.String, "status")
 groups = _table("groups", sa.String, "status", "host", "cluster_name")
-backups = _table("backups", sa.String, "status", "host", "fail_reason")
+backups = _table("backups", sa.String, "status", "host", "fail_reason", "restore_volume_id")
 workers = _table(
     "workers",
     sa.Integer,
@@ -79,7 +82,12 @@ def live(table: sa.FromClause) -> sa.ColumnElement[bool]:
 
 
 def find(db: sa.Connection, table: sa.Table, row_id: str) -> sa.RowMapping | None:
-    return db.execute(sa.select(table).where(table.c.id == row_id, live(table))).mappings().first()
+    row = find_even_deleted(db, table, row_id)
+    return None if row is None or row["deleted"] else row
+
+
+def find_even_deleted(db: sa.Connection, table: sa.Table, row_id: str) -> sa.RowMapping | None:
+    return db.execute(sa.select(table).where(table.c.id == row_id)).mappings().first()
 
 
 def update(

@@ -7,10 +7,8 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from schedsvc.store import schema
+from schedsvc.store import report_text, schema
 from schedsvc.store.claims import Claims
-
-MAX_BYTES = 8 << 20
 
 _CLOCK_TOLERANCE = timedelta(seconds=2)
 _IDS_REMEMBERED = 32
@@ -68,16 +66,18 @@ class Reports:
         head = self._heads.get((service, backend))
         return head.received_at if head else None
 
+    def is_new(self, arrival: Arrival) -> bool:
+        """False for a report that is older than the stored one, or that a replica has stored already."""
+        head = self._heads.get((arrival.service, arrival.backend))
+        return head is None or not head.supersedes(arrival)
+
     def accept(self, db: sa.Connection, version: int, arrival: Arrival) -> bool:
         """Store a report and release the claims that it surely includes. False for an old or repeated one."""
+        if not self.is_new(arrival):
+            return False
         key = (arrival.service, arrival.backend)
         old = self._heads.get(key)
-        if old is not None and old.supersedes(arrival):
-            return False
-        capabilities, text = arrival.capabilities, json.dumps(arrival.capabilities)
-        if len(text) > MAX_BYTES:
-            capabilities = f"a report of {len(text)} bytes, over the limit of {MAX_BYTES}"
-            text = json.dumps(capabilities)
+        capabilities, text = report_text.encode(db, arrival.backend, arrival.capabilities)
         last_sent = dict(old.last_sent) if old else {}
         previous = last_sent.pop(arrival.sender, None)
         last_sent[arrival.sender] = min(arrival.stamp, arrival.received_at).isoformat()
@@ -130,4 +130,4 @@ class Reports:
         key = (row["service"], row["backend"])
         if row["received_at"] >= self._not_before:
             self._heads[key] = _Head(row["stamp"], row["received_at"], **json.loads(row["history"]))
-            self._listener(*key, json.loads(row["capabilities"]), row["stamp"])
+            self._listener(*key, report_text.decode(row["capabilities"]), row["stamp"])

@@ -1,7 +1,7 @@
 """Turn a backend's capability report into pools, setting aside the ones that make no sense."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -140,6 +140,25 @@ def _entries(backend: object) -> list[tuple[object, object]]:
     if len(listed) > MAX_POOLS:
         raise _Nonsense("pools", f"at most {MAX_POOLS}", len(listed))
     return [(entry.get("pool_name") if isinstance(entry, dict) else None, entry) for entry in listed]
+
+
+def with_allocated(capabilities: object, allocated_gb: Callable[[str], int]) -> object:
+    """A copy of a report, in which each pool that gives no provisioned capacity has this allocated one.
+
+    `allocated_gb` takes the name of a pool within its backend.
+    """
+    try:
+        entries = _entries(capabilities)
+    except _Nonsense:
+        return capabilities
+    assert isinstance(capabilities, dict)
+    pools = [
+        {**entry, "allocated_capacity_gb": allocated_gb(name)}
+        if isinstance(name, str) and isinstance(entry, dict) and "provisioned_capacity_gb" not in entry
+        else entry
+        for name, entry in entries
+    ]
+    return pools[0] if capabilities.get("pools") is None else {**capabilities, "pools": pools}
 
 
 def read(report: Report, service: Service, default_ratio: str) -> Reading:

@@ -10,7 +10,7 @@ import pytest
 
 from schedsvc.engine.policy import Policy
 from schedsvc.plugin import Filter, Rejection
-from schedsvc.store import reports as stored_reports
+from schedsvc.store import report_text
 from schedsvc.store.database import utcnow
 from tests.cinder.desk import Desk
 from tests.lab.cinder import messages
@@ -139,7 +139,7 @@ def test_one_odd_pool_is_set_aside_until_its_next_good_report(desk, caplog, odd,
 
 
 def test_a_report_past_the_size_limit_is_set_aside(desk):
-    desk.backend("a@lvm", pool(notes="x" * stored_reports.MAX_BYTES))
+    desk.backend("a@lvm", pool(notes="x" * report_text.MAX_BYTES))
     assert desk.create() is None
     assert "over the limit of 8388608" in desk.cause
 

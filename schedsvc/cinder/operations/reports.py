@@ -1,12 +1,13 @@
 """Capability reports, and the list of pools that they add up to."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from oslo_utils.strutils import bool_from_string
 
-from schedsvc.cinder import lookups, specs
+from schedsvc.cinder import lookups, specs, usage
 from schedsvc.cinder.operations.base import Operation
 from schedsvc.cinder.turn import Turn
 from schedsvc.daemon.worker import Outcome
@@ -30,6 +31,7 @@ class _Report(Operation):
             raise InvalidRequest(f"{quoted(self.backend)} cannot be the name of a backend")
         self.capabilities = {} if args.get("capabilities") is None else args["capabilities"]
         self.stamp = self._read_stamp(args.get("timestamp")) or self.message.received_at
+        self.series = self.message.method, str(self.service), self.backend, self.sender
 
     def _read_stamp(self, text: object) -> datetime | None:
         if not text:
@@ -51,10 +53,17 @@ class UpdateServiceCapabilities(_Report):
 
     def run(self, turn: Turn) -> Outcome:
         arrival = self.arrival(turn.settings.report_overlap)
-        if arrival.service in ("volume", "backup") and turn.state.ledger.accept(turn.db, arrival):
-            LOG.debug("Took the %s report of %s", arrival.service, self.backend)
-            # A backend reports after a delete, which is when claims on the deleted volume can go.
-            turn.review(turn.claims.on_backend(arrival.service, self.backend))
+        if arrival.service not in ("volume", "backup") or not turn.state.ledger.reports.is_new(arrival):
+            return Outcome()
+        claims = turn.claims.on_backend(arrival.service, self.backend)
+        # A backend reports after a delete, which is when claims on the deleted volume can go.
+        turn.review(claims)
+        if arrival.service == "volume" and self.backend != self.sender:
+            counted = usage.with_cluster_allocation(turn, self.backend, self.capabilities)
+            arrival = replace(arrival, capabilities=counted)
+        with usage.finishing_claims_shown(turn, claims):
+            turn.state.ledger.accept(turn.db, arrival)
+        LOG.debug("Took the %s report of %s", arrival.service, self.backend)
         return Outcome()
 
 

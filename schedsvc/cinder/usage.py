@@ -1,0 +1,99 @@
+"""Reconcile the usage that a backend reports with our claims and with Cinder's volumes."""
+
+import math
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+import sqlalchemy as sa
+
+from schedsvc.cinder import progress
+from schedsvc.cinder.progress import Work
+from schedsvc.cinder.state import GIGABYTES
+from schedsvc.cinder.tables import live, volumes
+from schedsvc.cinder.turn import Turn
+from schedsvc.store.batches import chunks
+from schedsvc.store.claims import Claim
+from schedsvc.volume import capacity, names, reports
+from schedsvc.volume.pool import Pool
+
+_SEEN_IN_REPORT = "seen_in_report"
+
+
+def _growth(before: Pool, after: Pool) -> int:
+    """How many gigabytes were allocated between two reports; 0 where they do not say."""
+    if before.thin or after.thin:
+        # Its free space, and with `auto` its ratio, also move as guests write.
+        grown = after.provisioned_capacity_gb - before.provisioned_capacity_gb
+    else:
+        grown = capacity.virtual_free(before, thick=True) - capacity.virtual_free(after, thick=True)
+    return round(grown) if math.isfinite(grown) else 0
+
+
+@contextmanager
+def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[None]:
+    """Around the storing of a report. `claims` are all that its backend had when the report came.
+
+    This is for work of which Cinder's rows say nothing until it ends, such as a clone, or a migration
+    that the array does itself.
+    """
+    targets = {claim.target for claim in claims if not claim.finished_at}
+    before = {name: pool for name in targets if (pool := turn.catalog.reported.get(name))}
+    yield
+    grown = {
+        name: growth
+        for name, pool in before.items()
+        if (after := turn.catalog.reported.get(name)) and (growth := _growth(pool, after)) > 0
+    }
+    if not grown:
+        return
+    waiting = progress.not_started(turn.db, claims)
+    started = [c for c in claims if c.id not in waiting and _SEEN_IN_REPORT not in (c.detail or {})]
+    for name, growth in grown.items():
+        _finish_shown(turn, [claim for claim in started if claim.target == name], growth)
+
+
+def _finish_shown(turn: Turn, started: Collection[Claim], growth: int) -> None:
+    """Finish as much of each claim as the pool has grown beyond what all the others could explain."""
+    shortfall = max(sum(claim.amounts[GIGABYTES] for claim in started) - growth, 0)
+    for claim in started:
+        shown = claim.amounts[GIGABYTES] - shortfall
+        if shown <= 0 or claim.finished_at or claim not in turn.claims.of_resource(claim.resource_id):
+            continue
+        part = replace(claim, amounts={GIGABYTES: shown}, detail={_SEEN_IN_REPORT: True})
+        if shortfall:
+            turn.claims.add(replace(claim, amounts={GIGABYTES: shortfall}))
+            part = replace(part, id=uuid.uuid4().hex)
+        turn.claims.finish(part, turn.now)
+
+
+def with_cluster_allocation(turn: Turn, cluster: str, capabilities: object) -> object:
+    """The report, with `allocated_capacity_gb` counted afresh where it stands in for provisioned capacity.
+
+    Each member of an active/active cluster adds only the volumes that it has itself built since it
+    started. The Ceph driver reports no other figure by default.
+    """
+    allocated = cache(partial(_allocated, turn, cluster))
+    return reports.with_allocated(
+        capabilities, lambda pool: allocated().get(names.with_pool(cluster, pool), 0)
+    )
+
+
+def _allocated(turn: Turn, cluster: str) -> dict[str, int]:
+    """By pool. A volume that is still being built is left to its claim."""
+    turn.flush()
+    query = (
+        sa.select(volumes.c.cluster_name, sa.func.sum(volumes.c.size))
+        .where(live(volumes), volumes.c.host.is_not(None))
+        .where(volumes.c.cluster_name.startswith(cluster, autoescape=True))
+        .group_by(volumes.c.cluster_name)
+    )
+    allocated = {pool: int(size or 0) for pool, size in turn.db.execute(query)}
+    claims = turn.claims.on_backend("volume", cluster)
+    building = [claim.resource_id for claim in claims if claim.work == Work.CREATE and not claim.finished_at]
+    for ids in chunks(building):
+        for pool, size in turn.db.execute(query.where(volumes.c.id.in_(ids))):
+            allocated[pool] -= int(size or 0)
+    return allocated
