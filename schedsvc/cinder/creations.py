@@ -30,7 +30,11 @@ _READ = (
     )
     .where(volumes.c.id.in_(_IDS))
 )
-_PLACE = volumes.update().where(volumes.c.id.in_(_IDS), live(volumes), volumes.c.status == "creating")
+_PLACE = (
+    volumes.update()
+    .where(volumes.c.id.in_(_IDS), live(volumes), volumes.c.status == sa.bindparam("seen"))
+    .values(status="creating")
+)
 _TAKE_WORKERS = (
     worker_rows.update()
     .where(worker_rows.c.id.in_(_IDS), worker_rows.c.race_preventer == sa.bindparam("seen"))
@@ -83,6 +87,10 @@ class Creation:
     """By an earlier request of this batch."""
 
     @property
+    def pool(self) -> str | None:
+        return self.cluster_name or self.host
+
+    @property
     def with_a_backend(self) -> bool:
         return self.owner_binary not in (None, wire.SCHEDULER)
 
@@ -112,24 +120,23 @@ class Creations:
                 worker_rows.delete().where(
                     worker_rows.c.id == creation.worker_id,
                     worker_rows.c.race_preventer == creation.race_preventer,
-                    worker_rows.c.status == "creating",
+                    worker_rows.c.status.in_(("creating", "downloading")),
                 )
             )
 
     def flush(self) -> None:
-        by_pool: defaultdict[tuple[str, str | None, str | None], list[str]] = defaultdict(list)
+        by_pool: defaultdict[tuple[str, str | None, str | None, str | None], list[str]] = defaultdict(list)
         by_race: defaultdict[int | None, list[int]] = defaultdict(list)
         for creation, pool in self._placed:
-            by_pool[pool.host, pool.cluster_name, pool.availability_zone].append(creation.id)
+            by_pool[pool.host, pool.cluster_name, pool.availability_zone, creation.status].append(creation.id)
             if creation.worker_id is None:
                 workers.assign(self._db, "Volume", creation.id, self._owner(), self._now)
             else:
                 by_race[creation.race_preventer].append(creation.worker_id)
         self._placed.clear()
-        for (host, cluster, zone), ids in by_pool.items():
-            self._update_all(
-                _PLACE, ids, host=host, cluster_name=cluster, availability_zone=zone, scheduled_at=self._now
-            )
+        for (host, cluster, zone, status), ids in by_pool.items():
+            where = {"host": host, "cluster_name": cluster, "availability_zone": zone}
+            self._update_all(_PLACE, ids, seen=status, scheduled_at=self._now, **where)
         for seen, worker_ids in by_race.items():
             self._update_all(_TAKE_WORKERS, worker_ids, seen=seen, service_id=self._owner())
 

@@ -118,3 +118,10 @@ def backup_zones(db: sa.Connection, alive_since: datetime) -> dict[str, str | No
     return {
         row.host: row.availability_zone for row in db.execute(_BACKUP_HOSTS, {"alive_since": alive_since})
     }
+
+
+def last_heartbeat(db: sa.Connection, host: str) -> datetime | None:
+    """Of the cinder-volume service `node@backend`."""
+    query = _of_topic(wire.VOLUME, sa.func.max(services.c.updated_at)).where(services.c.host == host)
+    found: datetime | None = db.scalar(query)
+    return found

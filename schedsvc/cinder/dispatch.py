@@ -1,5 +1,6 @@
 """Turn a message into an operation that is ready for the deciding thread."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 
@@ -8,9 +9,10 @@ from oslo_utils.uuidutils import is_uuid_like
 from schedsvc.cinder import wire
 from schedsvc.cinder.compute import Compute
 from schedsvc.cinder.operations import admin, backups, cleanup, create, groups, reports, snapshots, volumes
-from schedsvc.cinder.operations.base import Operation, Scheduling
+from schedsvc.cinder.operations.base import Operation, Scheduling, Undeliverable
 from schedsvc.daemon.gathering import Errands
-from schedsvc.rpc.messages import Message
+from schedsvc.engine.text import plain
+from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
 
 _METHODS: dict[str, Callable[[Message, Receipt | None], Operation]] = {
@@ -54,6 +56,17 @@ class Dispatcher:
             self._submit(operation)
         else:
             self._decode(operation, known is not None, self._submit)
+
+    def fail_undeliverable(self, cast: Outgoing) -> None:
+        """A cast has the method and the resource of its request, so it can take the same failure path."""
+        if cast.is_reply:
+            return
+        message = Message.decode(json.loads(cast.body))
+        operation = _METHODS.get(message.method, admin.Ping)(message, None)
+        if isinstance(operation, Scheduling):
+            operation.repeated = True
+            operation.blame(Undeliverable(f"the broker could not deliver it to {plain(cast.routing_key)}"))
+            self._submit(operation)
 
     def _decode(self, operation: Operation, known: bool, then: Callable[[Operation], None]) -> None:
         message = operation.message

@@ -36,7 +36,7 @@ class Housekeeping:
         self._state = state
         self._engine = engine
         self._submit = submit
-        self._queued: set[str] = set()
+        self._latest: dict[str, Chore] = {}
 
     def start(self, conf: cfg.ConfigOpts, stopping: threading.Event) -> None:
         if conf.report_interval:
@@ -55,14 +55,9 @@ class Housekeeping:
 
     def _queue(self, name: str, work: Callable[[Turn], None]) -> None:
         """At most one of each waits, however long the database is away."""
-
-        def run(turn: Turn) -> None:
-            self._queued.discard(name)
-            work(turn)
-
-        if name not in self._queued:
-            self._queued.add(name)
-            self._submit(Chore(name, run))
+        if name not in self._latest or self._latest[name].started:
+            self._latest[name] = Chore(name, work)
+            self._submit(self._latest[name])
 
     def _beat(self) -> None:
         if not self._state.heartbeat.beat(self._engine):

@@ -66,8 +66,8 @@ OUR_OPTIONS: list[cfg.Opt] = [
         "lost_request_timeout",
         default=180,
         min=0,
-        help="Seconds for which a new volume may stay `creating` with no message left in its queue, "
-        "before it is set to error. Time in a backlog or an outage does not count. 0 for no limit.",
+        help="Seconds for which a new volume may wait for a scheduler or a backend to take it, before it is "
+        "logged and counted in schedsvc_overdue_volumes. Its status is not changed. 0 for no check.",
     ),
 ]
 

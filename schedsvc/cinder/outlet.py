@@ -1,6 +1,7 @@
 """Notifications, records and requests for reports, each on a thread of its own."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from oslo_context.context import RequestContext
 from schedsvc.cinder import wire
 from schedsvc.daemon import metrics
 from schedsvc.daemon.background import Spool, call_each
+from schedsvc.daemon.gathering import Errands
 from schedsvc.daemon.recorder import Recorder
 from schedsvc.rpc import sending
 from schedsvc.rpc.messages import Message
@@ -18,6 +20,8 @@ from schedsvc.rpc.rabbit import Transport
 from schedsvc.store.decisions import Entry
 
 _ASK = "publish_service_capabilities"
+_MOST_CALLS = 8
+_CALL_TIMEOUT_SECONDS = 30
 
 
 class BusOutlet:
@@ -28,6 +32,7 @@ class BusOutlet:
         self._notifier = sending.Notifier(conf)
         self._notifications: Spool[Callable[[], None]] = Spool("notifications", call_each, limit=30_000)
         self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
+        self._callers = Errands("calls to backends", _MOST_CALLS)
         metrics.watch_losses("notifications", lambda: self._notifications.lost)
 
     @property
@@ -51,6 +56,11 @@ class BusOutlet:
 
     def _ask(self, version: str, **target: object) -> None:
         self._questions.put(partial(sending.cast, self._transport, _ASK, version, **target))
+
+    def call_backend(self, topic: str, server: str) -> Future[object]:
+        """A call that cinder-volume answers from memory."""
+        call = partial(sending.call, self._transport, "get_capabilities", "3.0", _CALL_TIMEOUT_SECONDS)
+        return self._callers.submit(partial(call, {"discover": False}, topic=topic, server=server))
 
     def record(self, message: Message, subject: str, entry: Entry) -> None:
         self.recorder.record(message, subject, entry)

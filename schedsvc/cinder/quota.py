@@ -10,6 +10,13 @@ from schedsvc.cinder.tables import live, quota_usages, reservations
 _EXPIRED_PER_TRANSACTION = 200
 
 
+def all_known(db: sa.Connection, uuids: Sequence[str]) -> bool:
+    """Whether each has a row, deleted or not."""
+    # Naming both values lets MySQL use Cinder's index on (deleted, uuid).
+    named = sa.and_(reservations.c.deleted.in_((False, True)), reservations.c.uuid.in_(uuids))
+    return not uuids or len(set(db.scalars(sa.select(reservations.c.uuid).where(named)))) == len(set(uuids))
+
+
 def roll_back(db: sa.Connection, uuids: Sequence[str], now: datetime) -> int:
     """Safe to repeat. Usages are locked first and in id order, as Cinder does, or the two would deadlock."""
     chosen = sa.and_(reservations.c.uuid.in_(uuids), live(reservations))

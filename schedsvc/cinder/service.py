@@ -9,13 +9,14 @@ from importlib.metadata import version
 from oslo_config import cfg
 from sqlalchemy.exc import DBAPIError
 
-from schedsvc.cinder import settings, sweeper, turn, versions, wire, workers
+from schedsvc.cinder import settings, turn, versions, wire, workers
 from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.housekeeping import Housekeeping
 from schedsvc.cinder.operations.admin import Chore
 from schedsvc.cinder.operations.create import CreateVolume
 from schedsvc.cinder.outlet import BusOutlet
+from schedsvc.cinder.overdue import OverdueVolumes
 from schedsvc.cinder.state import State
 from schedsvc.cinder.turn import Turn
 from schedsvc.config.loading import ConfigError
@@ -24,6 +25,7 @@ from schedsvc.daemon.background import every
 from schedsvc.daemon.process import Process
 from schedsvc.daemon.redeliveries import Redeliveries
 from schedsvc.daemon.worker import Task, Worker
+from schedsvc.engine.text import describe
 from schedsvc.rpc import rabbit
 from schedsvc.rpc.server import Server
 from schedsvc.store import database, migrate
@@ -47,7 +49,7 @@ class Scheduler:
         self._upgrade_failed = False
         chosen = settings.read(conf)
         self._engine = database.connect(conf)
-        transport = rabbit.open_transport(conf)
+        self._transport = transport = rabbit.open_transport(conf)
         self._outlet = BusOutlet(conf, transport, self._engine)
         self._state = State(conf, chosen, self._engine, self._outlet)
         redeliveries = Redeliveries(self._engine, process.stopping)
@@ -67,6 +69,7 @@ class Scheduler:
             conf.schedsvc.prefetch,
             self._dispatcher.receive,
             redeliveries.doubt,
+            self._dispatcher.fail_undeliverable,
         )
 
     def run(self) -> None:
@@ -74,11 +77,13 @@ class Scheduler:
         self._process.answer_to_stocks_name()
         LOG.info("Starting schedsvc %s as %s on %s", version("schedsvc"), wire.SCHEDULER, self._conf.host)
         self._log_policy()
-        metrics.ready_when("broker", lambda: self._server.listening)
+        metrics.watch_server(self._server)
         metrics.watch(self._state.ledger.claims.__len__, self._state.report_times)
+        metrics.gauge("oldest_claim_seconds", "The oldest claim's age.", self._state.ledger.claims.oldest_age)
         metrics.listen(self._conf, stopping)
         self._process.with_database(self._upgrade_tables)
         self._process.with_database(self._join_cloud)
+        self._process.with_database(self._clean_up_after_stock)
         Housekeeping(self._state, self._engine, self._worker.submit).start(self._conf, stopping)
         self._outlet.recorder.start_pruning(stopping)
         self._server.start()
@@ -87,8 +92,9 @@ class Scheduler:
         self._state.serving_since = time.monotonic()
         self._outlet.ask_everyone_for_reports(self._state.pins)
         if timeout := self._conf.schedsvc.lost_request_timeout:
-            sweep = sweeper.Sweeper(self._state, self._engine, self._server.empty_queues, self._worker.submit)
-            every(timeout / sweeper.LOOKS, "sweep of lost requests", sweep.look, stopping)
+            overdue = OverdueVolumes(self._engine, timeout)
+            metrics.gauge("overdue_volumes", "New volumes that nobody has taken in time.", overdue.count)
+            every(overdue.check_interval, "check for overdue volumes", overdue.check, stopping)
         LOG.info("Ready, with %d pools from stored reports", len(self._state.catalog.fleet.hosts()))
         self._process.announce_ready()
         while not stopping.is_set():
@@ -112,10 +118,30 @@ class Scheduler:
         with turn.begin(self._state) as first:
             self._state.pins = versions.read_pins(first.db)
             self._state.heartbeat.declare_versions(first.db)
-            lost = workers.clean_up(first.db, workers.lost_by_stock(first.service_id()), first.now)
+            first.service_id()
             self._state.directory.refresh(first.db, first.alive_since)
+
+    def _clean_up_after_stock(self) -> None:
+        """As stock does at start, but only if no live scheduler shares our `host` and so our service row."""
+        with turn.begin(self._state) as current:
+            abandoned = workers.lost_by_stock(current.service_id())
+            if not workers.any_match(current.db, abandoned):
+                return
+        if self._host_may_be_shared():
+            return
+        with turn.begin(self._state) as current:
+            lost = workers.clean_up(current.db, abandoned, current.now)
         if lost:
             LOG.warning("Set %d volumes to error that cinder-scheduler took and never placed", len(lost))
+
+    def _host_may_be_shared(self) -> bool:
+        for broker, address in enumerate(rabbit.addresses(self._transport)):
+            try:
+                queue = f"{wire.SCHEDULER}.{self._conf.host}"
+                return bool(rabbit.count_consumers(self._transport, broker, queue))
+            except Exception as error:
+                LOG.warning("Cannot ask %s for other schedulers on this host: %s", address, describe(error))
+        return True
 
     def _log_policy(self) -> None:
         policy = self._state.settings.policy
@@ -126,19 +152,13 @@ class Scheduler:
 
     def _reload(self) -> None:
         self._worker.submit(Chore("reading of version pins", self._read_pins))
-        try:
-            fresh = self._process.read_options(cfg.ConfigOpts())
-            chosen = settings.read(fresh)
-            self._dispatcher.compute = compute_for(fresh, chosen.policy)
-        except ConfigError as error:
-            LOG.error("Keeping the old configuration: %s", error)
-            metrics.count_reload(taken=False)
-            return
-        metrics.count_reload(taken=True)
+        if self._process.reload(self._conf, self._apply):
+            self._log_policy()
+
+    def _apply(self, fresh: cfg.ConfigOpts) -> None:
+        chosen = settings.read(fresh)
+        self._dispatcher.compute = compute_for(fresh, chosen.policy)
         self._state.reconfigure(chosen)
-        self._process.reload_logging(self._conf)
-        LOG.info("Reloaded the configuration")
-        self._log_policy()
 
     def _read_pins(self, current: Turn) -> None:
         try:

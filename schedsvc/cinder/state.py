@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from oslo_context.context import RequestContext
 from schedsvc.cinder.capacity_events import CapacityEvents
 from schedsvc.cinder.directory import Directory
 from schedsvc.cinder.heartbeat import Heartbeat
+from schedsvc.cinder.probes import QueueProbes
 from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.wire import Pins
 from schedsvc.rpc.messages import Message
@@ -36,6 +38,8 @@ class Outlet(Protocol):
 
     def ask_for_report(self, topic: str, server: str) -> None: ...
 
+    def call_backend(self, topic: str, server: str) -> Future[object]: ...
+
     def record(self, message: Message, subject: str, entry: Entry) -> None: ...
 
 
@@ -50,6 +54,7 @@ class State:
         self.heartbeat = Heartbeat(conf)
         self.service_id: int | None = None
         self.pins = Pins()
+        self.queue_probes = QueueProbes(lambda name: outlet.call_backend(*self.pins.volume_target(name)))
         self.serving_since = time.monotonic()
         not_before = utcnow() - timedelta(seconds=conf.schedsvc.report_max_age)
         self.ledger = Ledger(engine, self._on_report, self._on_totals, not_before)

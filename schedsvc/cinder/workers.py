@@ -34,6 +34,10 @@ def drop(db: sa.Connection, worker_id: int, race_preventer: int | None) -> bool:
     return bool(db.execute(untouched).rowcount)
 
 
+def any_match(db: sa.Connection, which: sa.ColumnElement[bool]) -> bool:
+    return db.execute(sa.select(workers.c.id).where(which, live(workers)).limit(1)).first() is not None
+
+
 def clean_up(db: sa.Connection, which: sa.ColumnElement[bool], now: datetime) -> list[str]:
     """Delete these rows, and return the volumes that were still `creating` and are now `error`."""
     failed = []

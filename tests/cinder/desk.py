@@ -4,8 +4,10 @@ import json
 import math
 import threading
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
+from unittest import mock
 
 from oslo_config import cfg
 
@@ -43,13 +45,17 @@ class Outlet:
     notifying = True
 
     def __init__(self):
-        self.notifications, self.asked, self.entries = [], [], []
+        self.notifications, self.asked, self.entries, self.calls = [], [], [], []
 
     def notify(self, who, priority, source, event, payload):
         self.notifications.append((priority, event, json.loads(json.dumps(payload))))
 
     def ask_for_report(self, topic, server):
         self.asked.append(f"{topic}.{server}")
+
+    def call_backend(self, topic, server):
+        self.calls.append((f"{topic}.{server}", reply := Future()))
+        return reply
 
     def record(self, message, subject, entry):
         self.entries.append(entry)
@@ -112,6 +118,11 @@ class Desk:
     def holds(self, delivery):
         self.worker.step(0)
         return delivery.pending
+
+    def still_holds(self, delivery):
+        """For a request that is held already: whether it is held again when it next runs."""
+        with mock.patch.object(self.worker._backlog, "_recheck_at", 0):
+            return self.holds(delivery)
 
     def backend(self, host, *pools, **service):
         row = self.rows.service(host, **service)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
-from tests.lab.cinder.rig import POOL, ids
+from tests.lab.cinder.rig import BACKEND, BACKEND_QUEUE, POOL, ids
 from tests.lab.faults import STRUCK, Fault
 
 LINK = "schedsvc.rpc.rabbit:RequestLink"
@@ -21,7 +21,6 @@ STEPS = {
     "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
     "sent": Fault(f"{LINK}.commit", "after"),
 }
-SWEEP_SOON = {"schedsvc": {"lost_request_timeout": 2}}
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -76,25 +75,27 @@ def test_a_broker_that_keeps_the_cast_and_forgets_the_acknowledgement_gets_no_se
     faults = [Fault(f"{LINK}.acknowledge", action="skip"), Fault(f"{LINK}.commit", "after", "disconnect")]
     scheduler = rig.start(faults=faults)
     volumes = rig.create()
-    scheduler.wait_for_log("the backend may have it already")
+    wait_for("the cast, and the call behind it", lambda: rig.waiting(BACKEND_QUEUE) >= 2)
+    rig.rows.change("workers", {}, service_id=rig.rows.one("services", host=BACKEND).id)
+    scheduler.wait_for_log("it has been placed already")
     assert (scheduler.stop(), rig.casts(), rig.waiting()) == (0, ids(volumes), 0)
     assert rig.rows.state(volumes[0]) == ("creating", POOL)
 
 
-def test_a_commit_that_never_arrived_ends_in_error_with_a_message(rig):
-    rig.start(SWEEP_SOON, faults=[Fault(f"{LINK}.commit", action="disconnect")])
-    (volume,) = rig.create()
-    rig.await_status(volume, "error")
-    assert (rig.casts(), rig.rows.told(volume)) == ([], ["VOLUME_VOLUME_001_001"])
-    assert not rig.rows.all("schedsvc_claims")
-
-
-def test_the_sweep_takes_the_lost_and_spares_a_cast_that_waits_in_its_queue(rig):
-    rig.start(SWEEP_SOON)
-    (queued,) = rig.create()
-    for _ in range(2):
-        rig.await_status(rig.rows.new_volume(), "error")
-    assert rig.rows.state(queued) == ("creating", POOL)
+def test_only_a_volume_whose_cast_surely_reached_no_queue_is_failed(rig):
+    impatient = {"oslo_messaging_rabbit": {"kombu_missing_consumer_retry_timeout": 1}}
+    scheduler = rig.start({"schedsvc": {"lost_request_timeout": 1}}, impatient)
+    queued, never_sent = *rig.create(), rig.rows.new_volume()
+    for volume in (queued, never_sent):
+        scheduler.wait_for_log(f"Volume {volume['id']} has waited over 1 s")
+    rig.await_casts([queued])
+    with rig.channel() as channel:
+        channel.queue_delete(BACKEND_QUEUE)
+    (undeliverable,) = rig.create()
+    rig.await_status(undeliverable, "error")
+    assert rig.rows.told(undeliverable) == ["VOLUME_VOLUME_001_001"]
+    assert [rig.rows.state(each) for each in (queued, never_sent)] == [("creating", POOL), ("creating", None)]
+    assert rig.rows.one("schedsvc_claims").resource_id == queued["id"]
 
 
 def test_requests_are_held_through_an_outage_of_the_database(rig, mariadb):

@@ -78,6 +78,14 @@ def test_at_start_only_volumes_that_stock_took_and_never_placed_are_failed(rig):
     assert rows.one("services", id=own["id"]).rpc_current_version == "3.12"
 
 
+def test_at_start_nothing_is_failed_while_another_scheduler_shares_our_host(rig):
+    rig.scheduler()
+    volume = rig.rows.volume(1, "creating")
+    rig.rows.worker(volume, service_id=rig.rows.one("services", binary="cinder-scheduler").id)
+    rig.scheduler({"DEFAULT": {"host": "lab"}}, name="same-host")
+    assert rig.rows.state(volume)[0] == "creating"
+
+
 def test_debug_logs_explain_decisions_and_hold_no_secret(rig):
     notifying = {"oslo_messaging_notifications": {"driver": ["messagingv2", "log"]}}
     scheduler = rig.start({"DEFAULT": {"debug": True}}, notifying)

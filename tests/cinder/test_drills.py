@@ -15,7 +15,7 @@ from tests.lab.cinder.api import outcome
 from tests.lab.cinder.cloud import TINY, Cloud
 from tests.lab.faults import Fault
 
-NO_BACKEND, UNKNOWN_ERROR = "VOLUME_VOLUME_001_003", "VOLUME_VOLUME_001_001"
+NO_BACKEND = "VOLUME_VOLUME_001_003"
 IN_TINY = {"size": 10, "availability_zone": "az2"}
 drill = pytest.mark.drill
 
@@ -158,8 +158,9 @@ def test_a_broker_restart(lab, cinder_env, mariadb, rabbitmq, queues):
     scheduler.wait_for_log("Ready")
     all_built_once(cloud, cloud.api.burst(5))
     if queues == "transient":
-        assert cloud.settle(queued) == {"error": 5}
-        assert [cloud.api.told(volume) for volume in queued] == [[UNKNOWN_ERROR]] * 5
+        for volume in queued:
+            scheduler.wait_for_log(f"Volume {volume['id']} has waited over 12 s for a scheduler")
+        assert cloud.statuses(queued) == {"creating": 5}
     else:
         all_built_once(cloud, queued)
     with rabbitmq.away():

@@ -1,10 +1,11 @@
 """Drills that need more requests than cinder-api can make, on a real broker and database."""
 
 import signal
-from collections import Counter
+from datetime import timedelta
 
 import pytest
 
+from schedsvc.store.database import utcnow
 from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
 from tests.lab.cinder.rig import BACKEND, BACKEND_QUEUE, POOL, ids
@@ -13,10 +14,8 @@ from tests.lab.faults import STRUCK, Fault
 pytestmark = [pytest.mark.drill, pytest.mark.timeout(1800)]
 
 
-def test_a_backlog_of_50000_stays_in_the_broker_and_is_never_swept(rig, mariadb):
-    # A backend that is busy is never swept either, which leaves the scheduler's own queue to be judged.
-    rig.rows.worker({"id": messages.new_id()}, service_id=rig.rows.one("services", host=BACKEND).id)
-    scheduler = rig.start({"schedsvc": {"lost_request_timeout": 3}}, free=10**6)
+def test_a_backlog_of_50000_stays_in_the_broker_and_none_is_failed(rig, mariadb):
+    scheduler = rig.start({"schedsvc": {"lost_request_timeout": 30}}, free=10**6)
     rig.await_casts(rig.create(300))
     memory = [scheduler.rss_mib()]
     scheduler.signal(signal.SIGSTOP)
@@ -43,7 +42,7 @@ def test_a_backlog_of_50000_stays_in_the_broker_and_is_never_swept(rig, mariadb)
 
 @pytest.mark.parametrize("queues", ["amqp_durable_queues", "rabbit_quorum_queue"])
 def test_a_broker_killed_in_a_burst_doubles_nothing_and_strands_nothing(rig, rabbitmq, queues):
-    options = {"oslo_messaging_rabbit": {queues: True}, "schedsvc": {"lost_request_timeout": 30}}
+    options = {"oslo_messaging_rabbit": {queues: True}, "DEFAULT": {"service_down_time": 20}}
     scheduler = rig.start(options, free=10**6)
     scheduler.signal(signal.SIGSTOP)
     volumes = rig.create(3000)
@@ -55,15 +54,12 @@ def test_a_broker_killed_in_a_burst_doubles_nothing_and_strands_nothing(rig, rab
 
     def play_the_backend():
         rig.rows.change("volumes", {"id": rig.casts(), "status": "creating"}, status="available")
+        rig.rows.change("services", {"host": BACKEND}, updated_at=utcnow() + timedelta(hours=1))
         return not rig.rows.all("volumes", status="creating")
 
     wait_for("every volume to settle", play_the_backend, timeout=900, step=1)
-    casts, failed = Counter(rig.casts()), [row.id for row in rig.rows.all("volumes", status="error")]
-    print(f"{len(casts)} cast, {len(failed)} failed, {scheduler.log().count('may have it already')} in doubt")
-    assert set(casts.values()) == {1}
-    assert sorted([*casts, *failed]) == ids(volumes)
-    assert sorted(message.resource_uuid for message in rig.rows.all("messages")) == sorted(failed)
-    assert len(failed) <= 256
+    print(f"{scheduler.log().count('Placing volume')} were in doubt and sent again")
+    assert (rig.casts(), rig.rows.all("messages")) == (ids(volumes), [])
 
 
 def test_a_replica_frozen_in_a_transaction_does_not_stop_the_others(rig):

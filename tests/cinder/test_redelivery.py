@@ -1,8 +1,12 @@
 """A request that comes again, and one that never comes."""
 
+from datetime import timedelta
+
 import pytest
 
-from schedsvc.cinder import sweeper
+from schedsvc.cinder.overdue import OverdueVolumes
+from schedsvc.rpc.messages import Outgoing
+from schedsvc.store.database import utcnow
 from tests.cinder.desk import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, pool, report
@@ -40,14 +44,82 @@ def test_a_volume_that_its_backend_has_taken_is_never_cast_again(desk, rows, bac
     assert (rows.state(placed[0]), desk.claimed()) == (("creating", "a@lvm#main"), 100)
 
 
-def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(desk, rows, placed):
+@pytest.mark.parametrize("stalled", [0, 10, 100], ids="database away for {} s".format)
+def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(desk, rows, backend, placed, stalled):
     volume, request = placed
     other = Desk(rows, host="other")
-    delivery = other.submit(request, redelivered=True, waited=-60)
+    delivery = other.submit(request, redelivered=True, waited=stalled)
+    if stalled > 30:
+        other.state.heartbeat.note_outage()
     assert other.holds(delivery)
     desk.redeliveries.doubt([request["_unique_id"]])
+    assert all(other.still_holds(delivery) for _ in range(12))
+    rows.change("workers", {}, service_id=backend["id"])
     assert not other.finish(delivery)[0].sent
     assert (rows.state(volume), desk.claimed()) == (("creating", "a@lvm#main"), 100)
+
+
+@pytest.fixture
+def in_doubt(desk, placed):
+    """The request comes back after the broker failed in the middle of its commit."""
+    desk.redeliveries.doubt([placed[1]["_unique_id"]])
+    delivery = desk.submit(placed[1], redelivered=True, waited=5)
+    assert desk.holds(delivery)
+    return delivery
+
+
+def beat(rows, backend, seconds_later):
+    at = backend["updated_at"] + timedelta(seconds=seconds_later)
+    rows.change("services", {"id": backend["id"]}, updated_at=at)
+
+
+def test_a_cast_in_doubt_is_sent_again_once_its_backend_has_shown_that_it_never_came(
+    desk, rows, backend, in_doubt
+):
+    ((queue, reply),) = desk.outlet.calls
+    beat(rows, backend, 100)
+    assert (queue, desk.still_holds(in_doubt)) == (TO_BACKEND, True)
+    reply.set_result({})
+    assert desk.still_holds(in_doubt)
+    beat(rows, backend, 159)
+    assert desk.still_holds(in_doubt)
+    beat(rows, backend, 160)
+    assert (desk.finish(in_doubt)[0].cast["to"], desk.claimed()) == (TO_BACKEND, 100)
+
+
+def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backend, in_doubt):
+    desk.outlet.calls[0][1].set_exception(TimeoutError())
+    for seconds in (100, 200):
+        assert desk.still_holds(in_doubt)
+        beat(rows, backend, seconds)
+    assert desk.still_holds(in_doubt)
+
+
+@pytest.mark.parametrize("step", ["taken", "built", "handed back"])
+def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, placed, in_doubt, step):
+    desk.outlet.calls[0][1].set_result({})
+    assert desk.still_holds(in_doubt)
+    if step == "taken":
+        rows.change("workers", {}, service_id=backend["id"])
+    elif step == "built":
+        rows.built(placed[0])
+    else:
+        rows.change("volumes", {}, host=None)
+    beat(rows, backend, 100)
+    assert not desk.finish(in_doubt)[0].sent
+
+
+@pytest.mark.parametrize("obstacle", ["a cluster", "a backend that is down", "no answer in time"])
+def test_a_doubt_that_cannot_be_resolved_is_left_to_the_operator(desk, rows, placed, caplog, obstacle):
+    volume, request = placed
+    desk.redeliveries.doubt([request["_unique_id"]])
+    if obstacle == "a cluster":
+        rows.change("volumes", {}, cluster_name="pair@lvm#main")
+    elif obstacle == "a backend that is down":
+        rows.change("services", {"host": "a@lvm"}, updated_at=utcnow() - timedelta(seconds=61))
+    assert not desk.send(request, redelivered=True, waited=300 if obstacle == "no answer in time" else 5).sent
+    assert (rows.state(volume), desk.claimed()) == (("creating", "a@lvm#main"), 100)
+    assert "the backend may have it already" in caplog.text
 
 
 def test_a_refusal_is_not_overturned_or_told_twice(desk, rows, backend):
@@ -60,61 +132,52 @@ def test_a_refusal_is_not_overturned_or_told_twice(desk, rows, backend):
     assert len(rows.told(volume)) == 1
 
 
-class Sweep:
-    def __init__(self, desk):
-        self.desk, self.backlogged = desk, set()
-        self.sweeper = sweeper.Sweeper(
-            desk.state, desk.engine, lambda names: names - self.backlogged, desk.worker.submit
-        )
-
-    def look(self, times=sweeper.LOOKS + 1):
-        for _ in range(times):
-            self.sweeper.look()
-            self.desk.worker.step(0)
-
-
-def test_a_lost_request_fails_its_volume_once_the_time_is_up(desk, rows, backend):
-    sweep, volume, never_cast = Sweep(desk), rows.new_volume(), rows.volume(1, "creating")
-    sweep.look(sweeper.LOOKS)
-    assert rows.state(volume)[0] == "creating"
-    sweep.look(1)
-    for each in (volume, never_cast):
-        assert (rows.state(each), rows.told(each)) == (("error", None), ["VOLUME_VOLUME_001_001"])
-    assert (desk.cause, rows.all("workers")) == ("its request never reached a scheduler", [])
-    assert not desk.send(create_volume(volume)).sent
-
-
-def test_a_lost_cast_fails_its_volume_and_frees_its_claim(desk, rows, placed):
-    Sweep(desk).look()
-    assert (rows.state(placed[0]), desk.claimed()) == (("error", "a@lvm#main"), 0)
-    assert desk.cause == "its request never reached a@lvm"
-
-
-def test_time_in_a_backlog_does_not_count(desk, rows, placed):
-    sweep, queued = Sweep(desk), rows.new_volume()
-    sweep.backlogged = {"cinder-scheduler", TO_BACKEND}
-    sweep.look(50)
-    sweep.backlogged = set()
-    sweep.look(sweeper.LOOKS)
-    assert [rows.state(volume)[0] for volume in (placed[0], queued)] == ["creating"] * 2
-
-
-def test_a_busy_backend_may_still_hold_the_cast(desk, rows, backend, placed):
-    rows.worker(rows.volume(1, "creating", host="a@lvm#main"), service_id=backend["id"])
-    Sweep(desk).look(50)
-    assert {volume.status for volume in rows.all("volumes")} == {"creating"}
-
-
-def test_a_volume_that_went_straight_to_its_backend_is_not_ours_to_fail(desk, rows, backend):
-    rows.worker(rows.volume(1, "creating", host="a@lvm#main"))
-    Sweep(desk).look()
-    assert rows.one("volumes").status == "creating"
-
-
-def test_a_volume_that_moves_on_at_the_last_moment_is_spared(desk, rows, backend, placed):
-    sweep = Sweep(desk)
-    sweep.look(sweeper.LOOKS)
-    sweep.sweeper.look()
-    rows.change("workers", {}, service_id=backend["id"], race_preventer=2)
+def undeliverable(desk, delivery):
+    cast = dict(delivery.cast)
+    desk.dispatcher.fail_undeliverable(Outgoing(cast.pop("to"), messages.wrap(cast).encode()))
     desk.worker.step(0)
-    assert (rows.state(placed[0])[0], rows.told(placed[0])) == ("creating", [])
+    desk.review()
+
+
+def test_a_create_whose_cast_the_broker_gave_back_is_failed(desk, rows, backend):
+    volume = rows.new_volume(100)
+    undeliverable(desk, desk.send(create_volume(volume)))
+    assert (rows.state(volume), rows.told(volume)) == (("error", None), ["VOLUME_VOLUME_001_001"])
+    assert (desk.claimed(), rows.all("workers")) == (0, [])
+    assert f"the broker could not deliver it to {TO_BACKEND}" in desk.cause
+
+
+@pytest.mark.parametrize(("method", "status"), [("extend_volume", "extending"), ("retype", "retyping")])
+def test_a_change_whose_cast_the_broker_gave_back_is_undone(desk, rows, backend, method, status):
+    volume = rows.volume(1, status, host="a@lvm#main", previous_status="in-use")
+    quota = [rows.reservation(1)]
+    request = messages.on_volume(
+        method, volume, spec={"quota_reservations": quota}, new_size=2, reservations=quota
+    )
+    undeliverable(desk, desk.send(request))
+    assert (rows.state(volume)[0], rows.reserved(), desk.claimed()) == ("in-use", 0, 0)
+
+
+def test_a_volume_that_nobody_takes_is_reported_once_and_left_as_it_is(desk, rows, backend, placed, caplog):
+    unplaced, taken = rows.new_volume(), rows.volume(1, "creating", host="a@lvm#main")
+    rows.worker(taken, service_id=backend["id"])
+    # Such as the target of a migration, which never passes through a scheduler.
+    rows.worker(rows.volume(1, "creating", host="a@lvm#main"))
+    overdue = OverdueVolumes(desk.engine, 180)
+    overdue.check()
+    assert overdue.count() == 0
+    long_ago = utcnow() - timedelta(seconds=181)
+    rows.change("volumes", {}, created_at=long_ago)
+    rows.change("volumes", {"id": placed[0]["id"]}, scheduled_at=long_ago)
+    for _ in range(2):
+        overdue.check()
+    assert overdue.count() == 2
+    for volume, awaited in ((placed[0], "a@lvm#main"), (unplaced, "a scheduler")):
+        assert caplog.text.count(f"Volume {volume['id']} has waited over 180 s for {awaited}") == 1
+    assert ({row.status for row in rows.all("volumes")}, desk.claimed()) == ({"creating"}, 100)
+
+    rows.change("volumes", {"id": placed[0]["id"]}, status="error")
+    desk.review()
+    assert desk.send(create_volume(unplaced)).sent
+    overdue.check()
+    assert (overdue.count(), desk.claimed()) == (0, 1)

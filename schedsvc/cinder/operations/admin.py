@@ -53,8 +53,15 @@ class Chore(Operation):
 
     def __init__(self, name: str, work: Callable[[Turn], object]) -> None:
         super().__init__(Message(name, {}))
+        self.started = False
         self._work = work
 
     def run(self, turn: Turn) -> Outcome:
+        self.started = True
         self._work(turn)
         return Outcome()
+
+    def blame(self, error: Exception) -> None:
+        """Also when its transaction failed before it could run."""
+        self.started = True
+        super().blame(error)

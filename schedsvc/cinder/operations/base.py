@@ -7,11 +7,14 @@ import random
 import time
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from schedsvc.cinder import deciding, lookups, specs, user_messages
+import sqlalchemy as sa
+
+from schedsvc.cinder import deciding, lookups, specs, tables, user_messages
 from schedsvc.cinder.progress import Work
 from schedsvc.cinder.state import GIGABYTES
 from schedsvc.cinder.turn import Turn
@@ -29,8 +32,11 @@ from schedsvc.volume.request import Fact, Facts, VolumeRequest
 
 LOG = logging.getLogger(__name__)
 
-# Time for the replica that last held a message to note that its connection broke.
-_PEER_NEWS_SECONDS = 2
+# The replica that last held a message needs a moment to note that its connection broke. That is counted
+# in our own transactions, five a second, because a database that stalls holds up its note as well.
+_LOOKS_FOR_PEERS_NOTE = 10
+# Time for one transaction of ours to commit. Galera applies every earlier write before it lets that happen.
+_SECOND_LOOK_SECONDS = 0.5
 
 
 class Operation(Task[Turn]):
@@ -56,6 +62,18 @@ class BadHint(Refusal):
 class Unwanted(Exception):
     """The resource was deleted, or has moved on without us."""
 
+    log_level: ClassVar[int] = logging.INFO
+
+
+class Unresolved(Unwanted):
+    """The request cannot be carried out safely, and the resource may need an operator."""
+
+    log_level = logging.WARNING
+
+
+class Undeliverable(ValueError):
+    """The broker would not take our cast, so no backend has it."""
+
 
 class Scheduling(Operation):
     """Ends in a cast to a backend, or in the resource being set back or failed."""
@@ -76,6 +94,8 @@ class Scheduling(Operation):
         """Nova has yet to say where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
+        self._looks_for_note = 0
+        self._row_first_missed: float | None = None
         self._gatherings: defaultdict[int, Gathering] = defaultdict(Gathering)
 
     def given(self, argument: str, field: str) -> Any:
@@ -139,20 +159,57 @@ class Scheduling(Operation):
             # The quota is back and the user knows, so a second opinion must not act.
             return Outcome()
         if journal.MAYBE_SENT in events:
-            reason = Unwanted("the broker failed as it was passed on, so the backend may have it already")
-            return self._dropped(reason, logging.WARNING)
-        just_back = self.message.redelivered and time.monotonic() < self.message.arrived + _PEER_NEWS_SECONDS
-        if just_back and self._own_claims(turn):
-            raise NotYet
+            try:
+                self.require_cast_lost(turn)
+            except Unwanted as reason:
+                return self._dropped(reason)
+            return None
+        recent = time.monotonic() < self.message.arrived + tables.REPLICATION_LAG_SECONDS
+        if self.message.redelivered and (recent or turn.heartbeats_in_doubt) and self.own_claims(turn):
+            self._looks_for_note += 1
+            if self._looks_for_note <= _LOOKS_FOR_PEERS_NOTE:
+                raise NotYet
         return None
 
-    def _own_claims(self, turn: Turn) -> list[Claim]:
+    def require_cast_lost(self, turn: Turn) -> None:
+        """The broker failed as we passed the request on. Return only if no backend has our cast."""
+        raise Unresolved(
+            "the broker failed as it was passed on, so the backend may have it already; "
+            f"if the {self.subject}'s status does not change, reset it"
+        )
+
+    def wait_for_replication(self) -> None:
+        """A row is not as the request implies. Raises NotYet while our database node may just be behind."""
+        now = time.monotonic()
+        self._row_first_missed = self._row_first_missed or now
+        if (
+            now < self.message.arrived + tables.REPLICATION_LAG_SECONDS
+            or now < self._row_first_missed + _SECOND_LOOK_SECONDS
+        ):
+            raise NotYet
+
+    def row_missing(self) -> Unresolved:
+        """Cinder only marks a row as deleted, so one that is not there at all is waited for first."""
+        self.wait_for_replication()
+        return Unresolved(
+            f"it is still not in the database after {tables.REPLICATION_LAG_SECONDS} s; "
+            "check that cinder-api uses the same database, and that replication works"
+        )
+
+    def find_row(self, turn: Turn, table: sa.Table, row_id: str) -> sa.RowMapping:
+        """It may be marked as deleted."""
+        if (row := tables.find_even_deleted(turn.db, table, row_id)) is None:
+            raise self.row_missing()
+        return row
+
+    def own_claims(self, turn: Turn) -> list[Claim]:
         return [c for c in turn.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id]
 
-    def _dropped(self, reason: Unwanted, level: int = logging.INFO) -> Outcome:
+    def _dropped(self, reason: Unwanted) -> Outcome:
         details = (self.name, self.subject, self.resource_id, reason)
         extra = {"context": self.message.identity()}
-        return Outcome(afterwards=[partial(LOG.log, level, "Dropped %s of %s %s: %s", *details, extra=extra)])
+        log = partial(LOG.log, reason.log_level, "Dropped %s of %s %s: %s", *details, extra=extra)
+        return Outcome(afterwards=[log])
 
     def _recording(
         self, turn: Turn, chosen: str | None, cause: str | None, code: str | None = None
@@ -220,25 +277,33 @@ class Scheduling(Operation):
         raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
 
     def release_earlier_claims(self, turn: Turn) -> None:
-        turn.claims.release(self._own_claims(turn))
+        turn.claims.release(self.own_claims(turn))
 
-    def claim(self, turn: Turn, pool: Pool, work: Work, gigabytes: int, goal: int | None = None) -> None:
+    def claim(
+        self,
+        turn: Turn,
+        pool: Pool,
+        work: Work,
+        gigabytes: int,
+        goal: int | None = None,
+        detail: Mapping[str, object] | None = None,
+    ) -> None:
+        """`goal` is the size that the volume will have."""
         assert self.resource_id is not None
         if gigabytes > 0:
-            amounts = {GIGABYTES: gigabytes}
-            turn.claims.add(
-                Claim(
-                    "volume",
-                    pool.backend,
-                    pool.name,
-                    amounts,
-                    work,
-                    self.resource_id,
-                    self.message.id,
-                    turn.now,
-                    goal,
-                )
+            claim = Claim(
+                service="volume",
+                backend=pool.backend,
+                target=pool.name,
+                amounts={GIGABYTES: gigabytes},
+                work=work,
+                resource_id=self.resource_id,
+                message_id=self.message.id,
+                created_at=turn.now,
+                goal=goal,
+                detail=detail,
             )
+            turn.claims.add(claim)
 
     def tell_user(
         self, turn: Turn, action: user_messages.Action, detail: str, project_id: object = None

@@ -2,13 +2,14 @@
 
 import logging
 import time
+from datetime import datetime
 from functools import partial
 from typing import Any
 
-from schedsvc.cinder import specs, tables, user_messages
+from schedsvc.cinder import directory, specs, tables, user_messages
 from schedsvc.cinder.creations import Creation
 from schedsvc.cinder.operations.base import AttemptsSpent, Scheduling, Unwanted, detail_of
-from schedsvc.cinder.progress import Work
+from schedsvc.cinder.progress import BACKUP_ID, Work
 from schedsvc.cinder.turn import Turn
 from schedsvc.cinder.wire import OBJECTS
 from schedsvc.daemon.worker import NotYet, Outcome
@@ -16,18 +17,20 @@ from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain, quoted
 from schedsvc.rpc.messages import Outgoing
 from schedsvc.rpc.objects import object_time
+from schedsvc.volume import names
 from schedsvc.volume.pool import Pool
 
 LOG = logging.getLogger(__name__)
 
-# On Galera, a row that the API wrote through another node may reach ours after the request does.
-_REPLICATION_LAG_SECONDS = 2
+# Well inside RabbitMQ's default consumer_timeout of 30 minutes.
+_LONGEST_DOUBT_SECONDS = 300
 
 
 class CreateVolume(Scheduling):
     name = "create_volume"
     subject = "volume"
     _has_run = False
+    _heartbeat_at_answer: datetime | None = None
 
     def decode(self) -> None:
         volume = specs.envelope(self.args.get("volume"), "volume")
@@ -53,20 +56,60 @@ class CreateVolume(Scheduling):
         """cinder-volume would build a volume twice if told twice, so a repeat must stop here."""
         creation = turn.creations.get(volume_id)
         if creation is None:
-            if time.monotonic() < self.message.arrived + _REPLICATION_LAG_SECONDS:
-                raise NotYet
-            raise Unwanted("it is not in the database")
-        if creation.dealt_with or creation.with_a_backend:
+            raise self.row_missing()
+        if creation.dealt_with:
             raise Unwanted("it has been placed already")
-        if creation.deleted or creation.status != "creating":
+        tried = self.request.tried if self.request else ()
+        handed_back = bool(tried) and (not creation.host or tried[-1] == creation.pool)
+        if creation.with_a_backend:
+            if tried and not creation.deleted:
+                # cinder-volume lets go of the worker row before it sends a retry.
+                self.wait_for_replication()
+            raise Unwanted("it has been placed already")
+        if creation.deleted or not self._may_be_placed(creation, handed_back):
             turn.creations.drop_worker(creation)
             raise Unwanted(
                 "it was deleted" if creation.deleted else f"its status is {quoted(creation.status)}"
             )
-        handed_back = self.request and self.request.tried[-1:] == (creation.cluster_name or creation.host,)
         if creation.host and not (self.repeated or handed_back):
             raise Unwanted("it has been placed already")
         return creation
+
+    def _may_be_placed(self, creation: Creation, handed_back: bool) -> bool:
+        """cinder-volume hands a volume back with whatever status the failed attempt left.
+
+        That is `downloading` after an image's download, `reserved` if Nova has begun to attach it meanwhile,
+        or anything that a driver wrote. An `error` that the request does not carry is an operator's.
+        """
+        if not handed_back:
+            return creation.status == "creating" or (creation.status == "downloading" and not creation.host)
+        if creation.host:
+            return creation.status in ("creating", "downloading")
+        return creation.status not in {"deleting", "error"} - {self.given("volume", "status")}
+
+    def require_cast_lost(self, turn: Turn) -> None:
+        """A backend's first act is to take the worker row, so a cast that arrived soon shows."""
+        assert self.resource_id is not None
+        creation = self._ours_to_place(turn, self.resource_id)
+        if not (creation.host and self.own_claims(turn)):
+            raise Unwanted("its backend has received it already")
+        backend = names.backend_of(creation.host)
+        heartbeat = directory.last_heartbeat(turn.db, backend)
+        is_up = heartbeat is not None and (heartbeat >= turn.alive_since or turn.heartbeats_in_doubt)
+        in_time = time.monotonic() < self.message.arrived + _LONGEST_DOUBT_SECONDS
+        # In a cluster one member would answer, while another may hold the cast.
+        if heartbeat is None or not (is_up and in_time) or creation.cluster_name:
+            return super().require_cast_lost(turn)
+        if self._heartbeat_at_answer is None:
+            if turn.state.queue_probes.answered_since(backend, self.message.arrived):
+                self._heartbeat_at_answer = heartbeat
+            raise NotYet
+        # Heartbeats show that the backend's writes reach us, so its taking of the row would have too.
+        if heartbeat < self._heartbeat_at_answer + turn.settings.down_time:
+            raise NotYet
+        text = "Placing volume %s again: %s has worked through its queue and never received it"
+        LOG.warning(text, self.resource_id, plain(backend), extra={"context": self.message.identity()})
+        return None
 
     def has_spent(self, attempts: int) -> bool:
         return 1 < attempts <= self._earlier_attempts
@@ -86,7 +129,9 @@ class CreateVolume(Scheduling):
             raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
         pool = self.place(turn)
         turn.place(resource_id, creation, pool)
-        self.claim(turn, pool, Work.CREATE, self.request.size)
+        backup_id = specs.identifier(self.given("request_spec", "backup_id"))
+        detail = {BACKUP_ID: backup_id} if backup_id else None
+        self.claim(turn, pool, Work.CREATE, self.request.size, self.request.size, detail)
         return pool.name, [
             turn.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **self._cast(turn, pool))
         ]
@@ -95,6 +140,7 @@ class CreateVolume(Scheduling):
         assert self.request is not None
         placed = partial(
             OBJECTS.saved,
+            status="creating",
             host=pool.host,
             cluster_name=pool.cluster_name,
             availability_zone=pool.availability_zone,
@@ -124,7 +170,7 @@ class CreateVolume(Scheduling):
     def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
         creation = self._ours_to_place(turn, resource_id)
         values = {"status": "error", "host": None, "cluster_name": None}
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, values, status="creating")
+        tables.update(turn.db, tables.volumes, resource_id, turn.now, values, status=creation.status)
         turn.creations.drop_worker(creation)
         self.tell_user(turn, user_messages.SCHEDULE_VOLUME, detail_of(error), creation.project_id)
         self.notify_failure(turn, outcome, error, "error")

@@ -14,8 +14,8 @@ class Creating(Scheduling):
     table: ClassVar[sa.Table]
 
     def check_wanted(self, turn: Turn, resource_id: str) -> None:
-        row = tables.find(turn.db, self.table, resource_id)
-        if row is None:
+        row = self.find_row(turn, self.table, resource_id)
+        if row["deleted"]:
             raise Unwanted("it was deleted")
         if self.repeated and row["status"] != "creating":
             raise Unwanted(f"its status is {quoted(row['status'])}")

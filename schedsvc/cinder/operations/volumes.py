@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from schedsvc.cinder import quota, specs, tables, user_messages, wire
 from schedsvc.cinder.deciding import Question
 from schedsvc.cinder.operations.base import Refusal, Scheduling, Unwanted, detail_of
-from schedsvc.cinder.progress import Work
+from schedsvc.cinder.progress import EARLIER_TARGETS, Work, migration_targets
 from schedsvc.cinder.turn import Turn
 from schedsvc.daemon.worker import Outcome
 from schedsvc.engine.contracts import InvalidRequest
@@ -35,13 +35,15 @@ class _OnVolume(Scheduling):
         self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
 
     def row(self, turn: Turn, volume_id: str) -> sa.RowMapping:
-        row = tables.find(turn.db, tables.volumes, volume_id)
-        if row is None:
+        row = self.find_row(turn, tables.volumes, volume_id)
+        if row["deleted"]:
             self.roll_back_quota(turn)
             raise Unwanted("it was deleted")
         column, values = self.pending
-        if self.repeated and row[column] not in values:
-            raise Unwanted(f"its {column} is {quoted(row[column])}")
+        if row[column] not in values:
+            self.wait_for_replication()
+            if self.repeated:
+                raise Unwanted(f"its {column} is {quoted(row[column])}")
         return row
 
     def reservations(self) -> object:
@@ -50,11 +52,19 @@ class _OnVolume(Scheduling):
     def roll_back_quota(self, turn: Turn) -> None:
         listed = self.reservations()
         uuids = [each for each in listed if specs.identifier(each)] if isinstance(listed, list) else []
+        # The API reserves an extend's quota after it has set the status.
+        if not quota.all_known(turn.db, uuids):
+            self.wait_for_replication()
         quota.roll_back(turn.db, uuids, turn.now)
 
     def to_home(self, turn: Turn, method: str, version: str, /, **args: Any) -> Outgoing:
         args = {"volume": self.args["volume"], **args}
         return turn.state.pins.to_volume(self.message, self.home, method, version, **args)
+
+    def claim_destination(self, turn: Turn, pool: Pool, work: Work, row: sa.RowMapping) -> None:
+        assert self.request is not None
+        earlier = [target["id"] for target in migration_targets(turn.db, row)]
+        self.claim(turn, pool, work, self.request.size, detail={EARLIER_TARGETS: earlier})
 
     def move_to(self, turn: Turn, method: str, pool: Pool, /, **args: Any) -> Outgoing:
         """A move is the source backend's work."""
@@ -111,14 +121,14 @@ class Retype(_OnVolume):
         self.target = self.home if self._policy == "never" else None
 
     def reservations(self) -> object:
-        return self.given("request_spec", "quota_reservations")
+        """The second place is that of our own cast, should it prove undeliverable."""
+        return self.given("request_spec", "quota_reservations") or self.args.get("reservations")
 
     def question(self, turn: Turn) -> Question:
         return Question(self.informed(turn), self.target, partial(Placer.retype, may_move=not self.target))
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        assert self.request is not None
-        self.row(turn, resource_id)
+        row = self.row(turn, resource_id)
         try:
             pool = self.place(turn)
         except Refusal as refusal:
@@ -126,7 +136,7 @@ class Retype(_OnVolume):
                 raise
             raise Refusal(f"the migration policy is never, and {refusal}") from None
         if not names.covers(self.home, pool.name):
-            self.claim(turn, pool, Work.RETYPE, self.request.size)
+            self.claim_destination(turn, pool, Work.RETYPE, row)
         cast = self.move_to(
             turn,
             self.name,
@@ -157,11 +167,10 @@ class MigrateVolume(_OnVolume):
         self._force_copy = self.args.get("force_copy", self.args.get("force_host_copy", False))
 
     def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        assert self.request is not None
-        self.row(turn, resource_id)
+        row = self.row(turn, resource_id)
         pool = self.place(turn)
         if pool.name != self.home:
-            self.claim(turn, pool, Work.MIGRATE, self.request.size)
+            self.claim_destination(turn, pool, Work.MIGRATE, row)
         return pool.name, [self.move_to(turn, self.name, pool, force_host_copy=self._force_copy)]
 
     def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:

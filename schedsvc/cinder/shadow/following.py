@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
+from typing import NoReturn
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -50,10 +51,10 @@ _SCHEDULERS = sa.select(sa.func.count()).where(
 class _NoOutlet:
     notifying = False
 
-    def notify(self, *_: object, **__: object) -> None:
+    def notify(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError("a shadow sends nothing")
 
-    ask_for_report = record = notify
+    ask_for_report = call_backend = record = notify
 
 
 class VolumeFollower:

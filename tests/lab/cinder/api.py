@@ -10,7 +10,7 @@ from tests.lab.broker import DIRECT
 from tests.lab.cinder.messages import PROJECT, USER, new_id
 
 TOKEN = f"{USER}:{PROJECT}"
-_PASSING = ("creating", "extending", "retyping", "managing", "backing-up")
+_PASSING = ("creating", "downloading", "restoring-backup", "extending", "retyping", "managing", "backing-up")
 
 
 class HttpError(OSError):

@@ -1,5 +1,6 @@
 """A real Cinder: its API, volume and backup services, with schedsvc-cinder as the scheduler."""
 
+import contextlib
 import json
 from collections import Counter
 from pathlib import Path
@@ -26,11 +27,16 @@ BACKENDS = {
     "thin": {"zone": "az1", "pools": {"fast": _thin(500, "4.0", "ssd"), "slow": _thin(2000, "2.0", "hdd")}},
     "tiny": {"zone": "az2", "pools": {"main": {"total_capacity_gb": 100, "tier": "tiny"}}},
     "shared": {"zone": "az3", "pools": {"main": {"total_capacity_gb": 100, "tier": "shared"}}},
+    # As the RBD driver by default, it leaves the provisioned capacity to cinder-volume's own count.
+    "ceph": {
+        "zone": "az4",
+        "pools": {"main": {**_thin(100, "1.0", "ceph"), "provisioned_capacity_gb": None}},
+    },
 }
 
 
 class Cloud(Site):
-    """The backend `shared` is left for `volume_service` to start in a cluster."""
+    """The backends `shared` and `ceph` are left for `volume_service` to start in a cluster."""
 
     def __init__(self, lab, env, database_url, transport_url, *layers):
         self._env, self._port = env, free_port()
@@ -121,6 +127,15 @@ class Cloud(Site):
 
     def ask_for_reports(self):
         self.fanout(messages.cast("publish_service_capabilities"), topic="cinder-volume")
+
+    @contextlib.contextmanager
+    def copies_held(self):
+        """Clones, downloads and host-assisted migrations take their space, and then do not end."""
+        (copying := self.lab.folder / "copying").touch()
+        try:
+            yield
+        finally:
+            copying.unlink()
 
     def builds(self, volumes):
         """The hosts whose driver was asked to build each of these volumes, in order."""

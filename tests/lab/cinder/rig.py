@@ -43,12 +43,16 @@ class Rig(Site):
         return json.loads(reply["failure"]) if reply["failure"] else reply["result"]
 
     def casts(self):
-        """The ids of the volumes that the backend has been told to create so far, repeats included."""
-        self._casts += [
-            messages.data(cast["args"]["volume"])["id"]
-            for cast in self.take(BACKEND_QUEUE)
-            if cast["method"] == "create_volume"
-        ]
+        """The ids of the volumes that the backend has been told to create so far, repeats included.
+
+        Calls in the backend's queue are answered.
+        """
+        for message in self.take(BACKEND_QUEUE):
+            if message["method"] == "create_volume":
+                self._casts.append(messages.data(message["args"]["volume"])["id"])
+            elif "_reply_q" in message:
+                reply = {"result": {}, "failure": None, "ending": True, "_msg_id": message["_msg_id"]}
+                self.publish([{**reply, "_unique_id": messages.new_id()}], "", message["_reply_q"])
         return sorted(self._casts)
 
     def await_casts(self, volumes):
