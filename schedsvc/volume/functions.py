@@ -48,10 +48,11 @@ def read_as_stock() -> Iterator[None]:
 class PoolFunction(Generic[T]):
     """`interpret` turns an expression's value, or its error, into the plugin's answer."""
 
-    def __init__(self, capability: str, stats: frozenset[str], interpret: Callable[[object], T]) -> None:
+    def __init__(self, capability: str, stats: frozenset[str], interpret: Callable[[object], T], exact: bool = True) -> None:
         self._capability = capability
         self._stats = stats
         self._interpret = interpret
+        self._exact = exact
         self._warned: set[str] = set()
 
     def text(self, pool: Pool) -> str | None:
@@ -95,7 +96,7 @@ class PoolFunction(Generic[T]):
 
     def _answer(self, expression: Expression, values: Mapping[Variable, object], as_stock: bool) -> T:
         try:
-            return self._interpret(evaluate(expression, values, as_stock))
+            return self._interpret(evaluate(expression, values, as_stock, self._exact))
         except ExpressionError as error:
             return self._interpret(error)
 
@@ -105,7 +106,7 @@ class PoolFunction(Generic[T]):
         if expression.text in self._warned or len(self._warned) >= _MOST_WARNINGS:
             return
         fractions = any(isinstance(value, float) and not value.is_integer() for value in values.values())
-        if not (fractions or expression.misread_by_stock):
+        if not ((fractions and self._exact) or expression.misread_by_stock):
             return
         stock = self._answer(expression, values, as_stock=True)
         if stock != answer:

@@ -102,9 +102,19 @@ def _rating(value: object) -> float:
 class GoodnessWeigher(Weigher[Pool, VolumeRequest]):
     """The pool's `goodness_function`, from 0 to 100."""
 
+    option_group = "schedsvc"
+    options: ClassVar = [
+        cfg.BoolOpt(
+            "exact_goodness_values",
+            default=False,
+            help="Keep the fractions of the figures that a goodness_function reads; Cinder cuts them off. "
+            "The smallest difference between two pools can then outweigh their free space.",
+        )
+    ]
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        self._function = PoolFunction("goodness_function", STATS, _rating)
+        self._function = PoolFunction("goodness_function", STATS, _rating, settings["exact_goodness_values"])
 
     def weigh(self, pool: Pool, request: VolumeRequest) -> float:
         text = self._function.text(pool)

@@ -67,9 +67,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "max": max, "min": min}
 
 
 class _Evaluation:
-    def __init__(self, values: Mapping[Variable, object], as_stock: bool) -> None:
+    def __init__(self, values: Mapping[Variable, object], as_stock: bool, exact: bool) -> None:
         self._values = values
         self._as_stock = as_stock
+        self._exact = exact and not as_stock
 
     def of(self, node: Node) -> Any:
         if isinstance(node, Constant):
@@ -88,7 +89,7 @@ class _Evaluation:
         value = self._values.get(variable)
         if isinstance(value, str):
             return from_text(value)
-        if isinstance(value, float) and not self._as_stock:
+        if isinstance(value, float) and self._exact:
             return value
         if isinstance(value, int | float):
             return int(value)
@@ -130,10 +131,13 @@ class _Evaluation:
         return left if node.kind == "arithmetic" else True
 
 
-def evaluate(expression: Expression, values: Mapping[Variable, object], as_stock: bool = False) -> Any:
-    """The value as written or, with `as_stock`, the one that Cinder would arrive at."""
+def evaluate(expression: Expression, values: Mapping[Variable, object], as_stock: bool = False, exact: bool = True) -> Any:
+    """The value as written or, with `as_stock`, the one that Cinder would arrive at.
+
+    Unless `exact`, a variable's fraction is cut off, as Cinder always does.
+    """
     try:
-        return _Evaluation(values, as_stock).of(expression.root)
+        return _Evaluation(values, as_stock, exact).of(expression.root)
     except ExpressionError:
         raise
     except (ArithmeticError, TypeError, ValueError) as error:
