@@ -1,4 +1,4 @@
-"""What a flavor and an image ask of a host between them. nova-api has validated the pair already."""
+"""What a flavor and an image ask of a host between them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -12,8 +12,7 @@ from schedsvc.compute.reading import BadField
 from schedsvc.compute.request import Flavor, Image
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
-
-_MOST_CPUS = 65_536
+from schedsvc.nova.query import cpu_masks
 
 _ENCRYPTION_TRAITS = {
     "amd-sev": "HW_CPU_X86_AMD_SEV",
@@ -35,7 +34,8 @@ class Features:
     flavor: Flavor
     image: Image
 
-    def _given(self, key: str, choices: Collection[str] = ()) -> tuple[Any, Any]:
+    def given(self, key: str, choices: Collection[str] = ()) -> tuple[Any, Any]:
+        """The flavor's value and the image's."""
         pair = self.flavor.extra_specs.get(key), self.image.properties.get(key.replace(":", "_"))
         for value in pair:
             if choices and value and not (isinstance(value, str) and value in choices):
@@ -43,18 +43,18 @@ class Features:
         return pair
 
     def _conflict(self, key: str) -> InvalidRequest:
-        of_flavor, of_image = map(quoted, self._given(key))
+        of_flavor, of_image = map(quoted, self.given(key))
         return InvalidRequest(f"the flavor has {key} = {of_flavor}, but the image asks for {of_image}")
 
     def value(self, key: str, choices: Collection[str] = ()) -> str | None:
         """Either may set it, or both alike."""
-        of_flavor, of_image = self._given(key, choices)
+        of_flavor, of_image = self.given(key, choices)
         if of_flavor and of_image and of_flavor != of_image:
             raise self._conflict(key)
         return str(found) if (found := of_flavor or of_image) else None
 
     def flag(self, key: str) -> bool:
-        said = {bool_from_string(value) for value in self._given(key) if value is not None}
+        said = {bool_from_string(value) for value in self.given(key) if value is not None}
         if len(said) > 1:
             raise self._conflict(key)
         return True in said
@@ -62,7 +62,7 @@ class Features:
     @property
     def cpu_policy(self) -> str | None:
         """An image may ask for less pinning than its flavor allows, and never for more."""
-        of_flavor, of_image = self._given("hw:cpu_policy", _CPU_POLICIES)
+        of_flavor, of_image = self.given("hw:cpu_policy", _CPU_POLICIES)
         if of_flavor and of_image and _CPU_POLICIES.index(of_image) > _CPU_POLICIES.index(of_flavor):
             raise self._conflict("hw:cpu_policy")
         return str(found) if (found := of_flavor or of_image) else None
@@ -70,7 +70,7 @@ class Features:
     @property
     def thread_policy(self) -> str | None:
         key = "hw:cpu_thread_policy"
-        of_flavor, _ = self._given(key, ("prefer", "isolate", "require"))
+        of_flavor, _ = self.given(key, ("prefer", "isolate", "require"))
         return "prefer" if of_flavor == "prefer" else self.value(key)
 
     def pinned_cpus(self) -> dict[str, int]:
@@ -80,18 +80,27 @@ class Features:
         emulator = self.flavor.extra_specs.get("hw:emulator_threads_policy") == "isolate"
         if self.cpu_policy == "dedicated":
             return {"PCPU": vcpus + emulator}
-        dedicated = 0
-        if mask := self.flavor.extra_specs.get("hw:cpu_dedicated_mask"):
-            dedicated = _count("hw:cpu_dedicated_mask", mask, vcpus)
-        elif bool_from_string(self.flavor.extra_specs.get("hw:cpu_realtime")):
-            of_flavor, of_image = self._given("hw:cpu_realtime_mask")
-            mask = of_image or of_flavor
-            dedicated = _count("hw:cpu_realtime_mask", str(mask), vcpus) if mask else vcpus
+        dedicated = len(self.masked_cpus() or self.realtime_cpus())
         return {"VCPU": vcpus - dedicated, "PCPU": dedicated + emulator}
 
+    def masked_cpus(self) -> set[int]:
+        mask = self.flavor.extra_specs.get("hw:cpu_dedicated_mask")
+        return cpu_masks.select(mask, "hw:cpu_dedicated_mask", self.flavor.vcpus) if mask else set()
+
+    def realtime_cpus(self) -> set[int]:
+        if not bool_from_string(self.flavor.extra_specs.get("hw:cpu_realtime")):
+            return set()
+        of_flavor, of_image = self.given("hw:cpu_realtime_mask")
+        mask = str(of_image or of_flavor or f"0-{self.flavor.vcpus - 1}")
+        return cpu_masks.select(mask, "hw:cpu_realtime_mask", self.flavor.vcpus)
+
+    @property
+    def pmem_labels(self) -> list[str]:
+        return list(filter(None, map(str.strip, self.flavor.extra_specs.get("hw:pmem", "").split(","))))
+
     def other_resources(self) -> dict[str, int]:
-        labels = filter(None, map(str.strip, self.flavor.extra_specs.get("hw:pmem", "").split(",")))
-        wanted = Counter(os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label}") for label in labels)
+        classes = (f"PMEM_NAMESPACE_{label}" for label in self.pmem_labels)
+        wanted = Counter(map(os_resource_classes.normalize_name, classes))
         return {**wanted, "MEM_ENCRYPTION_CONTEXT": 1} if self.flag("hw:mem_encryption") else wanted
 
     @property
@@ -114,22 +123,3 @@ class Features:
         properties = self.image.properties
         if properties.get("hw_firmware_type") == "uefi" and properties.get("hw_firmware_stateless"):
             yield "COMPUTE_SECURITY_STATELESS_FIRMWARE"
-
-
-def _count(key: str, mask: str, vcpus: int) -> int:
-    """How many of the guest's CPUs a mask such as `0-7,^2` selects."""
-    chosen: set[int] = set(range(min(vcpus, _MOST_CPUS))) if mask.strip().startswith("^") else set()
-    excluded: set[int] = set()
-    for rule in filter(None, map(str.strip, mask.split(","))):
-        first, is_range, last = rule.removeprefix("^").partition("-")
-        try:
-            low, high = int(first), int(last if is_range else first)
-        except ValueError:
-            low, high = 1, 0
-        if not low <= high < _MOST_CPUS:
-            raise BadField(key, "a list of CPUs such as 0-7,^2", mask)
-        (excluded if rule.startswith("^") else chosen).update(range(low, high + 1))
-    chosen -= excluded
-    if not chosen or max(chosen) >= vcpus:
-        raise BadField(key, f"some of the flavor's {vcpus} CPUs", mask)
-    return len(chosen)

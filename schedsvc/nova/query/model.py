@@ -89,8 +89,15 @@ class Query:
     @property
     def traits(self) -> set[str]:
         """Every trait that is named, required or forbidden."""
-        in_groups = (group.required | group.forbidden for group in self.groups.values())
-        return self.root_required.union(self.root_forbidden, *in_groups)
+        return self.required_traits | self.forbidden_traits
+
+    @property
+    def required_traits(self) -> set[str]:
+        return self.root_required.union(*(group.required for group in self.groups.values()))
+
+    @property
+    def forbidden_traits(self) -> set[str]:
+        return self.root_forbidden.union(*(group.forbidden for group in self.groups.values()))
 
     @property
     def names_aggregates(self) -> bool:
