@@ -1,5 +1,6 @@
 """The options that choose and tune the compute policy."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +13,17 @@ from schedsvc.compute.options import GROUP
 from schedsvc.compute.planning import ComputePolicy
 from schedsvc.compute.request import ComputeFact
 from schedsvc.config import plugins, site
-from schedsvc.config.loading import is_set, option_label, register_sections, validate
+from schedsvc.config.loading import ConfigError, is_set, option_label, register_sections, validate
 from schedsvc.engine.contracts import Filter, Weigher
 from schedsvc.engine.policy import Policy
+
+LOG = logging.getLogger(__name__)
 
 FILTERS = "schedsvc.compute.filters"
 WEIGHERS = "schedsvc.compute.weighers"
 
 _STOCK_FILTERS, _STOCK_WEIGHERS = "nova.scheduler.filters.", "nova.scheduler.weights."
-_ALL_WEIGHERS = (
+ALL_WEIGHERS = (
     *("RAMWeigher", "CPUWeigher", "DiskWeigher", "IoOpsWeigher", "PCIWeigher"),
     *("ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher", "BuildFailureWeigher"),
     *("CrossCellWeigher", "HypervisorVersionWeigher", "NumInstancesWeigher", "ImagePropertiesWeigher"),
@@ -58,10 +61,10 @@ OLDER_OPTIONS: list[cfg.Opt] = [
     cfg.ListOpt("scheduler_default_filters", help=f"Used where [{GROUP}] enabled_filters is not set."),
     cfg.ListOpt("scheduler_default_weighers", help=f"Used where [{GROUP}] weight_classes is not set."),
     cfg.ListOpt("scheduler_weight_classes", help="An older name for scheduler_default_weighers."),
-    cfg.IntOpt(
-        "scheduler_host_subset_size", min=1, help=f"Used where [{GROUP}] host_subset_size is not set."
-    ),
+    cfg.IntOpt("scheduler_host_subset_size", help=f"Used where [{GROUP}] host_subset_size is not set."),
 ]
+
+OWN_LISTS = plugins.own_lists("compute")
 
 RATIO_OPTIONS: list[cfg.Opt] = [
     option
@@ -88,6 +91,8 @@ class Choices:
     filters: Listed
     weighers: Listed
     subset_size: int
+    ignored: Sequence[str] = ()
+    """Why each older option that cannot be honoured is not."""
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -96,22 +101,38 @@ def register(conf: cfg.ConfigOpts) -> None:
     register_sections(conf, hardware.OPTIONS)
 
 
-def _in_force(conf: cfg.ConfigOpts, name: str, *older: str) -> tuple[str, Any]:
-    if not is_set(conf, name, GROUP):
-        for each in older:
-            if is_set(conf, each):
-                return option_label(each), conf[each]
-    return option_label(name, GROUP), conf[GROUP][name]
+def subset_size(conf: cfg.ConfigOpts) -> int:
+    register(conf)
+    validate(conf)
+    if is_set(conf, "scheduler_host_subset_size") and not is_set(conf, "host_subset_size", GROUP):
+        return max(int(conf.scheduler_host_subset_size or 1), 1)
+    return int(conf[GROUP].host_subset_size or 1)
+
+
+def _in_force(conf: cfg.ConfigOpts, role: str, name: str, older: Sequence[str], ignored: list[str]) -> Listed:
+    if is_set(conf, own := f"compute_{role}", plugins.OWN_GROUP):
+        return Listed(option_label(own, plugins.OWN_GROUP), conf[plugins.OWN_GROUP][own])
+    for each in () if is_set(conf, name, GROUP) else older:
+        if is_set(conf, each):
+            leftover = Listed(option_label(each), conf[each])
+            try:
+                _load(conf, role, leftover)
+            except ConfigError as error:
+                # Stock does not read the option, so it starts, and so must we.
+                ignored.append(f"{error}. The whole option is ignored, as it is by nova-scheduler")
+            else:
+                return leftover
+    return Listed(option_label(name, GROUP), conf[GROUP][name])
 
 
 def read_choices(conf: cfg.ConfigOpts) -> Choices:
-    register(conf)
-    validate(conf)
-    return Choices(
-        Listed(*_in_force(conf, "enabled_filters", "scheduler_default_filters")),
-        Listed(*_in_force(conf, "weight_classes", "scheduler_default_weighers", "scheduler_weight_classes")),
-        _in_force(conf, "host_subset_size", "scheduler_host_subset_size")[1] or 1,
-    )
+    """As `schedsvc-nova` reads them."""
+    conf.register_opts(OWN_LISTS, group=plugins.OWN_GROUP)
+    size, ignored = subset_size(conf), list[str]()
+    older_weighers = ("scheduler_default_weighers", "scheduler_weight_classes")
+    filters = _in_force(conf, "filters", "enabled_filters", ["scheduler_default_filters"], ignored)
+    weighers = _in_force(conf, "weighers", "weight_classes", older_weighers, ignored)
+    return Choices(filters, weighers, size, ignored)
 
 
 def default_ratios(conf: cfg.ConfigOpts) -> dict[str, float]:
@@ -154,8 +175,8 @@ def _weighers_at(conf: cfg.ConfigOpts, label: str, path: str) -> list[tuple[str,
     if last == "all_weighers":
         added = "." in path and site.nova_has_other_weighers()
         theirs = site.nova_classes(conf, label, path, Weigher) if added else {}
-        ours = plugins.classes(WEIGHERS, Weigher, label, _ALL_WEIGHERS)
-        return [*ours, *(each for each in theirs.items() if each[0] not in _ALL_WEIGHERS)]
+        ours = plugins.classes(WEIGHERS, Weigher, label, ALL_WEIGHERS)
+        return [*ours, *(each for each in theirs.items() if each[0] not in ALL_WEIGHERS)]
     if "." in path and plugins.lacking(WEIGHERS, [last]) and site.installed("nova"):
         return list(site.nova_classes(conf, label, path, Weigher).items())
     return plugins.classes(WEIGHERS, Weigher, label, [last])
@@ -166,16 +187,19 @@ def _weigher_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, ty
     return [each for path in paths for each in _weighers_at(conf, listed.label, path)]
 
 
+def _load(conf: cfg.ConfigOpts, role: str, listed: Listed) -> list[tuple[str, Any]]:
+    classes = _filter_classes(conf, listed) if role == "filters" else _weigher_classes(conf, listed)
+    facts = list(ComputeFact)
+    return [(name, plugins.instantiate(conf, listed.label, name, each, facts)) for name, each in classes]
+
+
 def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> ComputePolicy:
     choices = choices or read_choices(conf)
-
-    def instances(listed: Listed, classes: list[tuple[str, type[Any]]]) -> list[tuple[str, Any]]:
-        facts = list(ComputeFact)
-        return [(name, plugins.instantiate(conf, listed.label, name, each, facts)) for name, each in classes]
-
+    for warning in choices.ignored:
+        LOG.warning("%s. Remove it", warning)
     policy: ComputePolicy = Policy(
-        instances(choices.filters, _filter_classes(conf, choices.filters)),
-        instances(choices.weighers, _weigher_classes(conf, choices.weighers)),
+        _load(conf, "filters", choices.filters),
+        _load(conf, "weighers", choices.weighers),
         subset_size=choices.subset_size,
         shuffle_ties=conf[GROUP].shuffle_best_same_weighed_hosts,
         weigh_lone_host=False,

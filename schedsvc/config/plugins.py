@@ -19,6 +19,17 @@ from schedsvc.engine.text import describe, quoted
 P = TypeVar("P", bound=Plugin[Any])
 
 
+OWN_GROUP = "schedsvc"
+
+
+def own_lists(kind: str) -> list[cfg.Opt]:
+    """Options in which plugins can be named without the stock scheduler failing on them."""
+    meaning = "The {} for {} hosts, in place of any other list. The stock schedulers ignore this one."
+    return [
+        cfg.ListOpt(f"{kind}_{role}", help=meaning.format(role, kind)) for role in ("filters", "weighers")
+    ]
+
+
 @lru_cache(maxsize=1)
 def _installed(_path: tuple[str, ...]) -> EntryPoints:
     """Reading every package's metadata is most of the cost of loading a policy."""

@@ -80,3 +80,8 @@ def cinder_classes(
 
                     found[name] = cinder_plugins.load(entry_point, base)
     return found
+
+
+def is_written_for_stock(plugin: object) -> bool:
+    """Whether the bridge runs it. This does not import the bridge."""
+    return any(each.__module__.startswith("schedsvc.bridge.") for each in type(plugin).__mro__)

@@ -6,7 +6,7 @@ from typing import Any
 from oslo_config import cfg
 
 from schedsvc.config import drivers, plugins
-from schedsvc.config.loading import one_of, option_label, validate
+from schedsvc.config.loading import is_set, one_of, option_label, validate
 from schedsvc.engine.contracts import Filter, Weigher
 from schedsvc.engine.driver import ChanceScheduler, Driver, FilterScheduler, driven
 from schedsvc.engine.policy import Policy
@@ -23,9 +23,9 @@ _HANDLERS = {
     _ORDERED: Handler.ORDERED,
     "cinder.scheduler.weights.stochastic.StochasticHostWeightHandler": Handler.STOCHASTIC,
 }
-_STOCK_DRIVER = "cinder.scheduler.filter_scheduler.FilterScheduler"
+STOCK_DRIVER = "cinder.scheduler.filter_scheduler.FilterScheduler"
 _CINDER_DRIVERS: dict[str, type[Driver]] = {
-    _STOCK_DRIVER: FilterScheduler,
+    STOCK_DRIVER: FilterScheduler,
     "cinder.scheduler.chance.ChanceScheduler": ChanceScheduler,
 }
 _STOCK_CLASSES = {
@@ -66,7 +66,7 @@ OPTIONS: list[cfg.Opt] = [
     ),
     cfg.StrOpt(
         "scheduler_driver",
-        default=_STOCK_DRIVER,
+        default=STOCK_DRIVER,
         help="FilterScheduler, or ChanceScheduler for any live pool at random. `schedsvc serve` has more.",
     ),
     *(
@@ -76,6 +76,7 @@ OPTIONS: list[cfg.Opt] = [
         for name, stock in _STOCK_CLASSES.items()
     ),
 ]
+OWN_LISTS = plugins.own_lists("volume")
 
 
 def _declared_types(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
@@ -117,17 +118,21 @@ def listed_policy(
     return policy
 
 
+def _in_force(conf: cfg.ConfigOpts, role: str) -> tuple[str, Sequence[str]]:
+    if is_set(conf, own := f"volume_{role}", plugins.OWN_GROUP):
+        return option_label(own, plugins.OWN_GROUP), conf[plugins.OWN_GROUP][own]
+    return option_label(stocks := f"scheduler_default_{role}"), conf[stocks]
+
+
 def load_policy(conf: cfg.ConfigOpts) -> VolumePolicy:
     """As `schedsvc-cinder` reads it."""
     conf.register_opts(OPTIONS)
+    conf.register_opts(OWN_LISTS, group=plugins.OWN_GROUP)
     validate(conf)
     for name, stock in _STOCK_CLASSES.items():
         one_of(conf, name, [stock])
     by_name = {each.__name__: each for each in _CINDER_DRIVERS.values()}
     driver = by_name.get(drivers.canonical(conf.scheduler_driver, by_name))
     driver = driver or _CINDER_DRIVERS[one_of(conf, "scheduler_driver", _CINDER_DRIVERS)]
-    filters, weighers = (
-        (option_label(name), conf[name])
-        for name in ("scheduler_default_filters", "scheduler_default_weighers")
-    )
+    filters, weighers = _in_force(conf, "filters"), _in_force(conf, "weighers")
     return driven(listed_policy(conf, filters, weighers), driver({}), "volume")

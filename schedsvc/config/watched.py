@@ -11,6 +11,16 @@ from schedsvc.engine.text import describe, plain
 LOG = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 20
+UNUSABLE = (OSError, ValueError, RecursionError)
+
+
+def load(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"larger than {MAX_BYTES} bytes")
+    content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise ValueError("not a JSON object")
+    return content
 
 
 class WatchedJson:
@@ -29,14 +39,9 @@ class WatchedJson:
             stat = self._path.stat()
             state = (stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)
             if state != self._seen:
-                if stat.st_size > MAX_BYTES:
-                    raise ValueError(f"larger than {MAX_BYTES} bytes")
-                content = json.loads(self._path.read_bytes())
-                if not isinstance(content, dict):
-                    raise ValueError("not a JSON object")
-                self._content = content
+                self._content = load(self._path)
                 LOG.info("Loaded %s", plain(self._path))
-        except (OSError, ValueError, RecursionError) as error:
+        except UNUSABLE as error:
             if state != self._seen:
                 LOG.error(
                     "Cannot use %s, so its last good content stands: %s", plain(self._path), describe(error)

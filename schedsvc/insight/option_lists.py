@@ -9,6 +9,7 @@ from schedsvc.cinder import options as cinder_options
 from schedsvc.compute import hardware
 from schedsvc.compute.options import GROUP
 from schedsvc.config import compute, drivers, volume
+from schedsvc.config.plugins import OWN_GROUP
 from schedsvc.nova import options as nova_options
 from schedsvc.standalone import options as standalone_options
 
@@ -33,11 +34,16 @@ def _listing(parts: Iterable[Mapping[str, Sequence[cfg.Opt]]], namespaces: Seque
 
 
 def cinder() -> Listing:
-    return _listing([cinder_options.SECTIONS, {"DEFAULT": [cinder_options.STATE_PATH]}], _VOLUME_PLUGINS)
+    return _listing(
+        [cinder_options.SECTIONS, {"DEFAULT": [cinder_options.STATE_PATH], OWN_GROUP: volume.OWN_LISTS}],
+        _VOLUME_PLUGINS,
+    )
 
 
 def nova() -> Listing:
-    return _listing([nova_options.SECTIONS, *_COMPUTE_POLICY], _COMPUTE_PLUGINS)
+    return _listing(
+        [nova_options.SECTIONS, {OWN_GROUP: compute.OWN_LISTS}, *_COMPUTE_POLICY], _COMPUTE_PLUGINS
+    )
 
 
 def standalone() -> Listing:

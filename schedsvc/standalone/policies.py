@@ -69,7 +69,7 @@ def _configured(conf: cfg.ConfigOpts, topic: str) -> Policy[Any, Any]:
     filters, weighers = _listed(conf, topic, "filters"), _listed(conf, topic, "weighers")
     if topic == "volume":
         return volume.listed_policy(conf, filters, weighers)
-    subset_size = compute.read_choices(conf).subset_size
+    subset_size = compute.subset_size(conf)
     return compute.load_policy(
         conf, compute.Choices(compute.Listed(*filters), compute.Listed(*weighers), subset_size)
     )
