@@ -3,7 +3,7 @@
 import argparse
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,14 @@ from schedsvc.store import database
 Command = Callable[[argparse.Namespace], int]
 
 # The commands tell in their own words of all that these would log.
-_TOLD_BETTER = ("oslo_messaging", "oslo.messaging", "amqp", "keystoneauth", "schedsvc.volume.catalog")
+_TOLD_BETTER = (
+    "oslo_messaging",
+    "oslo.messaging",
+    "amqp",
+    "keystoneauth",
+    "schedsvc.volume.catalog",
+    "schedsvc.config",
+)
 _FLAVOR_SIZES = ("vcpus", "memory_mb", "root_gb")
 
 
@@ -97,6 +104,13 @@ def fail(args: argparse.Namespace, problem: str) -> int:
     if args.json:
         screen.emit({"error": problem})
     return complain(problem)
+
+
+def show_caveats(caveats: Sequence[str]) -> None:
+    if caveats:
+        screen.say()
+    for caveat in caveats:
+        screen.paragraph(caveat, "Note: ", screen.WARNING)
 
 
 def write(path: str, text: str) -> None:

@@ -52,6 +52,10 @@ def causes(runs: Sequence[Run]) -> Rows:
     return [["Refused by", *_letters(runs)], *rows]
 
 
+def caveats(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(each for run in runs for each in run.caveats))
+
+
 def hosts(runs: Sequence[Run], most: int) -> Rows:
     """The ones that took the most. A host can be missing from a run whose options set it aside."""
     busiest = sorted(runs[0].names, key=lambda name: -max(run.by_host[name] for run in runs))[:most]

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from schedsvc.cli import screen, story
+from schedsvc.cli import common, screen, story
 from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
@@ -40,14 +40,18 @@ def _report(path: str, as_json: bool) -> None:
     request = offline.request_in(case, sandbox)
     trial = sandbox.decide(request)
     advice = hints.for_refusal(trial.entry, sandbox.noun, sandbox, request)
+    caveats = offline.caveats(sandbox, [request])
     if as_json:
-        screen.emit({"case": path, "passing": trial.passing, **story.as_json(trial.entry, advice)})
+        screen.emit(
+            {"case": path, "passing": trial.passing, **story.as_json(trial.entry, advice), "caveats": caveats}
+        )
         return
     screen.say(path, screen.HEADING)
     story.show_outcome(trial.entry, advice)
     more = len(trial.passing) - _MOST_NAMES
     screen.paragraph(", ".join(trial.passing[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0), "Passing: ")
     story.show_record(trial.record, sandbox.noun)
+    common.show_caveats(caveats)
 
 
 def run(args: argparse.Namespace) -> int:

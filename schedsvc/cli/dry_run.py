@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
     given = _request(cloud, kind := common.require_kind(cloud, kind or "compute"), args)
     sandbox = cloud.sandbox(kind)
     request = sandbox.informed(sandbox.read(given))
+    if not args.like:
+        sandbox.require_zone(request)
     trial = sandbox.decide(request)
     first = trial.entry
     advice = hints.for_refusal(first, sandbox.noun, sandbox, request) + sandbox.caveats(request)

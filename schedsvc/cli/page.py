@@ -174,7 +174,9 @@ def render(title: str, runs: Sequence[Run]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_NOTHING_FETCHED}">'
         f"<title>schedsvc simulation</title><style>{_STYLE}</style></head>\n<body><h1>{_text(title)}</h1>"
         f"<p>A schedsvc simulation. Fullness is the share in use of a {noun}'s scarcest resource, "
-        "after reserves and over-subscription.</p><br>\n<main>"
+        "after reserves and over-subscription.</p>"
+        + "".join(f"<p><b>Note:</b> {_text(each)}</p>" for each in comparison.caveats(runs))
+        + "<br>\n<main>"
         + "\n".join(sections)
         + "</main></body></html>\n"
     )

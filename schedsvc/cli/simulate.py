@@ -91,6 +91,7 @@ def _as_json(run: Run) -> dict[str, Any]:
         "refused": run.refused,
         "first_refusal": run.first_refusal,
         "causes": dict(run.causes.most_common()),
+        "caveats": run.caveats,
         "balance_before": before and asdict(before),
         "balance": after and asdict(after),
         "hosts": [
@@ -105,15 +106,18 @@ def run(args: argparse.Namespace) -> int:
     with _naming(args.snapshot):
         snapshot = cases.load(args.snapshot, "the snapshot")
         offline.kind_of(snapshot)
+        simulation.menu_of(snapshot)
     items = _items(args, snapshot)
-    setups = {"A": args.conf, "B": [*args.conf, *args.compare]} if args.compare else {"A": args.conf}
+    setups = {"A": [], "B": args.compare} if args.compare else {"A": []}
     prepared = []
-    for letter, files in setups.items():
+    for letter, changes in setups.items():
         with _naming(args.snapshot):
-            sandbox = simulation.prepare(snapshot, files, args.without)
+            sandbox = simulation.prepare(snapshot, args.conf, args.without, changes)
         with _naming(args.workload):
             requests = simulation.read_requests(sandbox, items, args.seed)
-        options = " + ".join(["the snapshot's options", *(Path(name).name for name in files)])
+        options = " + ".join(
+            ["the snapshot's options", *(Path(name).name for name in (*args.conf, *changes))]
+        )
         prepared.append((f"{letter}: {options}", sandbox, requests))
     order = simulation.arrivals(items, args.seed)
     with screen.progress("Simulating", len(order) * len(prepared)) as tick:
@@ -134,7 +138,8 @@ def run(args: argparse.Namespace) -> int:
             screen.table(rows, "<" + ">" * (len(rows[0]) - 1))
     if args.compare and runs[0].by_host == runs[1].by_host:
         screen.say()
-        screen.paragraph("A and B placed alike. `schedsvc check --offline` finds misspelt options.")
+        screen.paragraph("A and B placed alike.")
+    common.show_caveats(comparison.caveats(runs))
     if args.html:
         screen.say()
         screen.say(f"Wrote {args.html}")

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from schedsvc.cli import common, screen
-from schedsvc.insight import snapshots
+from schedsvc.insight import offline, snapshots
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +31,8 @@ def run(args: argparse.Namespace) -> int:
         raise common.UsageError("this service has both pools and compute hosts; choose with --kind")
     if asked:
         case["request"] = cloud.completed(asked, common.request_asked(args, case[snapshots.MENUS[asked]]))
+        made = offline.sandbox(case)
+        made.require_zone(offline.request_in(case, made))
     text = json.dumps(case, indent=None if args.json else 1) + "\n"
     if not args.output:
         print(text, end="")

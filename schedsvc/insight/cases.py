@@ -1,7 +1,8 @@
 """The case format: one decision's hosts, request and options in a JSON file."""
 
+import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,18 +10,21 @@ from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
 
 from oslo_config import cfg
+from oslo_utils.strutils import bool_from_string
 
 from schedsvc.config import loading
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Miss
 from schedsvc.engine.text import plain, quoted
+from schedsvc.insight import client_output
 
 T = TypeVar("T")
 
 MAX_BYTES = 256 << 20
 
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
-_REPEATED_OPTIONS = ("available_filters",)
+_REPEATED_OPTIONS = ("available_filters", "alias", "pci_alias")
+_MOST_LISTED = 6
 
 
 class CaseError(Exception):
@@ -34,7 +38,7 @@ def load(path: str, what: str = "the case") -> dict[str, Any]:
         if len(content) > MAX_BYTES:
             raise CaseError(f"larger than {MAX_BYTES >> 20} MiB")
         # From bytes, json copes with a byte-order mark and with UTF-16.
-        return expect(json.loads(content), dict, what)
+        document = json.loads(content, object_pairs_hook=_without_repeats)
     except OSError as error:
         raise CaseError(f"cannot be read: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -43,6 +47,17 @@ def load(path: str, what: str = "the case") -> dict[str, Any]:
         raise CaseError(f"byte {error.start}: not UTF-8 text") from None
     except (RecursionError, ValueError):
         raise CaseError("nested too deeply, or holds a number with thousands of digits") from None
+    if fault := client_output.recognise(document):
+        raise CaseError(fault)
+    return expect(document, dict, what)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if found[key] is not value and found[key] != value:
+            raise CaseError(f"the key {quoted(key)} comes twice in one object, with different values")
+    return found
 
 
 def _fault(error: json.JSONDecodeError) -> str:
@@ -67,6 +82,30 @@ def expect(value: object, kind: type[T], where: str) -> T:
 
 def optional(value: object, kind: type[T], where: str) -> T:
     return kind() if value is None else expect(value, kind, where)
+
+
+def flag(value: object, where: str) -> bool:
+    """Tables and spreadsheets give it as text or as 0 and 1."""
+    try:
+        return value is not None and bool_from_string(value, strict=True)
+    except ValueError:
+        raise CaseError(f"{where} must be true or false, not {quoted(value)}") from None
+
+
+def no_such(what: str, name: str, known: Collection[str]) -> CaseError:
+    by_lower = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.strip().lower(), by_lower, n=1)
+    some = ", ".join(map(quoted, sorted(known)[:_MOST_LISTED])) + " and more" * (len(known) > _MOST_LISTED)
+    advice = f"did you mean {plain(by_lower[close[0]])}?" if close else f"there are {some or 'none'}"
+    return CaseError(f"no {what} is named {quoted(name)}; {advice}")
+
+
+def hosts(case: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each entry, after its place in the file."""
+    if fault := client_output.recognise(case.get("hosts")):
+        raise CaseError(f"hosts: {fault}")
+    for index, entry in enumerate(expect(case.get("hosts"), list, "hosts")):
+        yield (where := f"hosts[{index}]"), expect(entry, dict, where)
 
 
 def amount(value: object, where: str) -> float:
@@ -109,8 +148,13 @@ def _as_ini(sections: dict[str, Any]) -> Iterator[str]:
     for name, options in sections.items():
         yield f"[{plain(name)}]"
         for option, value in expect(options, dict, f"conf.{plain(name)}").items():
-            if value is not None and option.strip().isidentifier():
-                items = list(map(str, value if isinstance(value, list) else [value]))
+            if not option.strip().isidentifier():
+                raise CaseError(f"conf.{plain(name)}: {quoted(option)} is not the name of an option")
+            if value is not None:
+                items = [
+                    json.dumps(each) if isinstance(each, dict) else str(each)
+                    for each in (value if isinstance(value, list) else [value])
+                ]
                 for text in items if option.strip() in _REPEATED_OPTIONS else [",".join(items)]:
                     yield f"{option.strip()} = {' '.join(text.split())}"
 

@@ -1,15 +1,19 @@
 """Is this configuration safe to run?"""
 
+import errno
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import sqlalchemy as sa
 
 from schedsvc.config.loading import ConfigError, option_label
-from schedsvc.engine.text import describe
-from schedsvc.insight import hints, idle_options, tables
+from schedsvc.daemon import logs
+from schedsvc.daemon.options import GROUP
+from schedsvc.engine.text import describe, plain
+from schedsvc.insight import conf_lines, function_checks, hints, plugin_checks, tables
 from schedsvc.insight.clouds import finding
-from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, whereabouts, within
+from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, warnings, whereabouts, within
 from schedsvc.rpc import rabbit, sending
 from schedsvc.store import database
 
@@ -55,17 +59,24 @@ def _addresses(cloud: Cloud) -> Iterator[Finding]:
     yield Finding("options", "ok", "every value is valid")
 
 
+def _logging(cloud: Cloud) -> Iterator[Finding]:
+    return (Finding("logging", "warn", each) for each in logs.check(cloud.conf))
+
+
 def _enabled(cloud: Cloud) -> set[str]:
     return {name for policy in cloud.policies.values() for name, _ in (*policy.filters, *policy.weighers)}
 
 
-def _files(cloud: Cloud) -> Iterator[Finding]:
-    yield from cloud.remarks()
-    written = finding.as_written(cloud.conf)
-    yield from idle_options.without_effect(cloud, written)
-    for section, options in written.items() if "volume" in cloud.kinds else ():
-        values = {name: given[-1] for name, given in options.items()}
-        yield from idle_options.of_functions(f"[{section}]", values, _enabled(cloud))
+def _lines(cloud: Cloud) -> Iterator[Finding]:
+    lines = conf_lines.read(conf_lines.files_of(cloud.conf))
+    yield from warnings("options", cloud.reader().mistakes(lines))
+    if "volume" in cloud.kinds:
+        yield from warnings("expressions", function_checks.in_files(lines, _enabled(cloud)))
+
+
+def _sample_runs(cloud: Cloud) -> Iterator[Finding]:
+    for kind, policy in cloud.policies.items():
+        yield from plugin_checks.run(kind, policy, None)
 
 
 def _broker(cloud: Cloud) -> Iterator[Finding]:
@@ -94,11 +105,40 @@ def _database(cloud: Cloud) -> Iterator[Finding]:
     yield Finding("database", "ok" if verdict == "ok" else "fail", f"{status.database}: {detail}", fix)
 
 
+def _metrics_port(cloud: Cloud) -> Iterator[Finding]:
+    host, port = cloud.conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1", cloud.conf[GROUP].metrics_port
+    if not port:
+        return
+    address = f"port {port} of {plain(host)}"
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, TypeError, UnicodeError) as error:
+        if getattr(error, "errno", None) != errno.EADDRINUSE:
+            why = getattr(error, "strerror", None) or error
+            raise ConfigError(
+                f"{option_label('metrics_port', GROUP)}: cannot listen on {address}: {why}"
+            ) from None
+    else:
+        yield Finding("metrics", "ok", f"{address} is free")
+        return
+    if cloud.conf.host in tables.running_daemons(cloud):
+        yield Finding("metrics", "ok", f"{address} is in use, and a schedsvc daemon is running on this host")
+    else:
+        yield Finding(
+            "metrics",
+            "warn",
+            f"{address} is in use, perhaps by a shadow. A daemon started now would schedule, but until the "
+            "port is free its metrics are lost, and probes reach the other process",
+            "stop the shadow before you switch, or give it a metrics_port of its own",
+        )
+
+
 def _fleet(cloud: Cloud) -> Iterator[Finding]:
     never_ran = tables.status(cloud).state == "absent"
     for kind in cloud.kinds:
         if never_ran and cloud.hears_reports:
             yield Finding("fleet", "skip", f"no {kind} reports are stored until the daemon has run")
+            yield from plugin_checks.run(kind, cloud.policies[kind], [])
             continue
         sandbox = cloud.sandbox(kind)
         members = sandbox.members()
@@ -109,12 +149,9 @@ def _fleet(cloud: Cloud) -> Iterator[Finding]:
         )
         for name, why in list(troubles.items())[:_MOST_OF_A_KIND]:
             yield Finding("fleet", "warn", f"{name} {hints.standing(why)}", "`schedsvc fleet` lists them all")
-        # One pool speaks for all that have the same functions.
-        alike = {
-            repr([t.get(key) for key in idle_options.FUNCTIONS]): (n, t) for n, t in sandbox.traits().items()
-        }
-        for name, traits in list(alike.values())[:_MOST_OF_A_KIND] if kind == "volume" else ():
-            yield from idle_options.of_functions(name, traits, _enabled(cloud))
+        if kind == "volume":
+            yield from warnings("expressions", function_checks.in_reports(sandbox.traits(), _enabled(cloud)))
+        yield from plugin_checks.run(kind, cloud.policies[kind], sandbox.hosts())
 
 
 def run(argv: Sequence[str], service: str | None, online: bool) -> tuple[str | None, list[Finding]]:
@@ -125,11 +162,19 @@ def run(argv: Sequence[str], service: str | None, online: bool) -> tuple[str | N
         return service, [
             Finding("files", "fail", str(error), "correct the file; the daemon would not start on it")
         ]
-    read = ", ".join(map(str, finding.files_of(cloud.conf))) or "no file"
+    read = ", ".join(map(str, conf_lines.files_of(cloud.conf))) or "no file"
     guessed = "" if service or online or cloud.name == "nova" else "; if that is wrong, give --service"
     found = [Finding("files", "ok", f"read {read}, for {cloud.name}{guessed}")]
-    for topic, check in (("plugins", _plugins), ("options", _addresses), ("options", _files)):
-        found += [] if _failed(found) else _guarded(topic, partial(check, cloud))
+    found += _guarded("plugins", partial(_plugins, cloud))
+    if not _failed(found):
+        found += _guarded("options", partial(_addresses, cloud)) + _guarded(
+            "logging", partial(_logging, cloud)
+        )
+        found += [] if _failed(found) else _guarded("options", cloud.remarks)
+        # Even after a failure, of which a misspelt line may be the cause.
+        found += _lines(cloud)
+    if not (online or _failed(found)):
+        found += _sample_runs(cloud)
     if not online or _failed(found):
         why = "--offline" if not online else "the files must be corrected first"
         return cloud.name, [*found, Finding("servers", "skip", f"not contacted: {why}")]
@@ -138,5 +183,6 @@ def run(argv: Sequence[str], service: str | None, online: bool) -> tuple[str | N
     fix = f"check {option_label('connection', cloud.database_group)}, and that the server is up"
     found += (stored := _guarded("database", partial(_database, cloud), fix))
     if not _failed(stored):
+        found += _guarded("metrics", partial(_metrics_port, cloud))
         found += _guarded("cloud", cloud.probes, "") + _guarded("fleet", partial(_fleet, cloud), "")
     return cloud.name, found

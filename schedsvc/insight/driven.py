@@ -12,7 +12,8 @@ from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Record
 from schedsvc.engine.witness import Witness
-from schedsvc.insight import cases, hosts, pools
+from schedsvc.insight import case_requests, cases, hosts, pools
+from schedsvc.insight.host_entries import Server
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.pools import PoolSandbox
 from schedsvc.insight.sandbox import Member, Sandbox, Trial, as_entry
@@ -37,8 +38,10 @@ class DrivenSandbox(Sandbox[Order]):
         """`view` is on the state's own catalog or census."""
         self._state, self._view = state, view
         self.kind, self.noun, self.policy = view.kind, view.noun, state.settings.policies[view.kind]
+        self.warnings = view.warnings
 
     def read(self, given: dict[str, Any], seed: int = 0) -> Order:
+        given = case_requests.with_item(self.kind, given)
         arguments = {"request": {"id": "dry-run", **{k: v for k, v in given.items() if v is not None}}}
         order = orders.read(
             orders.METHOD_OF[self.kind], arguments, self._state.settings, orders.Caller(is_admin=True)
@@ -83,6 +86,9 @@ class DrivenSandbox(Sandbox[Order]):
     def caveats(self, request: Order) -> list[str]:
         return ["Child zones are not asked in a dry run."] * self._state.settings.asks_zones(self.kind)
 
+    def hosts(self) -> list[Any]:
+        return self._view.hosts()
+
     def members(self) -> list[Member]:
         return [self.member(host.name) for host in self._state.fleet(self.kind).hosts()]
 
@@ -108,9 +114,10 @@ def from_state(state: State, kind: str) -> DrivenSandbox:
     if kind == "volume":
         last_reports = {backend: report for backend, (report, _) in state.reports[kind].items()}
         return DrivenSandbox(state, PoolSandbox(policy, state.catalog, last_reports=last_reports))
-    view = HostSandbox(
-        policy, compute.census, default_zone=state.settings.host_zone, residents=compute.residents
-    )
+    view = HostSandbox(policy, compute.census, default_zone=state.settings.host_zone)
+    for reported in compute.readings.values():
+        servers = {key: Server(s.flavor.id, s.image_properties) for key, s in reported.servers.items()}
+        view.add_servers(reported.host, servers)
     return DrivenSandbox(state, view)
 
 
@@ -119,9 +126,11 @@ def from_case(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> DrivenSa
     # The engine is never used, because nothing here opens a transaction.
     state = State(chosen := settings.read(conf), sa.create_engine("sqlite://"))
     state.unusable[kind] = cases.absences(case)
+    view: PoolSandbox | HostSandbox
     if kind == "volume":
-        state.catalog = pools.from_case(case, chosen.policies[kind], chosen.thin_ratio).catalog
+        view = pools.from_case(case, chosen.policies[kind], chosen.thin_ratio)
+        state.catalog = view.catalog
     else:
-        view = hosts.from_case(case, chosen.policies[kind], state.compute.census, chosen.compute_ratios)
-        state.compute.residents = view.residents
-    return from_state(state, kind)
+        view = HostSandbox(chosen.policies[kind], state.compute.census, default_zone=chosen.host_zone)
+        state.compute.residents = hosts.from_case(case, view, chosen.compute_ratios, as_nova=False).residents
+    return DrivenSandbox(state, view)

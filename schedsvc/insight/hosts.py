@@ -1,24 +1,28 @@
 """The sandbox for servers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from schedsvc.compute import aggregates, reading
 from schedsvc.compute.census import Census, Charge
-from schedsvc.compute.host import ComputeService, Host
+from schedsvc.compute.host import Host
 from schedsvc.compute.planning import ComputePolicy, Plan, Planner
-from schedsvc.compute.request import ComputeFacts, ComputeRequest
-from schedsvc.engine.contracts import Rejection
+from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
+from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
 from schedsvc.engine.witness import Witness
-from schedsvc.insight import cases, inventory
-from schedsvc.insight.cases import CaseError, expect
-from schedsvc.insight.inventory import Inventories
-from schedsvc.insight.redaction import redacted
+from schedsvc.insight import case_keys, case_requests, cases, host_entries, inventory
+from schedsvc.insight.cases import CaseError
+from schedsvc.insight.host_entries import Server
+from schedsvc.insight.inventory import Demand, Inventories
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
+from schedsvc.nova.query import request_spec
+from schedsvc.nova.query.prefilters import Surroundings, Switches
+from schedsvc.nova.query.request_spec import ApiSettings
 from schedsvc.store.decisions import Entry
 
 NEW_SERVER = "(new server)"
@@ -34,35 +38,82 @@ class HostSandbox(Sandbox[ComputeRequest]):
     census: Census
     inventories: Inventories = field(default_factory=Inventories)
     default_zone: str = "nova"
+    api: ApiSettings = field(default_factory=ApiSettings)
+    switches: Switches = field(default_factory=Switches)
+    surroundings: Surroundings = field(default_factory=lambda: Surroundings((), 0))
+    servers: dict[str, dict[str, Server]] = field(default_factory=dict)
+    """By `Host.name` and id."""
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
-    """By `Host.host`, each server's flavor id."""
-    images: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By server, its image's properties."""
+    """The same by `Host.host`, as filters want them: each server's flavor id."""
+    warnings: list[str] = field(default_factory=list)
     _taken: int = 0
+    _image_matches: list[tuple[Mapping[str, Any], dict[str, Counter[str]]]] = field(default_factory=list)
+    """For each request read, its image's properties and its `shared_image_properties`."""
+
+    def add_servers(self, host: Host, servers: Mapping[str, Server]) -> None:
+        self.servers.setdefault(host.name, {}).update(servers)
+        residents = self.residents.setdefault(host.host, {})
+        for server_id, server in servers.items():
+            # Older snapshots list a server under every node of its service.
+            if server_id not in residents:
+                residents[server_id] = server.flavor_id
+                for wanted, shared in self._image_matches:
+                    shared[host.host].update(_same_properties(wanted, server))
+
+    def note_surroundings(self) -> None:
+        """Call it while every host is here: a zone whose hosts are removed later must stay a zone."""
+        hosts = self.census.fleet.hosts()
+        known = {each.uuid: each for host in hosts for each in host.aggregates}
+        oldest = min(filter(None, (host.service.version for host in hosts)), default=0)
+        self.surroundings = Surroundings(list(known.values()), oldest)
+
+    def as_from_the_api(self, given: dict[str, Any]) -> ComputeRequest:
+        with _blaming_the_request():
+            return request_spec.read_request(case_requests.server(given), self.api)
 
     def read(self, given: dict[str, Any], seed: int = 0) -> ComputeRequest:
-        try:
-            request = reading.read_request(given)
-        except reading.BadField as error:
-            raise CaseError(f"request.{error}") from None
-        return replace(request, facts=self.facts(request), seed=seed)
+        request = self.as_from_the_api(given)
+        with _blaming_the_request():
+            demand = Demand.of(request, self.surroundings, self.switches)
+        return replace(request, facts=self.facts(request), offer=demand, seed=seed)
 
     def facts(self, request: ComputeRequest) -> ComputeFacts:
         named = request.hinted_servers | (request.group.members if request.group else set())
         whereabouts: dict[str, set[str]] = defaultdict(set)
+        for host, residents in self.residents.items():
+            for server_id in named & residents.keys():
+                whereabouts[server_id].add(host)
         shared: dict[str, Counter[str]] = defaultdict(Counter)
-        for host, servers in self.residents.items():
-            for server in named & servers.keys():
-                whereabouts[server].add(host)
-            for server in servers if request.image.properties else ():
-                if image := self.images.get(server):
-                    same = (
-                        k
-                        for k, v in request.image.properties.items()
-                        if k in image and str(image[k]) == str(v)
-                    )
-                    shared[host].update(same)
-        return ComputeFacts(dict(whereabouts), self.residents, dict(shared))
+        if (wanted := request.image.properties) and ComputeFact.SHARED_IMAGE_PROPERTIES in self.policy.needs:
+            self._image_matches.append((wanted, shared))
+            by_host = {
+                (name.partition("/")[0], server_id): server
+                for name, servers in self.servers.items()
+                for server_id, server in servers.items()
+            }
+            for (host, _), server in by_host.items():
+                shared[host].update(_same_properties(wanted, server))
+        return ComputeFacts(dict(whereabouts), self.residents, shared)
+
+    def _zones(self) -> set[str]:
+        found = (each.metadata.get("availability_zone") for each in self.surroundings.aggregates)
+        return set(filter(None, found))
+
+    def require_zone(self, request: ComputeRequest) -> None:
+        zone, known = request.availability_zone, self._zones()
+        if not known or any(not aggregates.zone(host, "") for host in self.census.fleet.hosts()):
+            known.add(self.default_zone)
+        if zone and zone not in known:
+            raise cases.no_such("availability zone", zone, known)
+
+    def caveats(self, request: ComputeRequest) -> list[str]:
+        return [*self.api_caveats(request), *self.inventories.gaps(request, self.census.fleet.hosts())]
+
+    def api_caveats(self, request: ComputeRequest) -> list[str]:
+        found = list(request_spec.gaps(request))
+        if (zone := request.availability_zone) and (zones := self._zones()) and zone not in zones:
+            found.append(f"No aggregate has the zone {quoted(zone)}, so Nova's scheduler takes any host.")
+        return found
 
     def recall(self, entry: Entry) -> tuple[ComputeRequest, list[str]]:
         given, lost = recollection(entry.request)
@@ -95,6 +146,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         pick = plan.picks[0]
         host = pick.chosen.host
         self.inventories.take(host.name, request)
+        self.add_servers(host, {server: Server(request.flavor.id, request.image.properties)})
         self.census.charge(host.name, server, Charge.of(pick.request, pick.chosen.candidate))
         finish_build(self.census, host.name)
         if group := request.group:
@@ -112,6 +164,9 @@ class HostSandbox(Sandbox[ComputeRequest]):
         host = self.census.fleet.get(name)
         assert host is not None
         return host
+
+    def hosts(self) -> list[Host]:
+        return list(self.census.fleet.hosts())
 
     def members(self) -> list[Member]:
         return [self.member(host.name) for host in self.census.fleet.hosts()]
@@ -154,15 +209,25 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def export(self) -> dict[str, Any]:
         hosts = []
         for host in self.census.fleet.hosts():
-            servers = {**self.residents.get(host.host, {}), **dict(host.incoming)}
-            hosts.append({**_columns(host), "instances": [self._resident(*each) for each in servers.items()]})
+            hosts.append(host_entries.write(host, self.servers.get(host.name, {})))
             if known := self.inventories.by_host.get(host.name):
                 hosts[-1]["placement"] = known.as_json()
         return {"hosts": hosts}
 
-    def _resident(self, server: str, flavor_id: object) -> dict[str, Any]:
-        image = {"image_properties": redacted(self.images[server])} if server in self.images else {}
-        return {"uuid": server, "flavor_id": flavor_id, **image}
+
+@contextmanager
+def _blaming_the_request() -> Iterator[None]:
+    try:
+        yield
+    except reading.BadField as error:
+        raise CaseError(f"request.{error}") from None
+    except InvalidRequest as error:
+        raise CaseError(f"Nova would refuse this flavor and image: {error}") from None
+
+
+def _same_properties(wanted: Mapping[str, Any], server: Server) -> Iterator[str]:
+    has = server.image_properties
+    return (key for key, value in wanted.items() if key in has and str(has[key]) == str(value))
 
 
 def recollection(summary: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -183,88 +248,26 @@ def finish_build(census: Census, name: str) -> None:
         census.fleet.put(replace(host, io_ops=host.io_ops - 1))
 
 
-def _columns(host: Host) -> dict[str, Any]:
-    """The inverse of `reading.read_host`. The usage includes work in flight."""
-    same = ("host", "uuid", "cell", "vcpus", "vcpus_used", "memory_mb", "free_ram_mb", "local_gb", "host_ip")
-    same_too = ("hypervisor_type", "hypervisor_version", "cpu_info", "numa_topology", "pci_stats")
-    service = host.service
-    return {
-        **{name: getattr(host, name) for name in same},
-        "hypervisor_hostname": host.node,
-        "local_gb_used": host.disk_mb_used // 1024,
-        "free_disk_gb": host.free_disk_mb // 1024,
-        **{
-            key: getattr(host, key) for each in sorted(host.own_ratios) if (key := f"{each}_allocation_ratio")
-        },
-        **{name: getattr(host, name) for name in same_too},
-        "supported_instances": host.supported_instances,
-        "stats": {
-            **redacted(host.stats),
-            "num_instances": str(host.num_instances),
-            "io_workload": str(host.io_ops),
-        },
-        # Nova stores percentages as fractions. The half keeps them clear of rounding when they are read.
-        "metrics": [
-            {"name": name, "value": (value + 0.5) / 100 if name.endswith("percent") else value}
-            for name, value in host.metrics.items()
-        ],
-        "updated_at": cases.stamp(host.updated_at),
-        "service": {
-            **{name: getattr(service, name) for name in ("disabled", "disabled_reason", "forced_down", "up")},
-            "last_seen": cases.stamp(service.last_seen),
-        },
-        "aggregates": [
-            {"name": a.name, "uuid": a.uuid, "metadata": redacted(a.metadata)} for a in host.aggregates
-        ],
-    }
-
-
-def _service(given: Mapping[str, Any], where: str) -> ComputeService:
-    forced_down = bool(given.get("forced_down"))
-    return ComputeService(
-        disabled=bool(given.get("disabled")),
-        disabled_reason=reading.text(given.get("disabled_reason"), "service.disabled_reason"),
-        forced_down=forced_down,
-        up=bool(given.get("up", True)) and not forced_down,
-        last_seen=cases.moment(given.get("last_seen"), f"{where}.service.last_seen"),
-    )
-
-
-def _add(sandbox: HostSandbox, given: dict[str, Any], ratios: Mapping[str, float], where: str) -> Host:
-    host = reading.read_host(
-        {**given, "updated_at": cases.moment(given.get("updated_at"), f"{where}.updated_at")},
-        ratios,
-        _service(reading.mapping(given.get("service"), "service"), where),
-        reading.read_aggregates(given.get("aggregates")),
-        reading.text(given.get("cell"), "cell") or "",
-    )
-    if host.name in sandbox.census.reported:
-        raise CaseError(f"{where}.host: {quoted(host.name)} is listed twice")
-    sandbox.census.put(host)
-    # Each is an id, or an object with `uuid`, `flavor_id` and `image_properties`.
-    for entry in reading.listed(given.get("instances"), "instances"):
-        details = {"uuid": entry} if isinstance(entry, str) else reading.mapping(entry, "instances")
-        server = str(details.get("uuid"))
-        sandbox.residents.setdefault(host.host, {})[server] = details.get("flavor_id")
-        sandbox.images[server] = reading.mapping(
-            details.get("image_properties"), "instances.image_properties"
-        )
-    return host
-
-
 def from_case(
-    case: dict[str, Any], policy: ComputePolicy, census: Census, ratios: Mapping[str, float]
+    case: dict[str, Any], sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True
 ) -> HostSandbox:
-    sandbox, inventories = HostSandbox(policy, census), {}
+    """Fill an empty sandbox."""
+    census, inventories = sandbox.census, {}
     for name, why in cases.absences(case).items():
         census.remove(name, why)
-    for index, entry in enumerate(expect(case.get("hosts"), list, "hosts")):
-        given = expect(entry, dict, where := f"hosts[{index}]")
+    for where, given in cases.hosts(case):
+        sandbox.warnings += case_keys.ignored(given, case_keys.HOST, where)
         try:
-            host = _add(sandbox, given, ratios, where)
+            host = host_entries.read(given, ratios, where)
+            servers = host_entries.read_servers(given, where, as_nova)
         except reading.BadField as error:
             raise CaseError(f"{where}.{error}") from None
+        if host.name in census.reported:
+            raise CaseError(f"{where}.host: {quoted(host.name)} is listed twice")
+        census.put(host)
+        sandbox.add_servers(host, servers)
         if given.get("placement") is not None:
             inventories[host.name] = inventory.read(given["placement"], f"{where}.placement")
     sandbox.inventories = Inventories(inventories)
+    sandbox.note_surroundings()
     return sandbox

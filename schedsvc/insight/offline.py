@@ -1,16 +1,29 @@
 """Make a sandbox of a case or a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from oslo_config import cfg
+
+from schedsvc.cinder import options as cinder_options
 from schedsvc.compute.census import Census
 from schedsvc.config import compute, volume
+from schedsvc.config.loading import ConfigError, register_sections
+from schedsvc.engine.contracts import Plugin
 from schedsvc.engine.text import quoted
-from schedsvc.insight import cases, hosts, pools
+from schedsvc.insight import case_keys, cases, conf_lines, hosts, idle_options, pools
 from schedsvc.insight.cases import CaseError
+from schedsvc.insight.hosts import HostSandbox
+from schedsvc.insight.idle_options import Reader
 from schedsvc.insight.sandbox import Sandbox
+from schedsvc.nova import options as nova_options
+from schedsvc.nova import settings as nova_settings
+from schedsvc.nova.query.request_spec import ApiSettings
 
 KINDS = ("volume", "compute")
+
+_MOST_WARNINGS = 10
 
 
 def kind_of(case: dict[str, Any]) -> str:
@@ -20,20 +33,68 @@ def kind_of(case: dict[str, Any]) -> str:
     return kind
 
 
-def sandbox(case: dict[str, Any], files: Sequence[str] = ()) -> Sandbox[Any]:
-    """The options in `files` come on top of the case's own."""
-    kind = kind_of(case)
-    with cases.configuration(case, files) as conf:
-        if case.get("origin") == "standalone":
-            from schedsvc.insight import driven  # Slow to import, and seldom needed.
+def _hosts(case: dict[str, Any], conf: cfg.ConfigOpts) -> HostSandbox:
+    register_sections(conf, nova_options.SECTIONS)
+    chosen = nova_settings.read(conf)
+    empty = HostSandbox(
+        chosen.policy,
+        Census(chosen.hardware),
+        default_zone=chosen.default_zone,
+        api=ApiSettings.read(conf),
+        switches=chosen.switches,
+        warnings=[f"{each}." for each in chosen.choices.ignored],
+    )
+    return hosts.from_case(case, empty, compute.default_ratios(conf))
 
-            return driven.from_case(case, conf, kind)
-        if kind == "volume":
-            return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio)
-        policy = compute.load_policy(conf)
-        return hosts.from_case(
-            case, policy, Census(compute.hardware_settings(conf)), compute.default_ratios(conf)
-        )
+
+def _sandbox(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> Sandbox[Any]:
+    if case.get("origin") == "standalone":
+        from schedsvc.insight import driven  # Slow to import, and seldom needed.
+
+        return driven.from_case(case, conf, kind)
+    if kind == "compute":
+        return _hosts(case, conf)
+    return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio)
+
+
+def _reader(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> Reader:
+    if case.get("origin") == "standalone":
+        return Reader(conf, KINDS)
+    if kind == "compute":
+        return Reader(conf, [kind], idle_options.NOVA_SECTIONS, idle_options.READ_BY_NOVA)
+    return Reader(conf, [kind], unregistered=cinder_options.SECTIONS)
+
+
+def _require_effect(reader: Reader, paths: Sequence[str]) -> None:
+    given = (sorted(path.glob("*.conf")) if path.is_dir() else [path] for path in map(Path, paths))
+    lines = conf_lines.read(each for found in given for each in found)
+    if lines and not any(map(reader.reads, lines)):
+        mistakes = [f"{each.detail}; {each.fix}" for each in reader.mistakes(lines)]
+        why = mistakes[0] if mistakes else f"the scheduler does not read {lines[0].label}"
+        raise ConfigError(f"{', '.join(paths)} would change nothing: {why}")
+
+
+def sandbox(case: dict[str, Any], files: Sequence[str] = (), changes: Sequence[str] = ()) -> Sandbox[Any]:
+    """The options in `files` come on top of the case's own. Those in `changes` come last, and must count."""
+    kind = kind_of(case)
+    ignored = list(case_keys.ignored(case, case_keys.CASE[kind], "the file"))
+    with cases.configuration(case, [*files, *changes]) as conf:
+        made = _sandbox(case, conf, kind)
+        _require_effect(reader := _reader(case, conf, kind), changes)
+        mistakes = reader.mistakes(conf_lines.read(conf_lines.files_of(conf)))
+        made.warnings[:0] = [*(f"{each.detail}. Fix: {each.fix}" for each in mistakes), *ignored]
+        return made
+
+
+def caveats(of: Sandbox[Any], requests: Iterable[Any]) -> list[str]:
+    """All that makes an answer from a file less sure than the daemon's, each said once."""
+    found = of.warnings[:_MOST_WARNINGS]
+    if rest := len(of.warnings) - len(found):
+        found.append(f"{rest:,} more keys or options were ignored.")
+    for name, plugin in (*of.policy.filters, *of.policy.weighers):
+        if type(plugin).lookup is not Plugin.lookup:
+            found.append(f"{name} ran without the facts that it looks up outside.")
+    return list(dict.fromkeys([*found, *(each for request in requests for each in of.caveats(request))]))
 
 
 def request_in(case: dict[str, Any], of: Sandbox[Any]) -> Any:

@@ -13,7 +13,7 @@ from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.witness import Witness
-from schedsvc.insight import cases
+from schedsvc.insight import case_keys, case_requests, cases
 from schedsvc.insight.cases import CaseError, expect, optional
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
@@ -26,6 +26,7 @@ from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home, VolumeRequest
 
 _ZONES = "RESKEY:availability_zones"
+_FUNCTIONS = ("filter_function", "goodness_function")
 _NEVER = datetime(2000, 1, 1)
 
 
@@ -47,8 +48,10 @@ class PoolSandbox(Sandbox[Any]):
     config_options: Mapping[str, Any] = field(default_factory=dict)
     homes: Mapping[str, Home] = field(default_factory=dict)
     servers: Mapping[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def read(self, given: dict[str, Any], seed: int = 0) -> Order:
+        given = case_requests.volume(given)
         volume_type = optional(given.get("volume_type"), dict, "request.volume_type")
         hints = optional(given.get("scheduler_hints"), dict, "request.scheduler_hints")
         zone = optional(given.get("availability_zone"), str, "request.availability_zone")
@@ -88,6 +91,19 @@ class PoolSandbox(Sandbox[Any]):
             self.catalog.set_claimed(pool.name, int(pool.claimed_gb) + asked.size)
             self.volume_counts[pool.host] += 1
         return record, replace(request, request=replace(asked, seed=asked.seed + 1))
+
+    def caveats(self, request: Order) -> list[str]:
+        asked, pools, found = request.request, self.catalog.fleet.hosts(), []
+        unfiltered = asked.availability_zones and "AvailabilityZoneFilter" not in dict(self.policy.filters)
+        if unfiltered and any(pool.availability_zone not in asked.availability_zones for pool in pools):
+            found.append("AvailabilityZoneFilter is not enabled, so the request's zone played no part.")
+        functions = (pool.capabilities.get(key) for pool in pools for key in _FUNCTIONS)
+        if "qos_specs" not in asked.properties and any("qos." in str(each) for each in functions):
+            found.append("The type's QoS specs were not read, so the functions that use `qos.` failed.")
+        return found
+
+    def hosts(self) -> list[Pool]:
+        return list(self.catalog.fleet.hosts())
 
     def members(self) -> list[Member]:
         return [self.member(pool.name) for pool in self.catalog.fleet.hosts()]
@@ -154,9 +170,7 @@ def _flat(values: Mapping[str, Any], scope: str = "") -> Iterator[tuple[str, Any
 
 def _catalog(case: dict[str, Any], default_ratio: str) -> Catalog:
     catalog, services = Catalog(default_ratio), dict[str, Service]()
-    for index, entry in enumerate(expect(case.get("hosts"), list, "hosts")):
-        where = f"hosts[{index}]"
-        given = expect(entry, dict, where)
+    for index, (where, given) in enumerate(cases.hosts(case)):
         service = Service(
             index,
             expect(given.get("host"), str, f"{where}.host"),
@@ -183,4 +197,7 @@ def from_case(case: dict[str, Any], policy: VolumePolicy, default_ratio: str) ->
     for pool, count in optional(case.get("volume_counts"), dict, "volume_counts").items():
         counts[pool] = int(cases.amount(count, f"volume_counts.{plain(pool)}"))
     servers = optional(case.get("servers"), dict, "servers")
-    return PoolSandbox(policy, _catalog(case, default_ratio), counts, homes=homes, servers=servers)
+    sandbox = PoolSandbox(policy, _catalog(case, default_ratio), counts, homes=homes, servers=servers)
+    for where, given in cases.hosts(case):
+        sandbox.warnings += case_keys.ignored(given, case_keys.BACKEND, where)
+    return sandbox

@@ -92,6 +92,8 @@ class Sandbox(ABC, Generic[R]):
     kind: str
     noun: str
     policy: Policy[Any, R]
+    warnings: list[str]
+    """What in the files was left unread."""
 
     @abstractmethod
     def read(self, given: dict[str, Any], seed: int = 0) -> R:
@@ -107,6 +109,10 @@ class Sandbox(ABC, Generic[R]):
     @abstractmethod
     def take(self, request: R) -> tuple[Record, R]:
         """Decide and use the room up. Also gives the next request of the same series."""
+
+    @abstractmethod
+    def hosts(self) -> list[Any]:
+        """As plugins see them."""
 
     @abstractmethod
     def members(self) -> list[Member]: ...
@@ -143,6 +149,10 @@ class Sandbox(ABC, Generic[R]):
 
     def take_stock(self) -> None:
         """Fetch the figures that only `members` and `export` need, where that is slow."""
+        return
+
+    def require_zone(self, request: R) -> None:
+        """Raise CaseError for a zone that the API would refuse, and that no filter would."""
         return
 
     def caveats(self, request: R) -> list[str]:

@@ -14,8 +14,8 @@ from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.fleet import Floats
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
-from schedsvc.insight import explaining, hints, offline, snapshots
-from schedsvc.insight.cases import CaseError, expect, optional
+from schedsvc.insight import case_keys, case_requests, explaining, hints, offline, snapshots
+from schedsvc.insight.cases import CaseError, expect
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.sandbox import MAX_COUNT, Sandbox, as_entry, spellings
 
@@ -58,6 +58,7 @@ class Run:
     by_host: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
     first_refusal: int | None = None
+    caveats: list[str] = field(default_factory=list)
     samples: list[tuple[int, int, float]] = field(default_factory=list)
     """Requests made, requests refused, and the deviation of fullness."""
 
@@ -71,21 +72,21 @@ class Run:
 
 
 def menu_of(snapshot: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    key = snapshots.MENUS[offline.kind_of(snapshot)]
-    return {
-        name: expect(item, dict, f"each of {key}")
-        for name, item in optional(snapshot.get(key), dict, key).items()
-    }
+    key = snapshots.MENUS[kind := offline.kind_of(snapshot)]
+    return case_requests.menu(kind, snapshot.get(key), key)
 
 
 def read_workload(workload: dict[str, Any], snapshot: dict[str, Any]) -> list[Item]:
     """Requests as in a case, each with a `count`. A type or flavor may be the name of one in the snapshot."""
+    case_keys.require(workload, case_keys.WORKLOAD, "the workload")
     key, what = _NAMED[offline.kind_of(snapshot)]
     entries, menu, items = expect(workload.get("requests"), list, "requests"), menu_of(snapshot), []
     if not 0 < len(entries) <= MAX_ITEMS:
         raise CaseError(f"requests must have from 1 to {MAX_ITEMS:,} entries, not {len(entries):,}")
     for index, entry in enumerate(entries):
         request = dict(expect(entry, dict, f"requests[{index}]"))
+        for misspelt in (each for each in request if each != "count" and case_keys.meant(each, ["count"])):
+            case_keys.require({misspelt: None}, ["count"], f"requests[{index}]")
         count = expect(request.pop("count", 1), int, f"requests[{index}].count")
         if count < 1:
             raise CaseError(f"requests[{index}].count must be at least 1, not {count}")
@@ -97,8 +98,10 @@ def read_workload(workload: dict[str, Any], snapshot: dict[str, Any]) -> list[It
     return items
 
 
-def prepare(snapshot: dict[str, Any], files: Sequence[str], without: Sequence[str]) -> Sandbox[Any]:
-    sandbox = offline.sandbox(snapshot, files)
+def prepare(
+    snapshot: dict[str, Any], files: Sequence[str], without: Sequence[str], changes: Sequence[str] = ()
+) -> Sandbox[Any]:
+    sandbox = offline.sandbox(snapshot, files, changes)
     names = {member.name: spellings(member.name) for member in sandbox.members()}
     for pattern in without:
         gone = [name for name, forms in names.items() if any(fnmatchcase(form, pattern) for form in forms)]
@@ -118,8 +121,11 @@ def read_requests(sandbox: Sandbox[Any], items: Sequence[Item], seed: int) -> li
     for index, item in enumerate(items):
         try:
             requests.append(sandbox.read(item.request, (seed * MAX_ITEMS + index) * MAX_COUNT))
+            sandbox.require_zone(requests[-1])
         except (CaseError, InvalidRequest) as error:
-            raise CaseError(f"requests[{index}]: {str(error).removeprefix('request.')}") from None
+            raise CaseError(
+                f"requests[{index}]: {str(error).removeprefix('request.').removeprefix('request ')}"
+            ) from None
     return requests
 
 
@@ -159,6 +165,8 @@ def run(
         Run(label, sandbox.noun, plugins, names, before, before.copy()),
         -(-len(order) // _MOST_SAMPLES),
     )
+
+    result.caveats = offline.caveats(sandbox, requests)
 
     def sample(made: int) -> None:
         balance = Balance.of(result.after)

@@ -7,8 +7,7 @@ from oslo_config import cfg
 
 from schedsvc.config.loading import is_set
 from schedsvc.engine.record import Miss
-from schedsvc.engine.text import quoted
-from schedsvc.insight import cases, hints
+from schedsvc.insight import cases
 from schedsvc.insight.clouds.base import Cloud
 from schedsvc.insight.redaction import redacted, shareable
 from schedsvc.store.database import utcnow
@@ -49,9 +48,7 @@ def pick(menu: Mapping[str, dict[str, Any]], name: str, what: str) -> dict[str, 
     for item in menu.values():
         if name == item.get("flavorid", item.get("id")):
             return item
-    close = hints.near_match(name, menu)
-    known = f"did you mean {close}?" if close else f"there are {hints.listing(sorted(menu)) or 'none'}"
-    raise cases.CaseError(f"no {what} is named {quoted(name)}; {known}")
+    raise cases.no_such(what, name, menu)
 
 
 def take(cloud: Cloud, kind: str) -> dict[str, Any]:

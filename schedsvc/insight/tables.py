@@ -1,5 +1,6 @@
 """Look at, create and remove our tables."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,9 +10,9 @@ import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
 from schedsvc.config.loading import ConfigError
-from schedsvc.engine.text import quoted
+from schedsvc.engine.text import plain, quoted
 from schedsvc.insight.clouds.base import Cloud, is_unborn, whereabouts
-from schedsvc.store import migrate, migrations, schema
+from schedsvc.store import daemons, migrate, migrations, schema
 
 _VERSION = sa.Table(migrate.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32)))
 # The version goes first, so that the next start mends a removal that was cut short.
@@ -56,12 +57,30 @@ def upgrade(cloud: Cloud) -> None:
     migrate.upgrade(cloud.engine)
 
 
+def running_daemons(cloud: Cloud) -> Collection[str]:
+    """Their hosts. A shadow writes nothing, and is not among them."""
+    if is_unborn(cloud.engine):
+        return ()
+    with cloud.connection() as db:
+        return daemons.running(db) if sa.inspect(db).has_table(schema.journal.name) else ()
+
+
+def _require_stopped(cloud: Cloud) -> None:
+    if running := running_daemons(cloud):
+        raise ConfigError(
+            f"a schedsvc daemon is still running on {plain(', '.join(sorted(running)))}, and would fail "
+            "every request without its tables. Stop it first. One that was killed counts as running for "
+            f"{daemons.DOWN_AFTER.seconds} s"
+        )
+
+
 def drop(cloud: Cloud) -> None:
     found = status(cloud)
     if found.state == "newer":
         raise ConfigError(
             f"the tables are at revision {quoted(found.revision)}; remove them with that release"
         )
+    _require_stopped(cloud)
     for table in _OURS:
         if table.name in found.rows:
             table.drop(cloud.engine, checkfirst=True)

@@ -30,6 +30,7 @@ STATS = frozenset(
         "reserved_percentage",
     }
 )
+FILTER_STATS = STATS | {"cluster_name", "backend_id"}
 _POOL_SCOPES = ("stats", "capabilities")
 _MOST_WARNINGS = 1000
 _AS_STOCK = ContextVar("as_stock", default=False)
@@ -48,7 +49,9 @@ def read_as_stock() -> Iterator[None]:
 class PoolFunction(Generic[T]):
     """`interpret` turns an expression's value, or its error, into the plugin's answer."""
 
-    def __init__(self, capability: str, stats: frozenset[str], interpret: Callable[[object], T], exact: bool = True) -> None:
+    def __init__(
+        self, capability: str, stats: frozenset[str], interpret: Callable[[object], T], exact: bool = True
+    ) -> None:
         self._capability = capability
         self._stats = stats
         self._interpret = interpret

@@ -14,13 +14,13 @@ REMARKED_ON = {
     "cinder-shared-with-backends.conf": "",
     "nova-mirrored-queues.conf": "workers max_attempts",
     "nova-misspelt-quorum.conf": "workers rabbit_quorum_queues",
-    "nova-old-names.conf": "scheduler_default_filters scheduler_host_subset_size scheduler_max_attempts "
-    "ram_weight_multiplier driver rabbit_hosts kombu_ssl_ca_certs",
+    "nova-old-names.conf": "enabled_filters scheduler_default_filters scheduler_host_subset_size "
+    "scheduler_max_attempts ram_weight_multiplier driver rabbit_hosts kombu_ssl_ca_certs",
     "nova-prefilters.conf.d": "workers query_placement_for_availability_zone",
     "nova-quorum-stream.conf": "workers heartbeat_in_pthread",
     "nova-single-node.conf": "workers",
     "nova-third-party-filter.conf": "available_filters:",
-    "nova-tls-in-url.conf": "workers",
+    "nova-tls-in-url.conf": "use_journal workers",
 }
 
 

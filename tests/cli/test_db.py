@@ -1,6 +1,8 @@
 import sqlalchemy as sa
 
-from tests.lab.basics import write_ini
+from schedsvc.store import daemons, schema
+from schedsvc.store.database import utcnow
+from tests.lab.basics import wait_for, write_ini
 from tests.lab.cinder.rows import Rows
 from tests.lab.databases import sql
 
@@ -49,3 +51,22 @@ def test_another_services_database_is_refused_and_no_file_is_created(schedsvc, t
     assert not (tmp_path / "other.db").exists()
     sql(url, "CREATE TABLE images (id INT)")
     assert "is not cinder's database" in schedsvc("db", "upgrade", "--config-file", conf).err
+
+
+def test_the_tables_are_not_dropped_under_a_live_daemon(schedsvc, cinder_rig):
+    rig = cinder_rig
+    scheduler, conf = rig.scheduler(), rig.conf("command")
+    wait_for("the heartbeat", lambda: rig.rows.all("schedsvc_journal"))
+    refused = schedsvc("db", "drop", "--yes", "--config-file", conf)
+    assert (refused.status, schedsvc("db", "status", "--config-file", conf).status) == (2, 0)
+    assert "a schedsvc daemon is still running on" in refused.err
+    scheduler.stop()
+    assert schedsvc("db", "drop", "--yes", "--json", "--config-file", conf).json["state"] == "absent"
+
+
+def test_a_daemon_that_was_killed_holds_the_tables_only_until_its_heartbeat_is_old(office):
+    daemons.Heartbeat(office.rows.engine, "ctl1").beat()
+    assert "running on ctl1" in office("db", "drop", "--yes").err
+    with office.rows.engine.begin() as db:
+        db.execute(schema.journal.update().values(created_at=utcnow() - daemons.DOWN_AFTER))
+    assert office("db", "drop", "--yes").status == 0

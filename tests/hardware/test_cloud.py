@@ -1,11 +1,14 @@
 """Real compute services that report cells and devices, and repeat each fit when the server arrives."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.hardware.objects import GIB, HUGE_KB, cell, pages, topology
+from tests.lab.basics import write_ini
 from tests.lab.databases import sql
 from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.services import Api
@@ -67,9 +70,36 @@ def _cards_of(cloud, server):
     return [address for (address,) in sql(cloud.db["cell1"], query, server=server["id"])]
 
 
-def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud):
+@pytest.fixture
+def foreseen(cloud, tmp_path):
+    """Where `try` and `simulate` say that five servers of a flavor would go, by host."""
+
+    def schedsvc(*argv):
+        command = [Path(sys.executable).with_name("schedsvc"), *argv, "--json"]
+        return json.loads(subprocess.run(command, capture_output=True).stdout)
+
+    def ask(flavor, in_placement=False):
+        api = {"pci": {"alias": PCI["alias"]}, "filter_scheduler": {"pci_in_placement": in_placement}}
+        files = [
+            "--config-file",
+            cloud.scheduler_conf,
+            "--config-file",
+            write_ini(tmp_path / "api.conf", api),
+        ]
+        request, snapshot = ["--flavor", flavor, "--count", "5"], tmp_path / "snapshot.json"
+        schedsvc("snapshot", *files, "-o", snapshot)
+        (run,) = schedsvc("simulate", snapshot, *request)["runs"]
+        tried = schedsvc("try", *files, *request)["by_host"]
+        assert tried == {each["name"]: each["placed"] for each in run["hosts"] if each["placed"]}
+        return tried
+
+    return ask
+
+
+def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud, foreseen):
     with Tenant(cloud) as tenant:
         flavor = tenant.flavor({**PINNED, "hw:mem_page_size": "2MB"}, vcpus=2, ram=GIB)
+        assert foreseen(flavor) == {"with-pages": 2}
         tenant.refused(3, flavorRef=flavor)
         servers = tenant.boot_many(2, flavorRef=flavor)
         assert [host(server) for server in servers] == ["with-pages"] * 2
@@ -79,11 +109,12 @@ def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud):
 
 
 @pytest.mark.parametrize("in_placement", [False, True])
-def test_pci_servers_boot_on_the_only_host_that_fits(cloud, in_placement):
+def test_pci_servers_boot_on_the_only_host_that_fits(cloud, foreseen, in_placement):
     cloud.start_api({"pci": PCI, "filter_scheduler": {"pci_in_placement": in_placement}})
     with Tenant(cloud) as tenant:
         wanted = {"pci_passthrough:alias": "card:1"}
         near_its_card = tenant.flavor({**wanted, **PINNED, "hw:pci_numa_affinity_policy": "required"})
+        assert foreseen(near_its_card, in_placement) == {"with-cards": 1}
         pinned = tenant.boot(flavorRef=near_its_card)
         assert (host(pinned), _cards_of(cloud, pinned)) == ("with-cards", ["0000:03:00.0"])
         assert ("with-cards_0000:03:00.0" in tenant.held(pinned)) or not in_placement

@@ -1,7 +1,7 @@
 """What the commands need of a service. Nothing here writes, or needs the daemon to be running."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from schedsvc.daemon.background import in_background
 from schedsvc.daemon.process import Process
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
+from schedsvc.insight.idle_options import Mistake, Reader
 from schedsvc.insight.redaction import shareable
 from schedsvc.insight.sandbox import Sandbox
 from schedsvc.rpc import rabbit
@@ -39,6 +40,10 @@ class Finding:
     verdict: Literal["ok", "warn", "fail", "skip"]
     detail: str
     fix: str = ""
+
+
+def warnings(topic: str, mistakes: Iterable[Mistake]) -> Iterator[Finding]:
+    return (Finding(topic, "warn", each.detail, each.fix) for each in mistakes)
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
@@ -136,6 +141,10 @@ class Cloud(ABC):
     def remarks(self) -> Iterator[Finding]:
         """What else the files alone show."""
         yield from ()
+
+    def reader(self) -> Reader:
+        """Call it after `policies`."""
+        return Reader(self.conf, self.kinds, self.own_sections, self.read_by_others)
 
     def probes(self) -> Iterator[Finding]:
         """What else the servers show. The database is known to answer."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,9 +13,13 @@ from schedsvc.cinder import lookups, options, settings, tables, versions, wire
 from schedsvc.cinder.compute import compute_for
 from schedsvc.cinder.directory import Directory
 from schedsvc.cinder.state import GIGABYTES
-from schedsvc.config import volume
+from schedsvc.config import volume, watched
+from schedsvc.config.loading import option_label
+from schedsvc.config.plugins import OWN_GROUP
 from schedsvc.daemon.process import Process
-from schedsvc.insight.clouds.base import Cloud, Finding, has_our_tables
+from schedsvc.engine.text import plain
+from schedsvc.insight import going_back
+from schedsvc.insight.clouds.base import Cloud, Finding, has_our_tables, warnings
 from schedsvc.insight.pools import PoolSandbox
 from schedsvc.rpc import sending
 from schedsvc.store.claims import Claims
@@ -50,7 +55,8 @@ class Cinder(Cloud):
         return {"volume": self.settings.policy}
 
     def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:
-        return (("DEFAULT", option) for option in volume.OPTIONS)
+        yield from (("DEFAULT", option) for option in volume.OPTIONS)
+        yield from ((OWN_GROUP, option) for option in volume.OWN_LISTS)
 
     def sandbox(self, kind: str) -> PoolSandbox:
         catalog, last_reports = Catalog(self.settings.default_ratio), dict[str, object]()
@@ -101,6 +107,17 @@ class Cinder(Cloud):
 
     def ask_for_reports(self) -> None:
         sending.cast(self.transport, "publish_service_capabilities", "3.0", topic=wire.VOLUME, fanout=True)
+
+    def remarks(self) -> Iterator[Finding]:
+        yield from warnings("going back", going_back.to_cinder(self.conf, self.settings.policy))
+        if path := self.conf.scheduler_json_config_location:
+            try:
+                watched.load(Path(path))
+            except watched.UNUSABLE as error:
+                why = getattr(error, "strerror", None) or error
+                detail = f"{option_label('scheduler_json_config_location')}: {plain(path)} cannot be read"
+                fix = "correct the file or its path; until then, plugins get no options from it"
+                yield Finding("options", "warn", f"{detail}: {plain(why)}", fix)
 
     def probes(self) -> Iterator[Finding]:
         with self.connection() as db:

@@ -9,10 +9,10 @@ from oslo_config import cfg
 
 from schedsvc.config import loading
 from schedsvc.config.loading import ConfigError
+from schedsvc.insight import conf_lines
 from schedsvc.insight.clouds.base import Cloud, is_unborn
+from schedsvc.insight.conf_lines import files_of
 from schedsvc.store import database
-
-Sections = dict[str, dict[str, list[str]]]
 
 _USUAL_FILES = {
     "cinder": "/etc/cinder/cinder.conf",
@@ -29,21 +29,12 @@ _CINDER_OPTIONS = {
 }
 
 
-def files_of(conf: cfg.ConfigOpts) -> list[Path]:
-    folders = (Path(folder).expanduser() for folder in conf.config_dirs)
-    listed = [Path(name).expanduser() for name in conf.config_file]
-    return listed + [path for folder in folders for path in sorted(folder.glob("*.conf"))]
-
-
-def as_written(conf: cfg.ConfigOpts) -> Sections:
-    """Every option in the files, known or not. The files have been parsed once already."""
-    merged: Sections = {}
-    for path in files_of(conf):
-        sections: Sections = {}
-        cfg.ConfigParser(str(path), sections).parse()
-        for name, options in sections.items():
-            merged.setdefault(name if name == "DEFAULT" else name.lower(), {}).update(options)
-    return merged
+def as_written(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
+    """By section, the last value of every option in the files, known or not."""
+    sections: dict[str, dict[str, str]] = {}
+    for line in conf_lines.read(files_of(conf)):
+        sections.setdefault(line.section, {})[line.name] = line.value
+    return sections
 
 
 def _by_tables(conf: cfg.ConfigOpts) -> str | None:
@@ -71,18 +62,19 @@ def _guess(argv: Sequence[str], online: bool) -> str:
     conf = cfg.ConfigOpts()
     loading.parse(conf, argv, default_config_files=[], default_config_dirs=[])
     sections = as_written(conf)
-    if _NOVA_SECTIONS & sections.keys():
+    headings = set(conf.list_all_sections())
+    if _NOVA_SECTIONS & headings:
         return "nova"
     if online and (known := _by_tables(conf)):
         return known
     if _CINDER_OPTIONS & sections.get("DEFAULT", {}).keys():
         return "cinder"
-    url = sections.get("database", {}).get("connection", [""])[-1]
+    url = sections.get("database", {}).get("connection", "")
     for words in ([path.name for path in files_of(conf)], [url.rpartition("/")[2]]):
         for word, service in (*((name, name) for name in _USUAL_FILES), ("schedsvc", "standalone")):
             if any(word in each.lower() for each in words):
                 return service
-    return "nova" if "filter_scheduler" in sections and "database" not in sections else "cinder"
+    return "nova" if "filter_scheduler" in headings and "database" not in headings else "cinder"
 
 
 def open_cloud(argv: Sequence[str], service: str | None = None, online: bool = True) -> Cloud:

@@ -1,6 +1,5 @@
 """An image as Nova would describe it to the scheduler."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from keystoneauth1 import exceptions, loading
@@ -10,23 +9,9 @@ from oslo_utils.uuidutils import is_uuid_like
 from schedsvc.engine.text import describe, quoted
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.nova import rest
-from schedsvc.nova.servers import OLDER_PROPERTY_NAMES
+from schedsvc.nova.query import image_properties
 
 _SECONDS = 30
-_NOVAS_PREFIXES = ("hw_", "img_", "os_")
-_GLANCES_OWN = ("os_hash_", "os_hidden", "os_glance")
-
-
-def as_nova_has(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The properties that Nova knows, under its names for them."""
-    known = {new: given[old] for new, old in OLDER_PROPERTY_NAMES.items() if old in given}
-    known |= {
-        k: v for k, v in given.items() if k.startswith(_NOVAS_PREFIXES) and not k.startswith(_GLANCES_OWN)
-    }
-    traits = [
-        key.removeprefix("trait:") for key in given if key.startswith("trait:") and given[key] == "required"
-    ]
-    return known | ({"traits_required": traits} if traits else {})
 
 
 def image(conf: cfg.ConfigOpts, name: str) -> dict[str, Any]:
@@ -43,4 +28,5 @@ def image(conf: cfg.ConfigOpts, name: str) -> dict[str, Any]:
         raise Unavailable(f"cannot ask Glance: {describe(error)}; --image-property does without") from None
     if len(found) != 1:
         raise Unavailable(f"Glance shows {len(found) or 'no'} images for {quoted(name)}; give the id of one")
-    return {"id": found[0]["id"], "disk_format": found[0].get("disk_format"), "properties": found[0]}
+    properties = {key: value for key, value in found[0].items() if image_properties.is_read(key)}
+    return {"id": found[0]["id"], "disk_format": found[0].get("disk_format"), "properties": properties}

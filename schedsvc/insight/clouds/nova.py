@@ -8,17 +8,22 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from schedsvc.compute.classic.location import DEFAULT_ZONE
 from schedsvc.compute.options import GROUP
 from schedsvc.compute.planning import ComputePolicy
 from schedsvc.config import compute
-from schedsvc.config.loading import is_set, option_label
+from schedsvc.config.loading import is_set, option_label, register_sections
+from schedsvc.config.plugins import OWN_GROUP
 from schedsvc.daemon.process import Process
 from schedsvc.engine.text import quoted
+from schedsvc.insight import going_back, idle_options
 from schedsvc.insight.clouds import finding, glance
-from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, whereabouts
+from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, warnings, whereabouts
 from schedsvc.insight.clouds.nova_hosts import LiveHosts
 from schedsvc.nova import options, placement, reservations, tables, versions, wire
 from schedsvc.nova.preview import Preview
+from schedsvc.nova.query import request_spec
+from schedsvc.nova.query.request_spec import ApiSettings
 from schedsvc.store import database
 
 _SIZES = ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
@@ -30,12 +35,8 @@ _REQUEST_SPECS = sa.table("request_specs", sa.column("instance_uuid"), sa.column
 class Nova(Cloud):
     name, kinds, own_table = "nova", ("compute",), tables.cell_mappings.name
     database_group, hears_reports = "api_database", False
-    own_sections, claims_service = ("scheduler", GROUP), reservations.SERVICE
-    read_by_others = (
-        (GROUP, "pci_in_placement"),
-        (GROUP, "track_instance_changes"),
-        ("scheduler", "workers"),
-    )
+    own_sections, read_by_others = idle_options.NOVA_SECTIONS, idle_options.READ_BY_NOVA
+    claims_service = reservations.SERVICE
 
     def process(self, argv: Sequence[str]) -> Process:
         return Process("nova", options.register, argv)
@@ -54,12 +55,18 @@ class Nova(Cloud):
 
     def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:
         yield from (("DEFAULT", option) for option in compute.OLDER_OPTIONS)
+        yield from ((OWN_GROUP, option) for option in compute.OWN_LISTS)
         yield from self.compute_options()
+        register_sections(self.conf, request_spec.OPTIONS)
+        for section, listed in (*request_spec.OPTIONS.items(), ("scheduler", options.SWITCHES)):
+            yield from ((section, option) for option in listed)
+        yield from (("workarounds", option) for option in options.SECTIONS["workarounds"])
+        yield "DEFAULT", DEFAULT_ZONE
 
     def sandbox(self, kind: str) -> LiveHosts:
         with self.connection() as db:
             self.require_own_table(db)
-        return LiveHosts(self.preview, self.request_of)
+        return LiveHosts(self.preview, self.request_of, ApiSettings.read(self.conf))
 
     def menu(self, kind: str) -> dict[str, dict[str, Any]]:
         with self.connection() as db:
@@ -74,13 +81,6 @@ class Nova(Cloud):
 
     def image(self, name: str) -> dict[str, Any]:
         return glance.image(self.conf, name)
-
-    def completed(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
-        """As nova-api does."""
-        self.conf.register_opt(cfg.StrOpt("default_schedule_zone"))
-        image = {**request["image"], "properties": glance.as_nova_has(request["image"]["properties"])}
-        zone = request["availability_zone"] or self.conf.default_schedule_zone
-        return {**request, "image": image, "availability_zone": zone}
 
     def request_of(self, server: str) -> dict[str, Any]:
         with self.connection() as db:
@@ -100,11 +100,14 @@ class Nova(Cloud):
                 "options", "warn", detail, "keep it for nova-scheduler; for more capacity, add replicas"
             )
         choices = self.preview.settings.choices
+        yield from warnings("going back", going_back.to_nova(self.conf, self.preview.settings.policy))
         for option in compute.OLDER_OPTIONS:
             if not is_set(self.conf, option.dest):
                 continue
             label, subset = option_label(option.dest), option.dest.endswith("subset_size")
-            if label in (choices.filters.label, choices.weighers.label) or (
+            if why := next((each for each in choices.ignored if each.startswith(label)), None):
+                yield Finding("options", "warn", why, "remove it")
+            elif label in (choices.filters.label, choices.weighers.label) or (
                 subset and not is_set(self.conf, "host_subset_size", GROUP)
             ):
                 detail = f"{label} is in force here, but nova-scheduler ignores it"

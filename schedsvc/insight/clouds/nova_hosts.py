@@ -11,26 +11,33 @@ from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.witness import Witness
+from schedsvc.insight.clouds import nova_servers
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.inventory import Inventories, Inventory, Stock
 from schedsvc.insight.sandbox import Trial, as_entry
 from schedsvc.nova import placement, preview, wire
+from schedsvc.nova.query.request_spec import ApiSettings
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
 
 _MOST_AT_ONCE = 8
-_READ_BY_THE_API = ("hw:numa_", "hw:cpu_policy", "hw:mem_page_size", "pci_passthrough:", "accel:")
 
 
 class LiveHosts(HostSandbox):
-    def __init__(self, live: preview.Preview, request_of: Callable[[str], dict[str, Any]]) -> None:
-        super().__init__(live.settings.policy, live.state.census, default_zone=live.settings.default_zone)
+    def __init__(
+        self, live: preview.Preview, request_of: Callable[[str], dict[str, Any]], api: ApiSettings
+    ) -> None:
+        chosen = live.settings
+        super().__init__(chosen.policy, live.state.census, default_zone=chosen.default_zone, api=api)
         self._live, self._request_of = live, request_of
         self._failures = live.read()
+        self.note_surroundings()
 
     def read(self, given: dict[str, Any], seed: int = 0) -> ComputeRequest:
-        return reading.read_request(wire.OBJECTS.flattened(given), given)
+        if wire.OBJECTS.is_envelope(given.get("flavor")):  # A stored request, which nova-api completed.
+            return reading.read_request(wire.OBJECTS.flattened(given), given)
+        return self.as_from_the_api(given)
 
     def recall(self, entry: Entry) -> tuple[ComputeRequest, list[str]]:
         try:
@@ -67,13 +74,7 @@ class LiveHosts(HostSandbox):
         )
 
     def caveats(self, request: ComputeRequest) -> list[str]:
-        keys = (*request.flavor.extra_specs, *(key.replace("_", ":", 1) for key in request.image.properties))
-        if "numa_topology" in request.spec or not any(key.startswith(_READ_BY_THE_API) for key in keys):
-            return []
-        return [
-            "NUMA cells and devices were not fitted, because only nova-api works them out from a flavor. "
-            "`--like SERVER` uses an existing server's request, which has them."
-        ]
+        return self.api_caveats(request)
 
     def absences(self) -> Mapping[str, Rejection]:
         cells = {
@@ -96,7 +97,7 @@ class LiveHosts(HostSandbox):
             raise Unavailable(f"cannot read Placement's inventories: {error}") from None
 
     def export(self) -> dict[str, Any]:
-        self.residents, closed = self._live.cloud.servers.residents(), self.absences()
+        self.servers, closed = nova_servers.by_node(self._live.cloud.cells.all()), self.absences()
         exported = zip(self.census.fleet.hosts(), super().export()["hosts"], strict=True)
         return {"hosts": [columns for host, columns in exported if host.name not in closed]}
 

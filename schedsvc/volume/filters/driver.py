@@ -5,7 +5,7 @@ from typing import Any
 from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.expressions import ExpressionError
 from schedsvc.engine.fleet import Floats, Hosts
-from schedsvc.volume.functions import STATS, PoolFunction
+from schedsvc.volume.functions import FILTER_STATS, PoolFunction
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
@@ -30,7 +30,7 @@ class DriverFilter(Filter[Pool, VolumeRequest]):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        self._function = PoolFunction("filter_function", STATS | {"cluster_name", "backend_id"}, _interpret)
+        self._function = PoolFunction("filter_function", FILTER_STATS, _interpret)
 
     def check(self, pool: Pool, request: VolumeRequest) -> Rejection | None:
         text = self._function.text(pool)

@@ -1,0 +1,157 @@
+"""Run a filter or a weigher on made-up hosts, with no daemon and no file. See docs/plugins.md."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+import numpy as np
+from oslo_config import cfg
+
+from schedsvc.cinder import specs
+from schedsvc.compute import reading
+from schedsvc.compute.host import Aggregate, Host
+from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.contracts import SKIP, Accept, Filter, Plugin, Rejection, Weigher
+from schedsvc.engine.fleet import Fleet, H, Hosts
+from schedsvc.engine.text import quoted
+from schedsvc.nova.query import request_spec
+from schedsvc.volume import reports
+from schedsvc.volume.pool import Pool, Service
+from schedsvc.volume.request import VolumeRequest
+
+__all__ = [
+    "BrokenContract",
+    "configured",
+    "host",
+    "pool",
+    "server_request",
+    "verdicts",
+    "volume_request",
+    "weights",
+]
+
+P = TypeVar("P", bound=Plugin[Any])
+
+_PROJECT = "0" * 32
+_RATIOS = {"cpu": 4.0, "ram": 1.0, "disk": 1.0}
+_COLUMNS = {
+    "vcpus": 32,
+    "memory_mb": 131_072,
+    "free_ram_mb": 131_072,
+    "local_gb": 1000,
+    "free_disk_gb": 1000,
+    "hypervisor_type": "QEMU",
+    "hypervisor_version": 8_002_000,
+    "host_ip": "192.0.2.1",
+    "cpu_info": {"arch": "x86_64"},
+    "supported_instances": [["x86_64", "qemu", "hvm"], ["x86_64", "kvm", "hvm"]],
+}
+_CAPABILITIES = {
+    "total_capacity_gb": 1000,
+    "free_capacity_gb": 1000,
+    "volume_backend_name": "sample",
+    "vendor_name": "Sample",
+    "driver_version": "1.0",
+    "storage_protocol": "iSCSI",
+}
+
+
+class BrokenContract(Exception):
+    """A plugin's method returned what it may not."""
+
+
+def host(name: str, aggregate: Mapping[str, str] | None = None, **columns: object) -> Host:
+    """An empty compute host. `aggregate` is the metadata of one that it is in."""
+    aggregates = (Aggregate("sample", aggregate),) if aggregate else ()
+    return reading.read_host({**_COLUMNS, **columns, "host": name}, _RATIOS, aggregates=aggregates)
+
+
+def pool(name: str, zone: str = "nova", **capabilities: object) -> Pool:
+    """An empty pool of 1,000 GB, named as in `node@backend#pool`."""
+    backend, _, pool_name = name.partition("#")
+    entry = {**_CAPABILITIES, **capabilities, "pool_name": pool_name or "pool"}
+    found = reports.read(
+        reports.Report({"pools": [entry]}, datetime(2026, 1, 1)), Service(1, backend, zone), "20"
+    )
+    for why in found.set_aside.values():
+        raise ValueError(f"{name}: {why}")
+    return next(iter(found.pools.values()))
+
+
+def server_request(
+    extra_specs: Mapping[str, str] | None = None, image: Mapping[str, str] | None = None, **fields: object
+) -> ComputeRequest:
+    """For a small flavor. `image` is the image's properties, and `fields` are a request spec's."""
+    flavor = {"name": "sample", "vcpus": 2, "memory_mb": 2048, "root_gb": 10, "extra_specs": extra_specs}
+    given = {"flavor": flavor, "image": {"properties": image}, "project_id": _PROJECT, **fields}
+    return request_spec.read_request(given, request_spec.ApiSettings())
+
+
+def volume_request(
+    size: int = 1,
+    extra_specs: Mapping[str, str] | None = None,
+    hints: Mapping[str, object] | None = None,
+    **properties: object,
+) -> VolumeRequest:
+    """`properties` are the volume's fields, such as `availability_zone` and `metadata`."""
+    volume = {"size": size, "project_id": _PROJECT, "metadata": {}, **properties}
+    spec = {
+        "volume_properties": volume,
+        "resource_properties": volume,
+        "volume_type": {"name": "sample", "extra_specs": dict(extra_specs or {})},
+    }
+    return specs.request("create_volume", spec, {"scheduler_hints": dict(hints or {})})
+
+
+def configured(plugin: type[P], **values: object) -> P:
+    """An instance whose options have these values, and otherwise their defaults."""
+    conf = cfg.ConfigOpts()
+    conf.register_opts(list(plugin.options))
+    for name, value in values.items():
+        conf.set_override(name, value)
+    return plugin({option.dest: conf[option.dest] for option in plugin.options})
+
+
+def _as_fleet(hosts: Iterable[H]) -> Hosts[H]:
+    fleet: Fleet[H] = Fleet()
+    for each in hosts:
+        fleet.put(each)
+    return fleet.hosts()
+
+
+def verdicts(plugin: Filter[H, Any], hosts: Iterable[H], request: object) -> dict[str, Rejection | None]:
+    """By host, None or why it is rejected. Unlike the daemon, this lets the plugin's errors through."""
+    fleet, prepared = _as_fleet(hosts), plugin.prepare(request)
+    if prepared is SKIP or isinstance(prepared, Rejection):
+        return {each.name: None if prepared is SKIP else prepared for each in fleet}
+    screened = plugin.screen(fleet, prepared)
+    found: dict[str, Rejection | None] = {}
+    for each in fleet:
+        verdict: object = plugin.check(each, prepared)
+        if not (verdict is None or isinstance(verdict, Rejection | Accept | bool)):
+            raise BrokenContract(f"check() returned {quoted(verdict)}, not None or a Rejection")
+        verdict = Rejection("rejected") if verdict is False else verdict
+        found[each.name] = verdict if isinstance(verdict, Rejection) else None
+    if screened is not None and list(map(bool, screened)) != [each is not None for each in found.values()]:
+        raise BrokenContract("screen() and check() reject different hosts")
+    return found
+
+
+def weights(plugin: Weigher[H, Any], hosts: Iterable[H], request: object) -> dict[str, float]:
+    """By host, its raw value. Empty if the weigher skips the request."""
+    fleet, prepared = _as_fleet(hosts), plugin.prepare(request)
+    if prepared is SKIP or isinstance(prepared, Rejection):
+        return {}
+    found = {}
+    for each in fleet:
+        value: object = plugin.weigh(each, prepared)
+        if not isinstance(value, int | float | np.number | np.bool_) or math.isnan(value):
+            raise BrokenContract(f"weigh() returned {quoted(value)}, not a number")
+        found[each.name] = float(value)
+    for values in (plugin.weigh_all(fleet, prepared), plugin.multipliers(fleet)):
+        if values is not None and len(values) != len(fleet):
+            raise BrokenContract(
+                f"weigh_all() or multipliers() gave {len(values)} values for {len(fleet)} hosts"
+            )
+    return found

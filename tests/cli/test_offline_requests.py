@@ -1,0 +1,158 @@
+"""Offline, a server's request meets the daemon's query. What cannot be modelled is said."""
+
+import json
+
+import pytest
+
+from schedsvc.insight import offline
+from tests.cli.samples import compute_case, flavor, host, volume_case
+from tests.lab.cinder.messages import pool
+
+CARD = {"vendor_id": "10de", "product_id": "1db4"}
+
+
+def provided(name, traits=(), metadata=None, **capacities):
+    sizes = {"VCPU": 8, "MEMORY_MB": 16384, "DISK_GB": 100, **capacities}
+    resources = {key: {"capacity": size} for key, size in sizes.items() if size}
+    aggregates = [{"name": str(metadata), "metadata": metadata}] if metadata else []
+    return host(name, placement={"resources": resources, "traits": list(traits)}, aggregates=aggregates)
+
+
+@pytest.fixture
+def decide(schedsvc, saved):
+    return lambda *hosts, **more: schedsvc("decide", "--json", saved(compute_case(*hosts, **more))).json
+
+
+@pytest.fixture
+def placed(schedsvc, saved):
+    def simulate(case, *argv):
+        (run,) = schedsvc("simulate", saved(case), *argv, "--json").json["runs"]
+        return {each["name"]: each["placed"] for each in run["hosts"] if each["placed"]}
+
+    return simulate
+
+
+@pytest.mark.parametrize(
+    ("switch", "asked", "passing"),
+    [
+        (None, {}, ["gold", "plain", "qcow2", "tenants"]),
+        ("limit_tenants_to_placement_aggregate", {"project_id": "p"}, ["tenants"]),
+        ("enable_isolated_aggregate_filtering", {}, ["plain", "qcow2", "tenants"]),
+        ("query_placement_for_image_type_support", {"image": {"disk_format": "qcow2"}}, ["qcow2"]),
+    ],
+)
+def test_the_prefilters_apply(decide, switch, asked, passing):
+    hosts = [
+        provided("plain"),
+        provided("tenants", metadata={"filter_tenant_id": "p"}),
+        provided("gold", ["CUSTOM_GOLD"], {"trait:CUSTOM_GOLD": "required"}),
+        provided("qcow2", ["COMPUTE_IMAGE_TYPE_QCOW2"]),
+        provided("disabled", ["COMPUTE_STATUS_DISABLED"]),
+    ]
+    assert (
+        decide(*hosts, request=asked, conf={"scheduler": {switch: True} if switch else {}})["passing"]
+        == passing
+    )
+
+
+def test_a_prefilter_can_refuse(decide):
+    switches = dict.fromkeys(
+        ["limit_tenants_to_placement_aggregate", "placement_aggregate_required_for_tenants"], True
+    )
+    assert (
+        decide(host("a"), request={"project_id": "p"}, conf={"scheduler": switches})["code"]
+        == "no_aggregate_for_project"
+    )
+
+
+def test_dedicated_cpus_fall_back_on_hosts_that_report_them_as_vcpu(placed):
+    case = compute_case(provided("new", VCPU=0, PCPU=4), provided("old", VCPU=6))
+    case["request"]["flavor"] = flavor(**{"hw:cpu_policy": "dedicated"})
+    assert placed(case) == {"new": 2, "old": 3}
+    assert placed({**case, "conf": {"workarounds": {"disable_fallback_pcpu_query": True}}}) == {"new": 2}
+
+
+def test_devices_that_placement_tracks_are_used_up(placed):
+    conf = {"pci": {"alias": [{"name": "gpu", **CARD}]}, "filter_scheduler": {"pci_in_placement": True}}
+    case = compute_case(provided("a", CUSTOM_PCI_10DE_1DB4=5), provided("b"), conf=conf)
+    case["request"]["flavor"] = flavor(**{"pci_passthrough:alias": "gpu:2"})
+    assert placed(case) == {"a": 2}
+
+
+def test_no_server_is_larger_than_its_host_whatever_the_ratio(placed):
+    case = compute_case(host("small", vcpus=4, cpu_allocation_ratio=16.0), host("large", vcpus=8))
+    assert placed(case, "--vcpus", 8, "--ram", 512) == {"large": 1}
+
+
+def test_a_zone_stays_a_zone_when_its_hosts_are_left_out(placed):
+    case = compute_case(*(provided(name, metadata={"availability_zone": name}) for name in ("east", "west")))
+    assert placed(case, "--vcpus", 4, "--ram", 1, "--zone", "east") == {"east": 2}
+    assert placed(case, "--vcpus", 4, "--ram", 1, "--zone", "east", "--without", "east") == {}
+    assert placed({**case, "conf": {"DEFAULT": {"default_schedule_zone": "west"}}}) == {"west": 4}
+
+
+def test_the_images_of_old_and_new_servers_draw_their_like(placed):
+    weigher = {"weight_classes": "ImagePropertiesWeigher", "image_props_weight_multiplier": -1}
+    running = [{"uuid": "s", "image_properties": {"vmware_ostype": "debian"}}]
+    case = compute_case(host("a", instances=running), host("b"), conf={"filter_scheduler": weigher})
+    argv = ("--vcpus", 1, "--ram", 1, "--image-property", "os_distro=debian", "--count")
+    assert placed(case, *argv, 1) == {"b": 1}
+    assert placed(case, *argv, 5) == {"a": 2, "b": 3}
+
+
+def test_an_export_reads_back_whole():
+    long = "[" + ", ".join(repr(f"value-{n}-" + "x" * 20) for n in range(6)) + "]"
+    servers = [
+        {"uuid": name, "flavor_id": 1, "image_properties": {"os_distro": name}} for name in ("s1", "s2")
+    ]
+    nodes = [host("ironic", hypervisor_hostname=f"n{n}", instances=[each]) for n, each in enumerate(servers)]
+    absent = [{"host": "gone", "code": "bad_host_row", "subject": "stats", "wanted": "'JSON'", "found": long}]
+    first = offline.sandbox(compute_case(*nodes, absent=absent))
+    exported = json.loads(json.dumps(first.export()))
+    assert [each["instances"] for each in exported["hosts"]] == [[servers[0]], [servers[1]]]
+    assert offline.sandbox({"service": "compute", **exported}).export() == first.export()
+    assert first.absences()["gone"].operands()["found"] == long
+
+
+@pytest.mark.parametrize(
+    ("entry", "asked", "words"),
+    [
+        (
+            provided("a"),
+            {"flavor": flavor(**{"pci_passthrough:alias": "gpu:1"})},
+            "alias gpu is not in [pci] alias",
+        ),
+        (provided("a"), {"flavor": flavor(**{"accel:device_profile": "fpga"})}, "Cyborg profile fpga"),
+        (
+            provided("a", VGPU=1),
+            {"flavor": flavor(**{"resources1:VGPU": "1"})},
+            "not to its separate providers",
+        ),
+        (provided("a", DISK_GB=0), {}, "share a disk that never fills"),
+        (provided("a"), {"requested_networks": [{"network_id": "n"}]}, "Neutron was not asked"),
+        (
+            provided("a"),
+            {"image": {"properties": {"hw_architechture": "x"}}},
+            "Did you mean hw_architecture?",
+        ),
+        (provided("a", metadata={"availability_zone": "a"}), {"availability_zone": "b"}, "takes any host"),
+        (host("a"), {"flavor": flavor(**{"trait:CUSTOM_GOLD": "required"})}, "not checked for CUSTOM_GOLD"),
+    ],
+)
+def test_what_is_not_modelled_is_said(decide, entry, asked, words):
+    (caveat,) = decide(entry, request=asked)["caveats"]
+    assert words in caveat
+
+
+def test_a_plain_request_has_no_caveat(decide):
+    assert decide(provided("a"), host("b"))["caveats"] == []
+
+
+def test_what_is_not_modelled_for_a_volume_is_said(schedsvc, saved):
+    case = volume_case(
+        pool(filter_function="qos.iops < 5"), conf={"DEFAULT": {"scheduler_default_filters": "DriverFilter"}}
+    )
+    case["request"]["availability_zone"] = "elsewhere"
+    text = schedsvc("decide", saved(case)).text
+    assert "Note: AvailabilityZoneFilter is not enabled" in text
+    assert "Note: The type's QoS specs were not read" in text
