@@ -131,7 +131,9 @@ class _Evaluation:
         return left if node.kind == "arithmetic" else True
 
 
-def evaluate(expression: Expression, values: Mapping[Variable, object], as_stock: bool = False, exact: bool = True) -> Any:
+def evaluate(
+    expression: Expression, values: Mapping[Variable, object], as_stock: bool = False, exact: bool = True
+) -> Any:
     """The value as written or, with `as_stock`, the one that Cinder would arrive at.
 
     Unless `exact`, a variable's fraction is cut off, as Cinder always does.

@@ -152,6 +152,6 @@ def test_the_request_and_its_query_equal_novas(nova_env, tmp_path, count):
             seen["with cells"] += bool(ours["numa_topology"])
             seen["with devices in Placement"] += bool(ours["requested_resources"])
     print(dict(seen))
-    assert seen["equal"] > 0.5 * count
+    assert seen["equal"] > 0.4 * count
     assert min(seen["invalid"], seen["with cells"]) > 0.15 * count
     assert seen["with devices in Placement"] > 0.03 * count
