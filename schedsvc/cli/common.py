@@ -19,6 +19,7 @@ from schedsvc.insight.cases import CaseError
 from schedsvc.insight.clouds import finding
 from schedsvc.insight.clouds.base import Cloud, Unavailable
 from schedsvc.insight.sandbox import MAX_COUNT
+from schedsvc.nova.cell_reads import CellUnavailable
 from schedsvc.store import database
 
 Command = Callable[[argparse.Namespace], int]
@@ -89,7 +90,7 @@ def reporting(command: Command) -> Command:
             logger.setLevel(logging.CRITICAL)
         try:
             return command(args)
-        except (CaseError, ConfigError, InvalidRequest, Unavailable, UsageError) as error:
+        except (CaseError, CellUnavailable, ConfigError, InvalidRequest, Unavailable, UsageError) as error:
             return fail(args, str(error))
         except exc.SQLAlchemyError as error:
             return fail(args, f"cannot use the database: {database.brief(error)}")

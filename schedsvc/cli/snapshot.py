@@ -4,7 +4,8 @@ import argparse
 import json
 
 from schedsvc.cli import common, screen
-from schedsvc.insight import offline, snapshots
+from schedsvc.cli.main import complain
+from schedsvc.insight import cases, hosts, offline, snapshots
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
         case["request"] = cloud.completed(asked, common.request_asked(args, case[snapshots.MENUS[asked]]))
         made = offline.sandbox(case)
         made.require_zone(offline.request_in(case, made))
+    for gap in hosts.unread_cells(cases.absences(case)):
+        complain(gap)
     text = json.dumps(case, indent=None if args.json else 1) + "\n"
     if not args.output:
         print(text, end="")

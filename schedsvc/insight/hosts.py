@@ -13,7 +13,7 @@ from schedsvc.compute.planning import ComputePolicy, Plan, Planner
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.record import Record
-from schedsvc.engine.text import quoted
+from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.witness import Witness
 from schedsvc.insight import case_keys, case_requests, cases, host_entries, inventory
 from schedsvc.insight.cases import CaseError
@@ -23,6 +23,7 @@ from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, no
 from schedsvc.nova.query import request_spec
 from schedsvc.nova.query.prefilters import Surroundings, Switches
 from schedsvc.nova.query.request_spec import ApiSettings
+from schedsvc.nova.wire import SERVICE_VERSION
 from schedsvc.store.decisions import Entry
 
 NEW_SERVER = "(new server)"
@@ -64,8 +65,10 @@ class HostSandbox(Sandbox[ComputeRequest]):
         """Call it while every host is here: a zone whose hosts are removed later must stay a zone."""
         hosts = self.census.fleet.hosts()
         known = {each.uuid: each for host in hosts for each in host.aggregates}
-        oldest = min(filter(None, (host.service.version for host in hosts)), default=0)
-        self.surroundings = Surroundings(list(known.values()), oldest)
+        versions = {host.service.version for host in hosts} - {0}
+        self.surroundings = Surroundings(
+            list(known.values()), min(versions, default=0), version=max(versions, default=SERVICE_VERSION)
+        )
 
     def as_from_the_api(self, given: dict[str, Any]) -> ComputeRequest:
         with _blaming_the_request():
@@ -107,7 +110,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
             raise cases.no_such("availability zone", zone, known)
 
     def caveats(self, request: ComputeRequest) -> list[str]:
-        return [*self.api_caveats(request), *self.inventories.gaps(request, self.census.fleet.hosts())]
+        gaps = self.inventories.gaps(request, self.census.fleet.hosts())
+        return [*self.api_caveats(request), *gaps, *unread_cells(self.absences())]
 
     def api_caveats(self, request: ComputeRequest) -> list[str]:
         found = list(request_spec.gaps(request))
@@ -223,6 +227,11 @@ def _blaming_the_request() -> Iterator[None]:
         raise CaseError(f"request.{error}") from None
     except InvalidRequest as error:
         raise CaseError(f"Nova would refuse this flavor and image: {error}") from None
+
+
+def unread_cells(absences: Mapping[str, Rejection]) -> list[str]:
+    cells = (name for name, why in absences.items() if why.code == "cell_unreachable")
+    return [f"The snapshot lacks the hosts of {plain(name)}, which did not answer." for name in cells]
 
 
 def _same_properties(wanted: Mapping[str, Any], server: Server) -> Iterator[str]:

@@ -2,6 +2,11 @@
 
 import json
 
+import sqlalchemy as sa
+
+from schedsvc.insight.clouds import nova_servers
+from schedsvc.nova.cells import Cell
+from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.tenant import host
 
 
@@ -21,3 +26,29 @@ def test_a_snapshot_has_each_servers_image_properties_as_nova_reads_them(tenant,
     ((name, listed),) = [(h["host"], each) for h in snapshot["hosts"] for each in h["instances"]]
     assert (name, listed["uuid"]) == (host(server), server["id"])
     assert listed["image_properties"] == {"os_distro": "debian", "hw_boot_menu": True}
+
+
+def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
+    tenant, schedsvc, tmp_path, monkeypatch
+):
+    argv = ("snapshot", "--config-file", tenant.cloud.scheduler_conf, "-o", path := tmp_path / "now.json")
+    ask = Cell.ask
+
+    def fail(_db):
+        raise sa.exc.OperationalError("SELECT", {}, OSError("gone"))
+
+    def break_cell2(only=None):
+        def asking(cell, work):
+            return ask(cell, fail if cell.name == "cell2" and only in (None, work) else work)
+
+        monkeypatch.setattr(Cell, "ask", asking)
+
+    break_cell2(only=nova_servers._of_cell)
+    refused = schedsvc(*argv)
+    assert (refused.status, path.exists()) == (2, False)
+    assert "cannot read the database of cell cell2" in refused.err
+    break_cell2()
+    assert "lacks the hosts of cell cell2" in schedsvc(*argv).err
+    (run,) = schedsvc("simulate", path, "--flavor", tenant.small, "--count", 1, "--json").json["runs"]
+    assert {CELL_OF[each["name"]] for each in run["hosts"]} == {1}
+    assert run["caveats"] == ["The snapshot lacks the hosts of cell cell2, which did not answer."]

@@ -97,7 +97,8 @@ class LiveHosts(HostSandbox):
             raise Unavailable(f"cannot read Placement's inventories: {error}") from None
 
     def export(self) -> dict[str, Any]:
-        self.servers, closed = nova_servers.by_node(self._live.cloud.cells.all()), self.absences()
+        answering = [cell for cell in self._live.cloud.cells.all() if cell not in self._failures]
+        self.servers, closed = nova_servers.by_node(answering), self.absences()
         exported = zip(self.census.fleet.hosts(), super().export()["hosts"], strict=True)
         return {"hosts": [columns for host, columns in exported if host.name not in closed]}
 

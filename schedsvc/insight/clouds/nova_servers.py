@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from schedsvc.compute.host import host_name
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.insight.host_entries import Server
-from schedsvc.nova.cells import Cell, ask_all
+from schedsvc.nova.cell_reads import CellReads
+from schedsvc.nova.cells import Cell
 from schedsvc.nova.query import image_properties
 from schedsvc.nova.tables import instance_system_metadata, instances, live
 
@@ -47,9 +48,12 @@ def _of_cell(db: sa.Connection) -> list[tuple[str, str, Server]]:
 
 
 def by_node(cells: Iterable[Cell]) -> dict[str, dict[str, Server]]:
-    """By `Host.name` and id."""
+    """By `Host.name` and id. Raises CellUnavailable, so that no host is shown as empty by mistake."""
     found: dict[str, dict[str, Server]] = defaultdict(dict)
-    for rows in ask_all(cells, lambda cell: cell.ask(_of_cell)).results.values():
+    reads = CellReads()
+    by_cell = reads.ask(cells, lambda cell: cell.ask(_of_cell))
+    reads.require_all()
+    for rows in by_cell.values():
         for name, server_id, server in rows:
             found[name][server_id] = server
     return dict(found)
