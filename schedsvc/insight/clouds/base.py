@@ -23,6 +23,7 @@ from schedsvc.engine.text import plain
 from schedsvc.insight.idle_options import Mistake, Reader
 from schedsvc.insight.redaction import shareable
 from schedsvc.insight.sandbox import Sandbox
+from schedsvc.nova.kept import KeptAllocation
 from schedsvc.rpc import rabbit
 from schedsvc.store import database, schema
 from schedsvc.store.claims import Claim, Claims
@@ -134,6 +135,10 @@ class Cloud(ABC):
 
     def request_of(self, server: str) -> dict[str, Any]:
         raise Unavailable("only Nova keeps its servers' requests")
+
+    def kept_allocations(self) -> list[KeptAllocation]:
+        """As they were when `sandbox` was last called."""
+        return []
 
     def ask_for_reports(self) -> None:
         raise Unavailable(f"the hosts of a {self.name} service send no reports")

@@ -20,7 +20,7 @@ from schedsvc.insight import going_back, idle_options
 from schedsvc.insight.clouds import finding, glance
 from schedsvc.insight.clouds.base import Cloud, Finding, Unavailable, warnings, whereabouts
 from schedsvc.insight.clouds.nova_hosts import LiveHosts
-from schedsvc.nova import options, placement, reservations, tables, versions, wire
+from schedsvc.nova import kept, options, placement, reservations, tables, versions, wire
 from schedsvc.nova.preview import Preview
 from schedsvc.nova.query import request_spec
 from schedsvc.nova.query.request_spec import ApiSettings
@@ -91,6 +91,9 @@ class Nova(Cloud):
         if stored is None:
             raise Unavailable(f"Nova has no request spec for a server with the id {quoted(server)}")
         return dict(wire.OBJECTS.fields(json.loads(stored)))
+
+    def kept_allocations(self) -> list[kept.KeptAllocation]:
+        return kept.for_operator(self.preview.state.reservations.kept())
 
     def remarks(self) -> Iterator[Finding]:
         whereabouts(database.connect(self.conf))
