@@ -18,7 +18,7 @@ groups:
           severity: critical
         annotations:
           summary: "The scheduler at {{ $labels.instance }} is not ready: {{ $labels.condition }}."
-          description: "Run `schedsvc check` on that host."
+          description: "Its log says what holds up requests. Run `schedsvc check` on that host."
 
       - alert: SchedsvcManyRefusals
         expr: |
@@ -65,6 +65,41 @@ groups:
         annotations:
           summary: "{{ $labels.backend }} has not reported for {{ $value | humanizeDuration }}."
           description: "Its capacity is out of date and its claims cannot settle. Try `schedsvc refresh`."
+
+      - alert: SchedsvcOldClaim
+        expr: max by (job) (schedsvc_oldest_claim_seconds) > 6 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "Space has been claimed for {{ $value | humanizeDuration }}, and no report shows it yet."
+          description: "`schedsvc claims` lists the claims, and can release one whose work will never finish."
+
+      - alert: SchedsvcOverdueVolumes
+        expr: max by (job) (schedsvc_overdue_volumes) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} new volumes have not been taken by a scheduler or a backend."
+          description: "The log names them. Their messages may be held up in the broker, or lost."
+
+      - alert: SchedsvcAllocationsKept
+        expr: max by (job) (schedsvc_allocations_kept) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} allocations in Placement may be unused."
+          description: "They were kept for want of proof. `schedsvc fleet` lists them."
+
+      - alert: SchedsvcCellDown
+        expr: schedsvc_cell_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} cannot read the database of {{ $labels.cell }}."
+          description: "Nothing is placed in that cell. The other cells go on."
 
       - alert: SchedsvcReloadRefused
         expr: schedsvc_last_reload_successful == 0

@@ -258,18 +258,19 @@ class Worker(Generic[T]):
     ) -> list[Task[T]]:
         """Tell a database that is away from a task that fails. Returns the tasks to run again now."""
         blocked, conflict = database.is_blocked(error), database.is_conflict(error)
+        is_sql = isinstance(error, exc.SQLAlchemyError)
         if conflict:
             if not attempt.begun or (not blocked and failures < _MOST_RACES_IN_A_ROW):
                 self._after_conflict(attempt, error)
                 return batch
-        elif attempt.running is None or isinstance(error, exc.SQLAlchemyError):
+        elif is_sql or attempt.running is None:
             for task in batch:
                 task.repeated = True
             if self._outlast_outage():
                 for task in batch:
                     task.disconnects = 0
                 return batch
-            if database.is_unavailable(error) or (database.is_disconnect(error) and not attempt.begun):
+            if database.is_unavailable(error) or (is_sql and not attempt.begun):
                 # One in a row is only a pooled connection that had gone stale.
                 if failures > 1:
                     metrics.VITALS.database.failed(database.brief(error))

@@ -8,7 +8,7 @@ from schedsvc.daemon import dependencies
 from schedsvc.daemon.dependencies import Dependency
 from schedsvc.rpc import server
 from tests.lab.basics import free_port
-from tests.lab.monitoring import await_ready, await_unready, scrape
+from tests.lab.monitoring import NOVAS_OWN, await_ready, await_unready, scrape
 
 
 @pytest.fixture
@@ -57,6 +57,7 @@ def test_an_idle_nova_scheduler_notices_placement_going_and_coming_back(sim):
     sim.reset(1)
     scheduler = sim.start_scheduler({"schedsvc": {"metrics_port": (port := free_port())}})
     await_ready(port)
+    assert {name for name, *_ in scrape(port)} >= NOVAS_OWN
     sim.lab["placement"].kill()
     await_unready(port, "placement")
     scheduler.wait_for_log("Requests have been held up by Placement")

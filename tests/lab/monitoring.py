@@ -7,6 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.lab.basics import HOST, wait_for
 from tests.lab.broker import DIRECT
 
+NOVAS_OWN = {"schedsvc_allocations_kept", "schedsvc_allocations_removed_total", "schedsvc_cell_up"}
+
 
 def get(port, path):
     try:
