@@ -98,7 +98,7 @@ class Process:
             LOG.error("Keeping the old configuration: %s", error)
             metrics.count_reload(taken=False)
             return False
-        self.reload_logging(conf)
+        self._reload_logging(conf)
         metrics.count_reload(taken=True)
         if replaced := self._code.replaced_packages():
             LOG.warning(
@@ -110,7 +110,7 @@ class Process:
             LOG.info("Reloaded the configuration")
         return True
 
-    def reload_logging(self, conf: cfg.ConfigOpts) -> None:
+    def _reload_logging(self, conf: cfg.ConfigOpts) -> None:
         """Take up a change of `debug` or `log_config_append`."""
         try:
             unapplied = reloading.mutate(conf, self._project)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import random
 import threading
 import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -113,6 +113,13 @@ class _Attempt(Generic[T]):
     running: Task[T] | None = None
 
 
+def _release_frames(error: BaseException | None) -> None:
+    """They hold copies of the failed statement in a cycle, which a rare full collection alone would free."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 class Worker(Generic[T]):
     def __init__(
         self,
@@ -194,15 +201,13 @@ class Worker(Generic[T]):
             try:
                 done, waiting = self._transact(batch, attempt)
             except Exception as error:
+                _release_frames(error)
                 failures += 1
                 batch = self._recover(batch, attempt, error, failures)
             else:
                 self._finish(done)
                 self._backlog.postponed += waiting
                 batch = batch[len(done) + len(waiting) :]
-                continue
-            # An error's traceback holds the failed statement in a cycle, and collections are rare.
-            gc.collect(1)
 
     def _transact(
         self, batch: list[Task[T]], attempt: _Attempt[T]

@@ -128,18 +128,6 @@ class _Link:
             self._oslo.connection.collect(socket_timeout=1)
 
 
-class ProbeLink(_Link):
-    def depth(self, queue: str) -> int:
-        """The messages that wait in a queue. Those that a consumer holds are not among them."""
-        channel = self._oslo.connection.channel()
-        try:
-            return int(channel.queue_declare(queue, passive=True).message_count)
-        except amqp.NotFound:
-            return 0
-        finally:
-            channel.close()
-
-
 class FanoutLink(_Link):
     """Acknowledges on receipt: the next report makes up for a lost one."""
 

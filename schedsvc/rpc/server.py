@@ -10,14 +10,14 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from schedsvc.engine.text import describe, plain
 from schedsvc.rpc import rabbit
 from schedsvc.rpc.messages import Message, Outgoing, Undecodable
-from schedsvc.rpc.rabbit import FanoutLink, ProbeLink, RequestLink, Transport
+from schedsvc.rpc.rabbit import FanoutLink, RequestLink, Transport
 from schedsvc.rpc.undeliverable import Refusals, Returns
 
 LOG = logging.getLogger(__name__)
@@ -161,19 +161,6 @@ class Server:
         """Send each list and acknowledge its request, together. Nothing is sent for a void receipt."""
         self._outbox.extend(settlements)
         self._ring()
-
-    def empty_queues(self, queues: Collection[str]) -> set[str]:
-        """Those with nothing waiting, or that do not exist. Ours counts only while we hold no request."""
-        session = self._session
-        if not self.listening or self.blockage():
-            return set()
-        link = ProbeLink(self._transport)
-        try:
-            empty = {queue for queue in queues if not link.depth(queue)}
-            link.close()
-        finally:
-            link.abandon()
-        return empty - {self._topic} if session.held or not session.alive else empty
 
     def stop(self, patience: float = 5) -> None:
         """Send what is settled. The broker takes back whatever is not."""

@@ -91,8 +91,8 @@ class Scheduler:
                     LOG.info("Ready")
                     self._process.announce_ready()
             self._worker.step(_SIGNAL_CHECK_SECONDS if heard else 0.02)
-            if self._process.take_reload_request() and self._process.reload(conf, self._apply):
-                self._log_settings()
+            if self._process.take_reload_request():
+                self._reload()
         self._server.stop()
         self._around.recorder.drain(_DRAIN_SECONDS)
         self._engine.dispose()
@@ -174,6 +174,10 @@ class Scheduler:
             LOG.info("For %s: %s. Filters: %s. Weighers: %s", topic, driver, filters, weighers)
         for warning in chosen.warnings:
             LOG.warning("Check the configuration: %s", warning)
+
+    def _reload(self) -> None:
+        if self._process.reload(self._conf, self._apply):
+            self._log_settings()
 
     def _apply(self, fresh: cfg.ConfigOpts) -> None:
         chosen = settings.read(fresh)

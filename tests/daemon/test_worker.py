@@ -1,7 +1,9 @@
 """The deciding thread's handling of faults, with made-up tasks."""
 
 import contextlib
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -115,6 +117,20 @@ def test_a_task_that_always_loses_its_connection_is_failed_and_holds_up_no_other
     loop.run(Job("a"), Job("bad", *times(100, disconnect)), Job("c"))
     assert loop.commits == [["a", "c"], ["bad failed: OperationalError"]]
     assert "Retrying job in" in caplog.text
+
+
+def test_what_a_failed_try_held_is_freed_without_a_collection(loop, request):
+    class Large(Job):
+        def run(self, turn):
+            statement, error = set(), disconnect()
+            statements.append(weakref.ref(statement))
+            raise error
+
+    statements = []
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    loop.run(Large("a"))
+    assert [each() for each in statements] == [None] * 8
 
 
 def test_a_connection_that_is_lost_a_few_times_fails_nothing(loop):
