@@ -13,6 +13,7 @@ from schedsvc.engine.record import Miss
 from schedsvc.insight import hints
 from schedsvc.insight.clouds.base import Unavailable
 from schedsvc.insight.sandbox import Gauge, Member
+from schedsvc.nova.kept import KeptAllocation
 from schedsvc.store.claims import Claim
 
 _MOST_CLAIMS = 20
@@ -87,6 +88,21 @@ def _show_claims(claims: Sequence[Claim]) -> None:
         say(f"  and {len(claims) - _MOST_CLAIMS:,} newer ones, which --json lists")
 
 
+def _show_kept(kept: Sequence[KeptAllocation]) -> None:
+    heading(f"{counted(len(kept), 'allocation')} that may be unused")
+    paragraph(
+        "Nova may yet use these, so they were not removed. Run the command only once you know that the "
+        "server will not be built on, or moved to, that host. Deleting the server frees its allocation too."
+    )
+    for each in kept[:_MOST_CLAIMS]:
+        paragraph(
+            f"server {each.server} on {each.host}: {each.reason}", f"  {screen.age(each.created_at):>7}  "
+        )
+        say(f"{'':11}{each.command}")
+    if len(kept) > _MOST_CLAIMS:
+        say(f"  and {len(kept) - _MOST_CLAIMS:,} newer ones, which --json lists")
+
+
 def _show(
     noun: str, members: Sequence[Member], idle: Mapping[str, Rejection], claims: Sequence[Claim]
 ) -> None:
@@ -121,15 +137,19 @@ def run(args: argparse.Namespace) -> int:
             complain(f"showing the hosts' own figures: {error}")
         members = sandbox.members()
         idle = {**sandbox.absences(), **{member.name: member.trouble for member in members if member.trouble}}
+        kept = cloud.kept_allocations()
         if not args.json:
             if number:
                 say()
             _show(sandbox.noun, members, idle, claims)
+            if kept:
+                _show_kept(kept)
             continue
         document[kind] = {
             "hosts": list(map(_member_as_json, members)),
             "unusable": [{**Miss(name, why).as_json(), "cause": str(why)} for name, why in idle.items()],
             "claims": [{name: getattr(claim, name) for name in _CLAIM_FIELDS} for claim in claims],
+            "kept_allocations": list(map(asdict, kept)),
         }
     if args.json:
         screen.emit(document)

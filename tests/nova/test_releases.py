@@ -14,9 +14,8 @@ def test_a_vtpm_needs_the_traits_for_secrets_only_from_the_release_that_has_them
     sim.start_scheduler({"schedsvc": {"state_max_age": 0}})
     with_tpm = flavor({"hw:tpm_version": "2.0"})
     assert sim.conductor.select(flavor=with_tpm).host == "sim1"
-    sim.insert(
-        "cell1", "services", {"host": "controller", "binary": "nova-conductor", "version": 72, "deleted": 0}
-    )
+    conductor = {"host": "controller", "binary": "nova-conductor", "report_count": 0, "deleted": 0}
+    sim.insert("cell1", "services", {**conductor, "version": 72})
     with pytest.raises(NoValidHost):
         sim.conductor.select(flavor=with_tpm)
 
@@ -26,8 +25,8 @@ def test_placements_limit_does_not_hide_the_host_of_a_group_or_a_hint(sim):
     for name, devices in {"sim1": 8, "sim2": 8, "sim3": 3}.items():
         for number in range(devices):
             sim.placement.make_provider(f"{name}_{number}", {"VGPU": 4}, sim.nodes[name])
-    weighers = {"weight_classes": "ServerGroupSoftAffinityWeigher"}
-    sim.start_scheduler({"scheduler": {"max_placement_results": 1}, "filter_scheduler": weighers})
+    plugins = {"enabled_filters": "SameHostFilter", "weight_classes": "ServerGroupSoftAffinityWeigher"}
+    sim.start_scheduler({"scheduler": {"max_placement_results": 1}, "filter_scheduler": plugins})
     peer = sim.conductor.select(force_hosts=["sim3"])
     sim.land(peer)
     three = flavor({"group_policy": "isolate", **{f"resources{n}:VGPU": "1" for n in "123"}})
