@@ -3,22 +3,24 @@
 import logging
 import threading
 from collections.abc import Sequence
+from concurrent.futures import wait
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.daemon import metrics
-from schedsvc.daemon.background import Spool, every
+from schedsvc.daemon.background import Spool, every, in_background
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import PLUGIN_ERROR, Score
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message
-from schedsvc.store import database, decisions, journal
+from schedsvc.store import daemons, database, decisions, journal
 from schedsvc.store.decisions import Entry
 
 LOG = logging.getLogger("schedsvc.decisions")
 
 _PRUNE_EVERY = 600
+_LAST_HEARTBEAT_SECONDS = 1
 
 
 class DebugObserver:
@@ -46,11 +48,13 @@ class Recorder:
         self._conf = conf
         self._engine = engine
         self._spool: Spool[Entry] = Spool("decision records", self._write, batch=200, linger=0.2)
+        self._heartbeat = daemons.Heartbeat(engine, conf.host)
         self._broken_plugins: set[str] = set()
         metrics.watch_losses("records", lambda: self._spool.lost)
 
     def start_pruning(self, stopping: threading.Event) -> None:
         every(_PRUNE_EVERY, "pruning of records", self._prune, stopping)
+        every(daemons.HEARTBEAT_SECONDS, "heartbeat in our tables", self._heartbeat.beat, stopping)
 
     def record(self, message: Message, subject: str, entry: Entry) -> None:
         """`subject` says what was to be placed, such as `volume 1234 (10 GB)`."""
@@ -77,7 +81,9 @@ class Recorder:
         self._spool.put(entry)
 
     def drain(self, patience: float) -> None:
+        """For a clean stop, after which `schedsvc db drop` need not wait for the heartbeat to age."""
         self._spool.drain(patience)
+        wait([in_background("last heartbeat", self._heartbeat.stop)], _LAST_HEARTBEAT_SECONDS)
 
     def _write(self, entries: Sequence[Entry]) -> None:
         try:
