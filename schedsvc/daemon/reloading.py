@@ -10,14 +10,17 @@ from oslo_config import cfg
 
 from schedsvc.config.loading import option_label
 
-_READ_ONLY_AT_START = {
+_FIXED_AT_START = {
     "DEFAULT": """
         host transport_url control_exchange scheduler_topic rpc_* state_path
         log* use_* syslog_* default_log_levels max_logfile_* publish_errors rate_limit_*
         report_interval servicegroup_driver storage_availability_zone enable_new_services
         periodic_interval message_reap_interval reservation_*
     """,
-    "schedsvc": "prefetch batch_size decision_* metrics_* shadow_* zone_* report_max_age lost_request_*",
+    "schedsvc": """
+        prefetch batch_size decision_* metrics_* shadow_* zone_*
+        report_max_age lost_request_timeout cell_timeout
+    """,
     "scheduler": "discover_hosts_in_cells_interval",
     "*database": "*",
     "oslo_*": "*",
@@ -28,14 +31,15 @@ _READ_ONLY_AT_START = {
     "service_user": "*",
 }
 """Patterns of option names, by pattern of section."""
+_ALSO_IN_NOVA = {"DEFAULT": "service_down_time *_allocation_ratio"}
 
 
 def _needs_restart(project: str, section: str, option: str) -> bool:
-    if (project, section, option) == ("nova", "DEFAULT", "service_down_time"):
-        return True
+    tables = [_FIXED_AT_START, _ALSO_IN_NOVA] if project == "nova" else [_FIXED_AT_START]
     return any(
         fnmatchcase(section, sections) and fnmatchcase(option, pattern)
-        for sections, patterns in _READ_ONLY_AT_START.items()
+        for table in tables
+        for sections, patterns in table.items()
         for pattern in patterns.split()
     )
 
