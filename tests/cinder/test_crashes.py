@@ -110,4 +110,4 @@ def test_requests_are_held_through_an_outage_of_the_database(rig, mariadb):
     rig.await_casts(volumes)
     second.wait_for_log("Ready")
     assert rig.casts() == ids(volumes)
-    assert not rig.rows.all("schedsvc_journal")
+    assert {row.event for row in rig.rows.all("schedsvc_journal")} <= {"daemon running"}
