@@ -1,7 +1,6 @@
 """Load Nova as its scheduler would. It runs in Nova's environment."""
 
 import contextlib
-import inspect
 import json
 import logging
 import sys
@@ -11,8 +10,8 @@ from nova import monkey_patch
 
 warnings.simplefilter("ignore")
 logging.disable(logging.CRITICAL)
-# Nova 31 has no choice of backend, and the environment has told it to leave eventlet out.
-if "backend" in inspect.signature(monkey_patch.patch).parameters:
+# Nova 31 decides as it is imported, and the environment has told it to leave eventlet out.
+if hasattr(monkey_patch, "patch"):
     monkey_patch.patch(backend="threading")
 
 import nova.conf  # noqa: E402
