@@ -14,6 +14,7 @@ from schedsvc.compute import names
 from schedsvc.nova import reads
 from schedsvc.nova.cell_reads import CellReads
 from schedsvc.nova.cells import Cell, Cells
+from schedsvc.nova.query.image_properties import OLDER_NAMES
 from schedsvc.nova.tables import (
     instance_group_member,
     instance_groups,
@@ -51,20 +52,6 @@ _MEMBERS = (
     .where(instance_groups.c.uuid == sa.bindparam("group"))
 )
 _ON_A_HOST = sa.and_(live(instances), _SERVER.host.is_not(None))
-
-OLDER_PROPERTY_NAMES = {
-    **{f"hw_{name}": name for name in ("architecture", "auto_disk_config", "ipxe_boot", "vm_mode")},
-    **{
-        f"img_{name}": name
-        for name in ("owner_id", "cache_in_nova", "bittorrent", "bdm_v2", "root_device_name")
-    },
-    "hw_disk_type": "vmware_disktype",
-    "img_version": "vmware_image_version",
-    "os_distro": "vmware_ostype",
-    "img_linked_clone": "vmware_linked_clone",
-    "img_hv_type": "hypervisor_type",
-    "img_hv_requested_version": "hypervisor_version_requires",
-}
 
 
 @dataclass(slots=True)
@@ -160,9 +147,7 @@ class Servers:
     ) -> dict[str, Counter[str]]:
         if not properties:
             return {}
-        keys = {
-            f"image_{name}": key for key in properties for name in (key, OLDER_PROPERTY_NAMES.get(key, key))
-        }
+        keys = {f"image_{name}": key for key in properties for name in (key, OLDER_NAMES.get(key, key))}
         stored = instance_system_metadata.c
         query = (
             sa.select(_SERVER.host, _SERVER.uuid, stored["key"], stored["value"])
