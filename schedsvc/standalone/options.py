@@ -22,14 +22,9 @@ OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt("default_volume_type", help="The type of a volume that names none."),
 ]
 
-_LISTS: list[cfg.Opt] = [
-    cfg.ListOpt(f"{topic}_{kind}", help=f"For {topic} hosts, in place of scheduler_default_{kind}.")
-    for topic in ("volume", "compute")
-    for kind in ("filters", "weighers")
-]
-
 OUR_OPTIONS: list[cfg.Opt] = [
-    *_LISTS,
+    *volume.OWN_LISTS,
+    *compute.OWN_LISTS,
     cfg.IntOpt(
         "claim_max_age",
         default=0,
