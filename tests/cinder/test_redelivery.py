@@ -1,5 +1,6 @@
 """A request that comes again, and one that never comes."""
 
+import math
 from datetime import timedelta
 
 import pytest
@@ -87,6 +88,17 @@ def test_a_cast_in_doubt_is_sent_again_once_its_backend_has_shown_that_it_never_
     assert (desk.finish(in_doubt)[0].cast["to"], desk.claimed()) == (TO_BACKEND, 100)
 
 
+def test_a_lost_cast_that_must_wait_for_a_backend_is_not_forgotten(desk, rows, backend, in_doubt):
+    desk.outlet.calls[0][1].set_result({})
+    assert desk.still_holds(in_doubt)
+    beat(rows, backend, 60)
+    silent = rows.service("silent@lvm")
+    desk.state.serving_since = math.inf
+    assert [desk.still_holds(in_doubt), desk.still_holds(in_doubt), desk.claimed()] == [True, True, 0]
+    rows.remove("services", id=silent["id"])
+    assert desk.finish(in_doubt)[0].cast["to"] == TO_BACKEND
+
+
 def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backend, in_doubt):
     desk.outlet.calls[0][1].set_exception(TimeoutError())
     for seconds in (100, 200):
@@ -95,7 +107,7 @@ def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backe
     assert desk.still_holds(in_doubt)
 
 
-@pytest.mark.parametrize("step", ["taken", "built", "handed back"])
+@pytest.mark.parametrize("step", ["taken", "built", "handed back", "placed again"])
 def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, placed, in_doubt, step):
     desk.outlet.calls[0][1].set_result({})
     assert desk.still_holds(in_doubt)
@@ -105,6 +117,9 @@ def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, 
         rows.built(placed[0])
     else:
         rows.change("volumes", {}, host=None)
+    if step == "placed again":
+        retry = {"num_attempts": 1, "backends": ["a@lvm#main"]}
+        assert desk.send(create_volume(placed[0], retry=retry)).sent
     beat(rows, backend, 100)
     assert not desk.finish(in_doubt)[0].sent
 

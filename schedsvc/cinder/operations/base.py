@@ -165,7 +165,7 @@ class Scheduling(Operation):
                 return self._dropped(reason)
             return None
         recent = time.monotonic() < self.message.arrived + tables.REPLICATION_LAG_SECONDS
-        if self.message.redelivered and (recent or turn.heartbeats_in_doubt) and self.own_claims(turn):
+        if self.message.redelivered and (recent or turn.heartbeats_in_doubt) and self._own_claims(turn):
             self._looks_for_note += 1
             if self._looks_for_note <= _LOOKS_FOR_PEERS_NOTE:
                 raise NotYet
@@ -202,7 +202,7 @@ class Scheduling(Operation):
             raise self.row_missing()
         return row
 
-    def own_claims(self, turn: Turn) -> list[Claim]:
+    def _own_claims(self, turn: Turn) -> list[Claim]:
         return [c for c in turn.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id]
 
     def _dropped(self, reason: Unwanted) -> Outcome:
@@ -277,7 +277,7 @@ class Scheduling(Operation):
         raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
 
     def release_earlier_claims(self, turn: Turn) -> None:
-        turn.claims.release(self.own_claims(turn))
+        turn.claims.release(self._own_claims(turn))
 
     def claim(
         self,

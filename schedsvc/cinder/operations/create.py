@@ -30,6 +30,7 @@ class CreateVolume(Scheduling):
     name = "create_volume"
     subject = "volume"
     _has_run = False
+    _cast_was_lost = False
     _heartbeat_at_answer: datetime | None = None
 
     def decode(self) -> None:
@@ -91,8 +92,11 @@ class CreateVolume(Scheduling):
         """A backend's first act is to take the worker row, so a cast that arrived soon shows."""
         assert self.resource_id is not None
         creation = self._ours_to_place(turn, self.resource_id)
-        if not (creation.host and self.own_claims(turn)):
-            raise Unwanted("its backend has received it already")
+        retried = any(c.message_id != self.message.id for c in turn.claims.of_resource(self.resource_id))
+        if retried or not creation.host:
+            raise Unwanted("its backend has received it already, and handed it back")
+        if self._cast_was_lost:
+            return None
         backend = names.backend_of(creation.host)
         heartbeat = directory.last_heartbeat(turn.db, backend)
         is_up = heartbeat is not None and (heartbeat >= turn.alive_since or turn.heartbeats_in_doubt)
@@ -107,6 +111,7 @@ class CreateVolume(Scheduling):
         # Heartbeats show that the backend's writes reach us, so its taking of the row would have too.
         if heartbeat < self._heartbeat_at_answer + turn.settings.down_time:
             raise NotYet
+        self._cast_was_lost = True
         text = "Placing volume %s again: %s has worked through its queue and never received it"
         LOG.warning(text, self.resource_id, plain(backend), extra={"context": self.message.identity()})
         return None
