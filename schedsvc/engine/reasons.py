@@ -88,7 +88,7 @@ _SENTENCES = {
     "has_hinted_server": "has the server {found} that the hint different_host names",
     "ignored_by_the_request": "is the server's present host, or one that the request rules out",
     "full_with_claims_in_flight": "has no room left, once the servers on their way to it are counted",
-    "already_tried": "has already failed this request",
+    "already_tried": "was already tried, and failed",
 }
 
 

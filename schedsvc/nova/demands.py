@@ -41,7 +41,7 @@ Members = Callable[[Collection[str]], Collection[str]]
 """The root providers that Placement has in any of these aggregates."""
 
 
-def _room(resource: str, amounts: Sequence[int], supplies: Sequence[Supply]) -> Rejection | None:
+def lack_of_room(resource: str, amounts: Sequence[int], supplies: Sequence[Supply]) -> Rejection | None:
     """Each of `amounts` must come from one provider."""
     if not (supplies := [each for each in supplies if each.capacity > 0]):
         return Rejection("resource_missing", resource)
@@ -95,7 +95,7 @@ def _of_providers(query: Query, host: Host, tree: Tree) -> Iterator[Rejection]:
         for resource, amount in group.resources.items():
             amounts[resource, tuple(p.uuid for p in providers if resource in p.resources)].append(amount)
     for (resource, uuids), wanted in amounts.items():
-        if why := _room(resource, wanted, [p.resources[resource] for p in tree if p.uuid in uuids]):
+        if why := lack_of_room(resource, wanted, [p.resources[resource] for p in tree if p.uuid in uuids]):
             yield why
 
 

@@ -65,7 +65,11 @@ def test_a_dead_backend(api, ask, explain, cinder_cloud):
             "services", {"id": row.id}, updated_at=(last := row.updated_at.replace(year=2020))
         )
         _, text = explain(api.volume(volume_type=kind))
-        assert f"NoValidHost: service down: doomed@shared#main is down (last heartbeat {last} UTC)" in text
+        # Starting it would not be enough.
+        assert (
+            "NoValidHost: wrong zone: doomed@shared#main is in zone az3, and the request is for az1" in text
+        )
+        assert f"doomed@shared is down (last heartbeat {last} UTC)" in text
         assert "doomed@shared is down" in ask("fleet").text
     finally:
         member.kill()

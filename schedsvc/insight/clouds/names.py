@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.insight.clouds.base import Cloud, within
-from schedsvc.nova import cells, tables
+from schedsvc.nova import cell_urls, tables
 from schedsvc.store import database
 
 LOG = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def _in_cinder(cloud: Cloud, table: str, name: str) -> list[str]:
 
 
 def _in_cell(cloud: Cloud, address: str, name: str) -> list[str]:
-    engine = database.connect(cloud.conf, url=cells.expand(address, cloud.conf.database.connection))
+    engine = database.connect(cloud.conf, url=cell_urls.expand(address, cloud.conf.database.connection))
     try:
         with engine.connect() as db:
             return _ids(db, tables.instances.name, "uuid", name)
