@@ -32,16 +32,16 @@ def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
     tenant, schedsvc, tmp_path, monkeypatch
 ):
     argv = ("snapshot", "--config-file", tenant.cloud.scheduler_conf, "-o", path := tmp_path / "now.json")
-    ask = Cell.ask
+    read = Cell._read
 
     def fail(_db):
         raise sa.exc.OperationalError("SELECT", {}, OSError("gone"))
 
     def break_cell2(only=None):
-        def asking(cell, work):
-            return ask(cell, fail if cell.name == "cell2" and only in (None, work) else work)
+        def reading(cell, work):
+            return read(cell, fail if cell.name == "cell2" and only in (None, work) else work)
 
-        monkeypatch.setattr(Cell, "ask", asking)
+        monkeypatch.setattr(Cell, "_read", reading)
 
     break_cell2(only=nova_servers._of_cell)
     refused = schedsvc(*argv)
