@@ -59,11 +59,10 @@ class Cinder(Cloud):
         yield from ((OWN_GROUP, option) for option in volume.OWN_LISTS)
 
     def sandbox(self, kind: str) -> PoolSandbox:
-        catalog, last_reports = Catalog(self.settings.default_ratio), dict[str, object]()
+        catalog = Catalog(self.settings.default_ratio)
 
         def on_report(service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
             if service == kind and stamp:
-                last_reports[backend] = capabilities
                 catalog.set_report(backend, Report(capabilities, stamp))
 
         def on_totals(service: str, pool: str, totals: Mapping[str, int]) -> None:
@@ -80,7 +79,7 @@ class Cinder(Cloud):
             Directory(catalog).refresh(db, utcnow() - self.settings.down_time)
             counts = lookups.volume_counts(db)
         return PoolSandbox(
-            self.settings.policy, catalog, counts, last_reports, self.settings.json_config.read()
+            self.settings.policy, catalog, counts, config_options=self.settings.json_config.read()
         )
 
     def menu(self, kind: str) -> dict[str, dict[str, Any]]:
