@@ -82,8 +82,7 @@ def run(args: argparse.Namespace) -> int:
         screen.paragraph(caveat, "Hint: ", screen.WARNING)
     if refusal:
         screen.heading("The next would be refused")
-        full = [f"The {sandbox.noun}s that suit it would be full."] * hints.is_mismatch(refusal.cause_code)
-        story.show_outcome(refusal, [*refusal.hints, *full])
+        story.show_outcome(refusal, refusal.hints)
         if refusal.record:
             story.show_record(refusal.record, sandbox.noun)
     return int(refusal is not None)

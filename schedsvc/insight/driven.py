@@ -66,6 +66,7 @@ class DrivenSandbox(Sandbox[Order]):
 
     def decide(self, request: Order, witness: Witness | None = None) -> Trial:
         choice, record = self._choose(request, witness := witness or Witness())
+        record = choosing.diagnosed(self._state, choice) if choice.refusal else record
         passing = {host.name for host in self._state.fleet(self.kind).hosts()} - witness.rejected.keys()
         return Trial(as_entry(choice.first.summary(), record), sorted(passing))
 
@@ -96,6 +97,9 @@ class DrivenSandbox(Sandbox[Order]):
         member, heard = self._view.member(name), self._state.reports[self.kind].get(backend_of(name))
         return replace(member, reported_at=heard[1]) if heard else member
 
+    def unusable_members(self) -> list[Member]:
+        return self._view.unusable_members()
+
     def absences(self) -> Mapping[str, Rejection]:
         return self._view.absences()
 
@@ -112,8 +116,7 @@ class DrivenSandbox(Sandbox[Order]):
 def from_state(state: State, kind: str) -> DrivenSandbox:
     policy, compute = state.settings.policies[kind], state.compute
     if kind == "volume":
-        last_reports = {backend: report for backend, (report, _) in state.reports[kind].items()}
-        return DrivenSandbox(state, PoolSandbox(policy, state.catalog, last_reports=last_reports))
+        return DrivenSandbox(state, PoolSandbox(policy, state.catalog))
     view = HostSandbox(policy, compute.census, default_zone=state.settings.host_zone)
     for reported in compute.readings.values():
         servers = {key: Server(s.flavor.id, s.image_properties) for key, s in reported.servers.items()}

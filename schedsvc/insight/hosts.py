@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from schedsvc.compute import aggregates, reading
+from schedsvc.compute.causes import diagnosed
 from schedsvc.compute.census import Census, Charge
 from schedsvc.compute.host import Host
 from schedsvc.compute.planning import ComputePolicy, Plan, Planner
@@ -137,8 +138,12 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     def decide(self, request: ComputeRequest, witness: Witness | None = None) -> Trial:
         plan = self.plan(request, [request.server or NEW_SERVER], witness=witness)
-        entry = as_entry(request.summary(), plan.refusal or plan.picks[0].record)
-        return Trial(entry, sorted(host.name for host in plan.passing))
+        if plan.refusal:
+            before = self.inventories.requirements(self.census.fleet.hosts(), request)
+            record = diagnosed(plan, self.policy, self.census, before)
+        else:
+            record = plan.picks[0].record
+        return Trial(as_entry(request.summary(), record), sorted(host.name for host in plan.passing))
 
     def take(self, request: ComputeRequest) -> tuple[Record, ComputeRequest]:
         self._taken += 1

@@ -12,21 +12,21 @@ from schedsvc.compute import aggregates
 from schedsvc.compute.host import AGGREGATES, Host
 from schedsvc.compute.request import ComputeRequest, Offer
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.diagnosis import Filters
 from schedsvc.engine.filtering import Funnel
 from schedsvc.engine.fleet import Floats, Hosts, Mask
+from schedsvc.engine.requirements import Rejected
 from schedsvc.engine.text import plain
 from schedsvc.insight import case_keys
 from schedsvc.insight.cases import amount, expect, optional
+from schedsvc.nova.demands import DISABLED, STAGE, Supply, lack_of_room
 from schedsvc.nova.query import prefilters
 from schedsvc.nova.query.model import Query
 from schedsvc.nova.query.prefilters import Surroundings, Switches
 from schedsvc.nova.refusal import Refusal
 from schedsvc.nova.wire import OBJECTS
 
-STAGE = "Placement"
-
 _ANY_SIZE = 2**31 - 1
-_DISABLED = "COMPUTE_STATUS_DISABLED"
 _ESTIMATED = {"VCPU", "MEMORY_MB", "DISK_GB"}
 
 
@@ -184,6 +184,25 @@ class Inventories:
 
         funnel.drop(STAGE, first_broken, lambda index: rules[first_broken[index] - 1].word(index), shortfall)
 
+    def requirements(self, hosts: Hosts[Host], request: ComputeRequest) -> Filters:
+        """What `admit` applies, rule by rule, for a diagnosis."""
+        demand = demand_of(request)
+        if demand.refusal:
+            return [(STAGE, Rejected({host.name: demand.refusal for host in hosts}))]
+        if not (self.by_host and demand.queries):
+            return []
+        self.admit(funnel := Funnel(hosts, None), request)
+        left_out = ~hosts.named(host.name for host in funnel.hosts)
+        return [
+            (
+                STAGE,
+                Rejected(
+                    {hosts[i].name: rule.word(i) for i in np.flatnonzero(rule.broken & left_out).tolist()}
+                ),
+            )
+            for rule in self._rules(hosts, demand.queries[0], request.availability_zone)
+        ]
+
     def take(self, name: str, request: ComputeRequest) -> None:
         if (inventory := self.by_host.get(name)) is None:
             return
@@ -198,7 +217,7 @@ class Inventories:
         for query in demand_of(request).queries[:1]:
             known = [each for each in self.by_host.values() if each.traits is not None]
             sizes = totals(query)
-            special = sorted({*sizes.keys() - _ESTIMATED, *query.traits - {_DISABLED, "OWNER_NOVA"}})
+            special = sorted({*sizes.keys() - _ESTIMATED, *query.traits - {DISABLED, "OWNER_NOVA"}})
             unchecked = ["its zone or aggregates"] * (query.names_aggregates and not self.by_host) + special
             if unchecked and len(known) < len(hosts):
                 yield (
@@ -214,12 +233,12 @@ class Inventories:
 
     def _rules(self, hosts: Hosts[Host], query: Query, zone: str | None) -> list[_Rule]:
         """Those for room come last."""
-        disabled = (hosts.column(_is_disabled) != 0) | (self._trait_column(_DISABLED) == 1)
+        disabled = (hosts.column(_is_disabled) != 0) | (self._trait_column(DISABLED) == 1)
         rules = [
             *_aggregate_rules(hosts, query, zone),
             _Rule(disabled, lambda i: Rejection("service_disabled", hosts[i].service.disabled_reason or "")),
         ]
-        for trait in sorted(query.traits - {_DISABLED}):
+        for trait in sorted(query.traits - {DISABLED}):
             if trait in query.required_traits:
                 rules.append(
                     _Rule(self._trait_column(trait) == 0, _saying(Rejection("trait_missing", trait)))
@@ -227,11 +246,17 @@ class Inventories:
             if trait in query.forbidden_traits:
                 why = Rejection("trait_forbidden", trait)
                 rules.append(_Rule(self._trait_column(trait) == 1, _saying(why)))
-        return rules + [self._room_rule(*each) for each in totals(query).items()]
+        return rules + [self._room_rule(hosts, *each) for each in totals(query).items()]
 
-    def _room_rule(self, resource: str, size: int) -> _Rule:
+    def _room_rule(self, hosts: Hosts[Host], resource: str, size: int) -> _Rule:
         room = self._room(resource)
-        return _Rule(room < size, lambda i: Rejection("not_enough_room", resource, size, room[i].item()))
+
+        def word(index: int) -> Rejection:
+            stock = self.by_host[hosts[index].name].resources.get(resource)
+            supplies = [Supply(stock.capacity, stock.used, stock.max_unit)] if stock else []
+            return lack_of_room(resource, [size], supplies) or Rejection("not_enough_room", resource, size)
+
+        return _Rule(room < size, word)
 
     def _room(self, resource: str) -> Floats:
         if resource not in self._largest:

@@ -18,8 +18,9 @@ from schedsvc.insight.cases import CaseError, expect, optional
 from schedsvc.insight.redaction import redacted
 from schedsvc.insight.sandbox import Gauge, Member, Sandbox, Trial, as_entry, not_summarised
 from schedsvc.store.decisions import Entry
-from schedsvc.volume import capacity, names, reports
+from schedsvc.volume import capacity, names
 from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.causes import diagnosed
 from schedsvc.volume.placement import Placer, VolumePolicy
 from schedsvc.volume.pool import Pool, Service
 from schedsvc.volume.reports import Report
@@ -43,8 +44,6 @@ class PoolSandbox(Sandbox[Any]):
     policy: VolumePolicy
     catalog: Catalog
     volume_counts: Counter[str] = field(default_factory=Counter)
-    last_reports: Mapping[str, object] = field(default_factory=dict)
-    """By backend, its latest capabilities, even if it has gone since."""
     config_options: Mapping[str, Any] = field(default_factory=dict)
     homes: Mapping[str, Home] = field(default_factory=dict)
     servers: Mapping[str, Any] = field(default_factory=dict)
@@ -83,6 +82,8 @@ class PoolSandbox(Sandbox[Any]):
 
     def decide(self, request: Order, witness: Witness | None = None) -> Trial:
         decision, record = self._decide(request, witness)
+        if decision.host is None:
+            record = diagnosed(record, self.policy, self.catalog, request.request, request.target)
         return Trial(as_entry(request.request.summary(), record), sorted(p.name for p in decision.passing))
 
     def take(self, request: Order) -> tuple[Record, Order]:
@@ -112,8 +113,17 @@ class PoolSandbox(Sandbox[Any]):
         pool, reported = self.catalog.fleet.get(name), self.catalog.reported.get(name)
         assert pool is not None
         assert reported is not None
-        empty = replace(reported, provisioned_capacity_gb=0, free_capacity_gb=reported.total_capacity_gb)
-        whole, left = capacity.virtual_free(empty, False), capacity.virtual_free(reported, False)
+        return self._member(pool, reported)
+
+    def unusable_members(self) -> list[Member]:
+        return [
+            replace(self._member(pool, pool), trouble=self.absences()[pool.backend])
+            for pool in self.catalog.unusable_pools().hosts()
+        ]
+
+    @staticmethod
+    def _member(pool: Pool, reported: Pool) -> Member:
+        whole, left = (capacity.virtual_free(each, False) for each in (capacity.emptied(reported), reported))
         gauges: tuple[Gauge, ...] = ()
         if capacity.is_unmeasured(pool) or not math.isfinite(whole - left):
             note = "infinite" if pool.free_capacity_gb in ("infinite", math.inf) else "unknown"
@@ -121,16 +131,13 @@ class PoolSandbox(Sandbox[Any]):
             gauges = (Gauge("GB", whole, whole - left, pool.claimed_gb),)
             note = f"x{round(pool.max_over_subscription_ratio, 1):g}" if pool.thin else ""
         at = None if pool.reported_at == _NEVER else pool.reported_at
-        return Member(name, pool.availability_zone, gauges, at, note, capacity.defect(pool, False))
+        return Member(pool.name, pool.availability_zone, gauges, at, note, capacity.defect(pool, False))
 
     def absences(self) -> Mapping[str, Rejection]:
         return self.catalog.absences()
 
     def traits(self) -> Mapping[str, Mapping[str, Any]]:
-        pools = list(self.catalog.fleet.hosts())
-        for backend in self.absences().keys() & self.last_reports.keys():
-            report = Report(self.last_reports[backend], _NEVER)
-            pools += reports.read(report, Service(0, backend, None), "1").pools.values()
+        pools = [*self.catalog.fleet.hosts(), *self.catalog.unusable_pools().hosts()]
         return {pool.name: dict(_flat(pool.capabilities)) for pool in pools}
 
     def remove(self, names: Sequence[str]) -> None:
@@ -140,7 +147,7 @@ class PoolSandbox(Sandbox[Any]):
 
     def export(self) -> dict[str, Any]:
         backends: dict[str, dict[str, Any]] = {}
-        for pool in self.catalog.fleet.hosts():
+        for pool in (*self.catalog.fleet.hosts(), *self.catalog.unusable_pools().hosts()):
             service = pool.service
             about = {"host": service.host, "availability_zone": service.availability_zone}
             about |= {"cluster_name": service.cluster_name, "reported_at": cases.stamp(pool.reported_at)}
@@ -184,7 +191,9 @@ def _catalog(case: dict[str, Any], default_ratio: str) -> Catalog:
             catalog.set_claimed(names.with_pool(service.backend, pool), gigabytes)
         at = cases.moment(given.get("reported_at"), f"{where}.reported_at") or _NEVER
         catalog.set_report(service.backend, Report(given.get("capabilities"), at))
-    catalog.set_services(services.values(), cases.absences(case))
+    absent = cases.absences(case)
+    usable = [each for each in services.values() if each.backend not in absent]
+    catalog.set_services(usable, absent, [each for each in services.values() if each.backend in absent])
     return catalog
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic
@@ -12,7 +11,7 @@ from typing import Any, Generic
 from schedsvc.daemon.gathering import Gathering, awaited
 from schedsvc.engine.contracts import R, Rejection
 from schedsvc.engine.policy import Policy
-from schedsvc.engine.record import Record, Stage
+from schedsvc.engine.record import Record
 from schedsvc.engine.witness import Witness
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
@@ -147,6 +146,10 @@ class Sandbox(ABC, Generic[R]):
         gathering = Gathering()
         return replace(request, gathered=awaited(lambda: gathering.gathered(self.policy, request, names)))
 
+    def unusable_members(self) -> list[Member]:
+        """The pools of the backends in `absences`, as they were last reported."""
+        return []
+
     def take_stock(self) -> None:
         """Fetch the figures that only `members` and `export` need, where that is slow."""
         return
@@ -172,19 +175,3 @@ class Sandbox(ABC, Generic[R]):
             request = following
             tick()
         return placed, None
-
-    def obstacles(self, request: R) -> Iterator[tuple[Stage, Record]]:
-        """Each filter that alone keeps some hosts from a refused request, and the record that shows it.
-
-        The funnel blames whichever filter ran last, although an earlier one may have removed the only
-        hosts that were meant for the request.
-        """
-        filters = list(self.policy.filters)
-        for index, (name, _) in enumerate(filters):
-            other = copy.copy(self)
-            other.policy = replace(
-                self.policy, filters=[*filters[:index], *filters[index + 1 :], filters[index]]
-            )
-            record = other.decide(request).record
-            if (stage := record.last_straw) and stage.name == name:
-                yield stage, record

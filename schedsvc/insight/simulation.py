@@ -12,12 +12,11 @@ import numpy as np
 
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.fleet import Floats
-from schedsvc.engine.record import Record
 from schedsvc.engine.text import quoted
 from schedsvc.insight import case_keys, case_requests, explaining, hints, offline, snapshots
 from schedsvc.insight.cases import CaseError, expect
 from schedsvc.insight.hosts import HostSandbox
-from schedsvc.insight.sandbox import MAX_COUNT, Sandbox, as_entry, spellings
+from schedsvc.insight.sandbox import MAX_COUNT, Sandbox, spellings
 
 MAX_ITEMS = 1000
 
@@ -141,15 +140,6 @@ def arrivals(items: Sequence[Item], seed: int) -> list[int]:
     return order
 
 
-def _cause(sandbox: Sandbox[Any], request: Any, record: Record, fitted_before: bool) -> str:
-    """Once the hosts that suit a request are full, the funnel ends on others, which never did."""
-    if hints.is_mismatch(record.code) and (
-        fitted_before or any(alone.code == "not_enough_space" for _, alone in sandbox.obstacles(request))
-    ):
-        return f"the {sandbox.noun}s that suit the request are full"
-    return explaining.title(as_entry({}, record))
-
-
 def run(
     label: str, sandbox: Sandbox[Any], requests: list[Any], order: Sequence[int], tick: Callable[[], object]
 ) -> Run:
@@ -172,17 +162,16 @@ def run(
         balance = Balance.of(result.after)
         result.samples.append((made, result.refused, balance.deviation if balance else 0))
 
-    fitted, causes = set[int](), dict[tuple[int, str], str]()
+    causes: dict[tuple[int, str], str] = {}
     sample(0)
     for made, index in enumerate(order, 1):
         record, requests[index] = sandbox.take(requests[index])
         if record.chosen:
-            fitted.add(index)
             result.by_host[record.chosen] += 1
             result.after[positions[record.chosen]] = _fullness(sandbox, record.chosen)
         else:
             if (key := (index, record.code)) not in causes:
-                causes[key] = _cause(sandbox, requests[index], record, index in fitted)
+                causes[key] = explaining.title(sandbox.decide(requests[index]).entry)
             result.causes[causes[key]] += 1
             result.first_refusal = result.first_refusal or made
         if not made % stride or made == len(order):

@@ -287,3 +287,16 @@ def test_a_record_that_cannot_be_read_is_said_to_be(office, record):
     volume = office.create(5000)
     office.rows.change("schedsvc_decisions", {}, record=record)
     assert "damaged, or from a newer release" in office("explain", volume).text
+
+
+def test_fleet_and_a_snapshot_keep_a_disabled_backends_pools(office, schedsvc, tmp_path):
+    office.backend("b@lvm", pool("gold", 700, tier="gold"), availability_zone="az2")
+    office.rows.change("services", {"host": "b@lvm"}, disabled=True, disabled_reason="new disks")
+    shown = office("fleet").text
+    assert "b@lvm is disabled (new disks) Their 1 pool, as last reported Zone az2" in shown
+    assert "b@lvm#gold [..........] 0% 700 700" in shown
+    office.volume_type("gold", tier="gold")
+    asked = ("--size", 1, "--type", "gold", "--zone", "az2")
+    assert office("try", *asked, "--json").json["code"] == "service_disabled"
+    office("snapshot", *asked, "-o", case := tmp_path / "now.json")
+    assert schedsvc("decide", "--json", case).json["code"] == "service_disabled"
