@@ -102,7 +102,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     rig.await_casts(rig.create(specs={"tier": "none"}))
     rig.await_status(rig.create(size=50_000)[0], "error")
 
-    refused = ("schedsvc_decisions_total", "not_enough_space", "create_volume", "refused")
+    refused = ("schedsvc_decisions_total", "too_large", "create_volume", "refused")
     wait_for("the last refusal to be counted", lambda: scrape(port)[refused] == 2)
     seen = scrape(port)
     assert seen["schedsvc_decisions_total", "", "create_volume", "placed"] == seen["schedsvc_claims",] == 301
