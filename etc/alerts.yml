@@ -67,12 +67,13 @@ groups:
           description: "Its capacity is out of date and its claims cannot settle. Try `schedsvc refresh`."
 
       - alert: SchedsvcOldClaim
-        expr: max by (job) (schedsvc_oldest_claim_seconds) > 6 * 3600
+        expr: max by (job) (schedsvc_oldest_claim_seconds) > 3600
+        for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "Space has been claimed for {{ $value | humanizeDuration }}, and no report shows it yet."
-          description: "`schedsvc claims` lists the claims, and can release one whose work will never finish."
+          summary: "A claim has held capacity for {{ $value | humanizeDuration }}."
+          description: "Its work is slow or lost. `schedsvc claims --older-than 3600` shows which it is."
 
       - alert: SchedsvcOverdueVolumes
         expr: max by (job) (schedsvc_overdue_volumes) > 0

@@ -59,6 +59,7 @@ class Scheduler:
         self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
         zones = {name: ChildZone(conf, name, at, self._transport) for name, at in chosen.zones.items()}
         self._around = Surroundings(Recorder(conf, self._engine), zones, self._ask_for_report)
+        self._last_arrival = time.monotonic()
         self._server = bus.server(conf, self._transport, self._receive, self._hand_back)
         self._worker: Worker[Turn] = Worker(
             lambda _: turn.begin(self._state, self._around),
@@ -78,6 +79,7 @@ class Scheduler:
         self._log_settings()
         metrics.watch_server(self._server)
         metrics.watch(self._state.ledger.claims.__len__, self._report_times)
+        metrics.gauge("oldest_claim_seconds", "The oldest claim's age.", self._state.ledger.claims.oldest_age)
         metrics.listen(conf, stopping)
         self._process.with_database(lambda: migrate.upgrade(self._engine))
         self._start_chores()
@@ -85,7 +87,7 @@ class Scheduler:
         heard = False
         while not stopping.is_set():
             if not (heard and self._server.listening):
-                self._around.deaf_until = time.monotonic()
+                self._around.note_no_broker()
                 if heard := self._server.listening:
                     self._questions.put(partial(bus.ask_everyone_for_reports, self._transport))
                     LOG.info("Ready")
@@ -131,7 +133,14 @@ class Scheduler:
         self._decode(operation, known=True)
         self._worker.submit(operation)
 
+    def _note_arrival(self, arrived: float) -> None:
+        """After a long silence, as in a broker alarm, the hosts' reports may be just behind this message."""
+        if arrived - self._last_arrival > self._state.settings.down_time.total_seconds() / 2:
+            self._around.deaf_until = arrived
+        self._last_arrival = arrived
+
     def _receive(self, message: Message, receipt: Receipt | None) -> None:
+        self._note_arrival(message.arrived)
         known = _METHODS.get(message.method) if message.namespace is None else None
         operation = (known or queries.Ping)(message, receipt)
         if receipt is None and known is not backends.UpdateServiceCapabilities:
