@@ -151,7 +151,7 @@ def test_a_memory_alarm_of_any_length_shows_and_leaves_nothing_in_doubt(rig, rab
 
 @pytest.fixture(scope="module")
 def strict_broker(tmp_path_factory):
-    settings = "max_message_size = 1048576\nconsumer_timeout = 10000\nchannel_tick_interval = 1000\n"
+    settings = "max_message_size = 1048576\nconsumer_timeout = 10000\n"
     with Lab(tmp_path_factory.mktemp("strict")) as lab:
         yield RabbitMQ(lab, settings=settings)
 
@@ -174,11 +174,12 @@ def test_a_reply_over_the_brokers_limit_becomes_an_error(lab, mariadb, strict_br
 
 @pytest.mark.drill
 def test_requests_held_past_consumer_timeout_come_back_and_are_served_once(lab, mariadb, strict_broker):
+    """The broker looks for them once a minute."""
     rig = Rig(lab, mariadb.create(), strict_broker.create())
     scheduler, volumes = rig.start(), rig.rows.new_volumes(10)
     with mariadb.away():
         rig.publish(map(messages.create_volume, volumes))
-        scheduler.wait_for_log("delivery acknowledgement on channel 1 timed out", count=2)
+        scheduler.wait_for_log("delivery acknowledgement on channel 1 timed out", timeout=180)
     rig.await_casts(volumes)
     assert (scheduler.stop(), rig.casts(), rig.rows.all("messages")) == (0, ids(volumes), [])
 

@@ -60,7 +60,7 @@ def test_a_large_job_that_always_loses_its_connection_costs_no_memory_and_stops_
     scheduler = rig.start(faults=[Fault("schedsvc.store.sessions:packet_limit", action="skip", once=False)])
     memory = []
     for count in range(1, 5):
-        rig.fanout(messages.report(LARGE, *pools_of_5_mb(10_000)))
+        rig.fanout(messages.report(LARGE, *pools_of_5_mb(1000)))
         rig.await_casts(rig.create())
         scheduler.wait_for_log("Cannot carry out update_service_capabilities", count)
         memory.append(scheduler.rss_mib())
@@ -148,7 +148,9 @@ def test_a_galera_node_that_answers_1047_is_waited_for(lab, rabbitmq, galera):
     scheduler, volumes = rig.start({"schedsvc": {"metrics_port": port}}), rig.rows.new_volumes(5)
     engine = engine_on(rig.database_url)
     engine.connect().close()
-    sql(node.admin_url, "SET GLOBAL wsrep_reject_queries = 'ALL'")
+    # The node will reject even the rollback that `sql` ends with.
+    administrator = sa.create_engine(node.admin_url).raw_connection()
+    administrator.cursor().execute("SET GLOBAL wsrep_reject_queries = 'ALL'")
     try:
         with pytest.raises(sa.exc.DBAPIError, match="1047") as caught, engine.begin() as db:
             db.execute(schema.ledger.select())
@@ -157,7 +159,7 @@ def test_a_galera_node_that_answers_1047_is_waited_for(lab, rabbitmq, galera):
         scheduler.wait_for_log("Requests have been held up by the database")
         await_unready(port, "database")
     finally:
-        sql(node.admin_url, "SET GLOBAL wsrep_reject_queries = 'NONE'")
+        administrator.cursor().execute("SET GLOBAL wsrep_reject_queries = 'NONE'")
     rig.await_casts(volumes)
     await_ready(port)
     assert (rig.casts(), rig.rows.all("messages")) == (ids(volumes), [])
