@@ -87,9 +87,9 @@ def provider(used, *traits):
     [
         ({"flavor": flavor(2)}, ["full", "gpu"], None),
         ({"flavor": flavor(3)}, ["gpu"], None),
-        ({"flavor": flavor(9)}, [], "not_enough_room"),
+        ({"flavor": flavor(9)}, [], "too_large"),
         ({"flavor": flavor(9, **{"resources:VCPU": "0"})}, ["full", "gpu"], None),
-        ({"flavor": flavor(**{"resources1:VGPU": "1"})}, [], "not_enough_room"),
+        ({"flavor": flavor(**{"resources1:VGPU": "1"})}, [], "resource_missing"),
         ({"flavor": flavor(**{"trait:CUSTOM_GPU": "required"})}, ["gpu"], None),
         ({"flavor": flavor(**{"trait:CUSTOM_GPU": "forbidden"})}, ["full"], None),
         ({"flavor": flavor(**{"trait:CUSTOM_CPU": "required"})}, [], "trait_missing"),
@@ -143,7 +143,6 @@ def test_a_full_aggregate_is_not_mistaken_for_a_mistyped_spec(schedsvc, saved):
     hosts = host("full", placement=provider(32), aggregates=gpus), host("plain", placement=provider(0))
     conf = {"filter_scheduler": {"enabled_filters": "AggregateInstanceExtraSpecsFilter"}}
     case = saved(compute_case(*hosts, request={"flavor": flavor(gpu="a100")}, conf=conf))
-    assert schedsvc("decide", "--json", case).json["hints"] == [
-        "The spec gpu='a100' is met by full, so it is not mistyped.",
-        "full is now removed by Placement: not enough room (VCPU): wanted 2, found 0.",
-    ]
+    answer = schedsvc("decide", "--json", case).json
+    assert answer["cause"].startswith("full for now (not enough room): full has 0 of 32 VCPU free")
+    assert answer["hints"] == []

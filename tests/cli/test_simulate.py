@@ -58,7 +58,8 @@ def test_full_pools_are_not_reported_as_a_mismatch(schedsvc, saved, size):
         volume_case(pool("a", tier="ssd"), pool("b", 5000, tier="hdd"), size=size, specs={"tier": "ssd"})
     )
     (run,) = schedsvc("simulate", case, "--json").json["runs"]
-    assert run["causes"] == {"the pools that suit the request are full": 100 - 100 // size}
+    cause = "full for now (not enough space)" if size <= 100 else "too large, can never fit: GB"
+    assert run["causes"] == {cause: 100 - 100 // size}
 
 
 @pytest.mark.parametrize(("without", "placed"), [("node@san#a", 30), ("*#[ab]", 20), ("node", 0)])
