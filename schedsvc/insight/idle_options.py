@@ -159,9 +159,9 @@ class Reader:
                 why = f"it is indented, so it is read as part of {plain(line.name)}"
                 yield _idle(Line(line.path, line.heading, name, ""), why, "start it in the first column")
         option = self.options.get(line.place)
-        if option is None and line.name not in _BACKEND_OPTIONS:
+        if option is None and line.name not in (*_BACKEND_OPTIONS, "enabled_backends"):
             return
-        if _COMMENT.search(line.value) and not (option and option.secret):
+        if _COMMENT.search(line.value):
             detail = f"{line.label} has a comment after its value, which is read as part of the value"
             yield Mistake(detail, "put the comment on a line of its own")
         repeated = following and (following.path, following.place) == (line.path, line.place)

@@ -11,7 +11,7 @@ from schedsvc.compute.census import Census
 from schedsvc.config import compute, volume
 from schedsvc.config.loading import ConfigError, register_sections
 from schedsvc.engine.contracts import Plugin
-from schedsvc.engine.text import quoted
+from schedsvc.engine.text import plain, quoted
 from schedsvc.insight import case_keys, cases, conf_lines, hosts, idle_options, pools
 from schedsvc.insight.cases import CaseError
 from schedsvc.insight.hosts import HostSandbox
@@ -83,6 +83,12 @@ def sandbox(case: dict[str, Any], files: Sequence[str] = (), changes: Sequence[s
         _require_effect(reader := _reader(case, conf, kind), changes)
         mistakes = reader.mistakes(conf_lines.read(conf_lines.files_of(conf)))
         made.warnings[:0] = [*(f"{each.detail}. Fix: {each.fix}" for each in mistakes), *ignored]
+        listed = cases.absences(case)
+        made.warnings += [
+            f"{plain(name)} was left out: {why}."
+            for name, why in made.absences().items()
+            if name not in listed
+        ]
         return made
 
 
@@ -90,7 +96,7 @@ def caveats(of: Sandbox[Any], requests: Iterable[Any]) -> list[str]:
     """All that makes an answer from a file less sure than the daemon's, each said once."""
     found = of.warnings[:_MOST_WARNINGS]
     if rest := len(of.warnings) - len(found):
-        found.append(f"{rest:,} more keys or options were ignored.")
+        found.append(f"{rest:,} more keys, options or pools were ignored.")
     for name, plugin in (*of.policy.filters, *of.policy.weighers):
         if type(plugin).lookup is not Plugin.lookup:
             found.append(f"{name} ran without the facts that it looks up outside.")

@@ -47,6 +47,7 @@ def check(schedsvc, tmp_path):
         (CINDER, "[lvm]\nreserved_precentage = 9", "did you mean reserved_percentage?"),
         (CINDER, "scheduler_default_weighers = CapacityWeigher", "more than once in some.conf"),
         (CINDER, "storage_availability_zone = east # the old hall", "has a comment after its value"),
+        (CINDER, "transport_url = rabbit://u:p@127.0.0.1/ # old", "has a comment after its value"),
         (CINDER, "my_ip = 127.0.0.1\n  scheduler_max_attempts = 9", "attempts has no effect: it is indented"),
         (CINDER, "enabled_backends = a\nfilter_function = 1", "move it to [backend_defaults]"),
         (CINDER, "enabled_backends = a\n[b]\nfilter_function = 1", "enabled_backends does not list"),

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.cli.samples import CASES, compute_case, flavor, host, volume_case
+from tests.lab.cinder.messages import pool
 
 MISTAKES = CASES / "mistakes"
 DECIDED = [path for path in sorted(MISTAKES.glob("*.json")) if '"expect"' in path.read_text()]
@@ -178,3 +179,10 @@ def test_a_misspelt_option_beside_a_sound_one_is_named_in_every_form_of_output(s
     assert "Note: [DEFAULT] capacity_weight_multipler has no effect" in schedsvc(*argv, "--html", page).text
     assert "capacity_weight_multipler" in page.read_text()
     assert [len(run["caveats"]) for run in schedsvc(*argv, "--json").json["runs"]] == [0, 1]
+
+
+def test_a_pool_whose_figures_make_no_sense_is_not_left_out_in_silence(schedsvc, saved):
+    case = volume_case(pool("good"), {**pool("bad"), "free_capacity_gb": "n/a"})
+    (caveat,) = schedsvc("simulate", saved(case), "--json").json["runs"][0]["caveats"]
+    assert caveat.startswith("node@san#bad was left out:")
+    assert "free_capacity_gb" in caveat
