@@ -77,4 +77,4 @@ class Chooser:
         ]
         record = replace(plan.refusal, absent=(*unheard[:2], *plan.refusal.absent))
         progress_made = f"there is room for {len(plan.picks)} of {len(self.call.servers)}; then "
-        return Refusal((progress_made if plan.picks else "") + record.cause(), record)
+        return Refusal((progress_made if plan.picks else "") + record.cause(), record, plan=plan)

@@ -1,90 +1,153 @@
-"""Find out, after the caller has its answer, what in a query emptied Placement's list."""
+"""Find the cause of a refusal: first what Placement has against each host, then what the filters have."""
 
 import difflib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from urllib.parse import quote
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from schedsvc.compute.host import Aggregate
+from schedsvc.compute import causes
+from schedsvc.compute.census import Census
+from schedsvc.compute.host import Host
+from schedsvc.compute.planning import Pick, Plan
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.diagnosis import Filters
+from schedsvc.engine.filtering import Funnel
+from schedsvc.engine.reasons import obstacle_of
+from schedsvc.engine.record import Record, summarise
+from schedsvc.engine.requirements import Rejected
 from schedsvc.engine.text import plain
-from schedsvc.nova.placement import Placement
-from schedsvc.nova.query.model import UNSUFFIXED, Query, RequestGroup
+from schedsvc.nova import demands
+from schedsvc.nova.choosing import Chooser
+from schedsvc.nova.demands import STAGE, Demands, Tree
+from schedsvc.nova.inventories import ProviderTrees
+from schedsvc.nova.latest import Latest
+from schedsvc.nova.offers import PlacementOffer
+from schedsvc.nova.placement import Placement, amounts
+from schedsvc.nova.query.model import Query
+from schedsvc.nova.refusal import NOT_OFFERED, Refusal
+from schedsvc.nova.settings import Settings
+from schedsvc.nova.survey import Survey
 
-_MOST_STEPS = 24
-_ALL_DISABLED = "Every host that would fit is disabled: it has the trait COMPUTE_STATUS_DISABLED."
-
-
-def _most_free(client: Placement, resource: str, too_much: int) -> int:
-    fits = 0
-    while too_much - fits > 1:
-        middle = 1 if not fits else (fits + too_much) // 2
-        if client.providers(f"resources={quote(resource)}:{middle}"):
-            fits = middle
-        else:
-            too_much = middle
-    return fits
-
-
-def _short_resources(client: Placement, query: Query) -> Iterator[str]:
-    for resource, amount in sorted(
-        {pair for group in query.groups.values() for pair in group.resources.items()}
-    ):
-        if not client.providers(f"resources={quote(resource)}:{amount}"):
-            most = _most_free(client, resource, amount)
-            left = f"the most that one can give is {most}" if most else "none has any to give"
-            yield f"No provider has {amount} {plain(resource)} free; {left}."
+_UNEXPLAINED = Rejection(
+    NOT_OFFERED, "it meets each demand alone, but not all at once, or it has changed since"
+)
+_NOT_READ = Rejection(NOT_OFFERED, "its inventory was not read")
+_IN_FLIGHT = Rejection("full_with_claims_in_flight")
+# Where a reading takes Placement longer than this, refusals share it for ten times as long.
+_SLOW_READING_SECONDS = 1
+_SHARED_FOR = 10
 
 
-def _steps(query: Query, aggregates: Sequence[Aggregate]) -> Iterator[tuple[Query, str]]:
-    """The query rebuilt one demand at a time, each with what to say if it is the first to find nothing."""
-    names = {each.uuid: each.name for each in aggregates}
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What stands against each host before any filter runs. All is by host name."""
 
-    def named(uuids: Sequence[str]) -> str:
-        return plain(" or ".join(sorted(names.get(uuid, uuid) for uuid in uuids)))
+    filters: Filters
+    offered: set[str]
+    not_offered: Mapping[str, Rejection]
+    """The worst obstacle of each host that Placement left out."""
 
-    groups = {s: RequestGroup(each.resources) for s, each in query.groups.items() if each.resources}
-    built = Query(groups, query.group_policy)
-    sizes = ", ".join(f"{n} {name}" for each in groups.values() for name, n in each.resources.items())
-    yield built, f"No host has room for all of {plain(sizes)} at once."
-    for suffix, group in groups.items():
-        whole = query.groups[suffix]
-        who = "host" if suffix == UNSUFFIXED else f"provider for the request group {plain(suffix)}"
-        if whole.in_tree:
-            group.in_tree = whole.in_tree
-            yield built, f"The requested host has no room for {plain(sizes)}."
-        for any_of in whole.member_of:
-            group.member_of.append(any_of)
-            yield built, f"No {who} with room is in the aggregate {named(any_of)}."
-        for trait in sorted(whole.required):
-            group.required.add(trait)
-            yield built, f"No {who} that would otherwise fit has the trait {plain(trait)}."
-        for trait in sorted(whole.forbidden):
-            group.forbidden.add(trait)
-            yield built, f"Every {who} that would otherwise fit has the forbidden trait {plain(trait)}."
-        if whole.not_member_of:
-            group.not_member_of = whole.not_member_of
-            yield (
-                built,
-                f"Every {who} that would fit is in the isolated aggregate {named([*whole.not_member_of])}.",
-            )
-    for trait in sorted(query.root_required):
-        built.root_required.add(trait)
-        yield built, f"No host that would otherwise fit has the trait {plain(trait)}."
-    for trait in sorted(query.root_forbidden):
-        built.root_forbidden.add(trait)
-        forbidden = f"Every host that would otherwise fit has the forbidden trait {plain(trait)}."
-        yield built, _ALL_DISABLED if trait == "COMPUTE_STATUS_DISABLED" else forbidden
-    if query.same_subtree:
-        yield replace(query), "No host has the providers of the request groups in one subtree."
+    def diagnosed(self, plan: Plan, settings: Settings, census: Census) -> Record:
+        """This runs the filters, so it belongs on their thread."""
+        assert plan.refused is not None
+        before = list(self.filters)
+        if isinstance(offer := plan.refused.offer, PlacementOffer):
+            offer.admit(funnel := Funnel(census.fleet.hosts(), None))
+            crowded_out = self.offered - {host.name for host in funnel.hosts}
+            before.append((STAGE, Rejected(dict.fromkeys(crowded_out, _IN_FLIGHT))))
+        return self.with_real_reasons(causes.diagnosed(plan, settings.policy, census, before))
+
+    def with_real_reasons(self, record: Record) -> Record:
+        """The funnel knows only that Placement left a host out."""
+        stages = tuple(
+            replace(stage, reasons=summarise(self.not_offered))
+            if self.not_offered and any(miss.rejection.code == NOT_OFFERED for miss in stage.reasons)
+            else stage
+            for stage in record.stages
+        )
+        nearest = tuple(miss for miss in record.nearest if miss.rejection.code != NOT_OFFERED)
+        return replace(record, stages=stages, nearest=nearest)
 
 
-def why_empty(client: Placement, query: Query, aggregates: Sequence[Aggregate]) -> tuple[str, ...]:
-    if short := tuple(_short_resources(client, query)):
-        return short
-    for (step, sentence), _ in zip(_steps(query, aggregates), range(_MOST_STEPS), strict=False):
-        if step.groups and not client.candidates(f"{step}&limit=1")["allocation_requests"]:
-            return (sentence,)
-    return ()
+def _less(tree: Tree | None, taken: Counter[tuple[str, str]]) -> Tree | None:
+    if not (tree and taken):
+        return tree
+    return [
+        replace(
+            provider,
+            resources={
+                name: replace(supply, used=supply.used + taken[provider.uuid, name])
+                for name, supply in provider.resources.items()
+            },
+        )
+        for provider in tree
+    ]
+
+
+class Diagnostician:
+    """For one thread at a time."""
+
+    def __init__(self, client: Placement) -> None:
+        self._trees = Latest("inventories", partial(ProviderTrees, client))
+
+    def findings(
+        self, survey: Survey, settings: Settings, since: float, picks: Sequence[Pick] = ()
+    ) -> Findings:
+        """This asks Placement. `picks` are the request's servers that found a host before the refused one."""
+        hosts, left_out = [], {}
+        for cell in survey.cells:
+            for host in cell.nodes.hosts():
+                hosts.append(replace(host, aggregates=survey.aggregates.by_host.get(host.host, ())))
+                if cell.uuid in survey.left_out:
+                    left_out[host.name] = survey.left_out[cell.uuid]
+        offer = PlacementOffer(survey.sources, set())
+        offered = {host.name for host in hosts if offer.candidates(host)}
+        unmet = {}
+        if survey.sources and (picks or len(offered) < len(hosts)):
+            unmet = self._unmet(survey, settings, since, picks, hosts, offered)
+        worst = {
+            name: min(failed.values(), key=lambda why: obstacle_of(why.code))
+            for name, failed in unmet.items()
+            if name not in offered and name not in left_out
+        }
+        return Findings([("", Rejected(left_out)), *demands.as_filters(unmet)], offered, worst)
+
+    def _unmet(
+        self,
+        survey: Survey,
+        settings: Settings,
+        since: float,
+        picks: Sequence[Pick],
+        hosts: Sequence[Host],
+        offered: set[str],
+    ) -> dict[str, demands.Unmet]:
+        took = self._trees.took
+        trees = self._trees.since(
+            since - (_SHARED_FOR * took if took > _SLOW_READING_SECONDS else 0)
+        ).result()
+        asked = Demands(survey.sources[0][0], survey.aggregates.all, settings.default_zone, trees.members)
+        taken: Counter[tuple[str, str]] = Counter()
+        for pick in picks:
+            for provider, resources in amounts(pick.chosen.candidate["allocations"]).items():
+                taken.update({(provider, name): amount for name, amount in resources.items()})
+        found = {}
+        for host in hosts:
+            if host.name in offered and not picks:
+                continue
+            failed = asked.unmet(host, _less(trees.of(host), taken))
+            if not failed and host.name not in offered:
+                read = trees.read_exactly(host)
+                failed = asked.unmet(host, trees.of(host)) or {"offer": _UNEXPLAINED if read else _NOT_READ}
+            found[host.name] = failed
+        return found
+
+
+def diagnosed(chooser: Chooser, refusal: Refusal, findings: Findings) -> Refusal:
+    """On the deciding thread. Where Placement offered nothing, there has been no plan so far."""
+    plan = refusal.plan or chooser.plan(chooser.offer(set()))
+    record = findings.diagnosed(plan, chooser.settings, chooser.state.census)
+    return chooser.refusal(replace(plan, refusal=record))
 
 
 def why_refused(client: Placement, query: Query) -> tuple[str, ...]:

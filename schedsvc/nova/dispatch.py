@@ -161,8 +161,8 @@ class Dispatcher:
                 extra={"context": message.identity()},
             )
         except Refusal as refusal:
-            self._finish(held, message.reply_failure(refusal.for_caller()))
-            self._reporter.refused(call, selecting.survey, refusal)
+            error = self._reporter.refused(call, selecting.survey, self.settings, refusal)
+            self._finish(held, message.reply_failure(error))
         else:
             hosts = [wire.as_plain_host(listed[0]) for listed in selections]
             self._finish(held, message.reply(selections if call.wants_objects else hosts))

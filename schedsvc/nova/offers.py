@@ -89,7 +89,7 @@ class PlacementOffer(Offer):
         return found
 
     def admit(self, funnel: Funnel[Host]) -> None:
-        unoffered = Rejection("not_offered_by_placement", wanted=str(self._sources[0][0]))
+        unoffered = Rejection("not_offered_by_placement")
         funnel.keep("Placement", self._with_room(funnel.hosts, as_answered=True), unoffered)
         if not (room := self._with_room(funnel.hosts, as_answered=False)).all():
-            funnel.keep("InFlight", room, Rejection("full_with_claims_in_flight"))
+            funnel.keep("Placement", room, Rejection("full_with_claims_in_flight"))

@@ -96,6 +96,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         *metrics.OPTIONS,
         *ours.SHADOW_OPTIONS,
         ours.SETTLE_TIMEOUT,
+        cfg.BoolOpt(
+            "reason_in_fault",
+            default=False,
+            help="Add a short reason to the NoValidHost fault that the tenant reads. It names no host and no "
+            "figure. A refusal then waits for its diagnosis, for at most 10 seconds.",
+        ),
         cfg.FloatOpt(
             "state_max_age",
             default=60.0,

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,14 @@ from oslo_config import cfg
 
 from schedsvc.compute.planning import Plan
 from schedsvc.engine.filtering import Observer
-from schedsvc.nova import calls, settings
+from schedsvc.nova import calls, diagnosis, settings
 from schedsvc.nova.cell_reads import CellReads, list_nodes
 from schedsvc.nova.cells import Cell
 from schedsvc.nova.choosing import Chooser
 from schedsvc.nova.cloud import Cloud
-from schedsvc.nova.placement import Unavailable
+from schedsvc.nova.demands import STAGE
+from schedsvc.nova.placement import Refused, Unavailable
 from schedsvc.nova.refusal import Refusal
-from schedsvc.nova.reporting import hints_for
 from schedsvc.nova.state import State
 from schedsvc.nova.survey import Surveyor
 from schedsvc.rpc.messages import Message
@@ -39,6 +40,7 @@ class Preview:
         self.settings = settings.read(conf)
         self.cloud = Cloud(conf)
         self.state = State(self.settings, Claims(lambda *_: None))
+        self._diagnostician = diagnosis.Diagnostician(self.cloud.placement)
 
     def read(self) -> Mapping[Cell, str]:
         """Fill `state`, work in flight included. Returns the cells that failed, with the cause."""
@@ -58,12 +60,22 @@ class Preview:
         reads = CellReads(self.read())
         try:
             survey = Surveyor(self.cloud, self.settings, call, reads).survey(call.message.arrived)
-            survey.check_for_candidates()
         except Unavailable as error:
             return Trial(None, Refusal.by_placement(error))
-        except Refusal as refusal:
-            aggregates = self.cloud.aggregates.since(0).result().all
-            return Trial(None, refusal, hints_for(self.cloud.placement, refusal, aggregates))
+        except Refusal as early:
+            with suppress(Unavailable, Refused):
+                if early.query is not None:
+                    return Trial(None, early, diagnosis.why_refused(self.cloud.placement, early.query))
+            return Trial(None, early)
         chooser = Chooser(self.state, self.settings, call, survey)
         plan = chooser.plan(chooser.offer(set()), observer)
-        return Trial(plan, chooser.refusal(plan) if plan.refusal else None)
+        refusal = chooser.refusal(plan) if plan.refusal else None
+        if refusal or observer:
+            with suppress(Unavailable, Refused):
+                picks = plan.picks if refusal else ()
+                findings = self._diagnostician.findings(survey, self.settings, call.message.arrived, picks)
+                for name, why in findings.not_offered.items():
+                    if observer is not None:
+                        observer.filtered(STAGE, name, why)
+                refusal = refusal and diagnosis.diagnosed(chooser, refusal, findings)
+        return Trial(plan, refusal)

@@ -3,41 +3,34 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
-from schedsvc.compute.host import Aggregate
 from schedsvc.daemon.gathering import Errands
 from schedsvc.daemon.recorder import Recorder
 from schedsvc.engine.text import plain
 from schedsvc.nova import diagnosis
 from schedsvc.nova.calls import Call
+from schedsvc.nova.choosing import Chooser
+from schedsvc.nova.desk import Desk
 from schedsvc.nova.notifications import Notifications
-from schedsvc.nova.placement import Placement, Refused, Unavailable
+from schedsvc.nova.placement import Placement
 from schedsvc.nova.query.model import UNSUFFIXED
-from schedsvc.nova.refusal import EMPTY, Refusal
+from schedsvc.nova.refusal import Refusal
 from schedsvc.nova.reserving import Chosen
+from schedsvc.nova.settings import Settings
 from schedsvc.nova.survey import Survey
-from schedsvc.rpc.messages import Message
+from schedsvc.rpc.messages import Message, RemoteError
 from schedsvc.store import database, decisions
 from schedsvc.store.decisions import Entry
 
 LOG = logging.getLogger(__name__)
 
-_MOST_WAITING_FOR_DIAGNOSIS = 64
-_DIAGNOSIS_GOOD_FOR = 10
-_MOST_DIAGNOSES_KEPT = 256
-
-
-def hints_for(client: Placement, refusal: Refusal, aggregates: Sequence[Aggregate]) -> tuple[str, ...]:
-    """This asks Placement several questions."""
-    if refusal.query is not None:
-        with suppress(Unavailable, Refused):
-            if refusal.code == EMPTY:
-                return diagnosis.why_empty(client, refusal.query, aggregates)
-            return diagnosis.why_refused(client, refusal.query)
-    return ()
+_MOST_WAITING_FOR_DIAGNOSIS = 256
+_LONGEST_TENANT_WAIT = 10
+_LONGEST_WAIT_FOR_THE_DECIDER = 10
 
 
 def _member_of(survey: Survey | None) -> list[list[str]]:
@@ -51,13 +44,16 @@ def _subject(call: Call, server: str) -> str:
 
 
 class Reporter:
-    def __init__(self, recorder: Recorder, notifications: Notifications, client: Placement) -> None:
+    def __init__(
+        self, recorder: Recorder, notifications: Notifications, client: Placement, desk: Desk
+    ) -> None:
         self._recorder = recorder
         self._notifications = notifications
         self._placement = client
-        self._diagnostician = Errands("diagnosis", 1)
+        self._desk = desk
+        self._diagnostician = diagnosis.Diagnostician(client)
+        self._thread = Errands("diagnosis", 1)
         self._room = threading.Semaphore(_MOST_WAITING_FOR_DIAGNOSIS)
-        self._diagnoses: dict[str, tuple[float, tuple[str, ...]]] = {}
 
     def placed(self, call: Call, survey: Survey | None, chosen: Chosen | None, hosts: Sequence[str]) -> None:
         """Without `chosen`, an earlier delivery decided, and its funnel is lost."""
@@ -69,27 +65,46 @@ class Reporter:
             self._recorder.record(call.message, _subject(call, server), entry)
         self._notifications.send(call, _member_of(survey), hosts)
 
-    def refused(self, call: Call, survey: Survey | None, refusal: Refusal) -> None:
+    def refused(self, call: Call, survey: Survey | None, settings: Settings, refusal: Refusal) -> RemoteError:
+        """The error for the caller. The diagnosis comes after it, unless the tenant is to hear the reason."""
         if refusal.code is None:
             self._notifications.send(call, _member_of(survey))
-        if refusal.query is not None and self._room.acquire(blocking=False):
-            aggregates = survey.aggregates.all if survey else ()
-            self._diagnostician.submit(partial(self._diagnose, call, refusal, aggregates))
+        best = refusal
+        if (refusal.can_be_diagnosed or refusal.query) and self._room.acquire(blocking=False):
+            diagnosing = self._thread.submit(partial(self._diagnose, call, survey, settings, refusal))
+            if settings.reason_in_fault:
+                with suppress(TimeoutError):
+                    best = diagnosing.result(_LONGEST_TENANT_WAIT)
         else:
             self._record_refusal(call, refusal, ())
+        return refusal.for_caller(best.reason_for_tenant if settings.reason_in_fault else "")
 
-    def _diagnose(self, call: Call, refusal: Refusal, aggregates: Sequence[Aggregate]) -> None:
-        key, hints = str(refusal.query), tuple[str, ...]()
+    def _diagnose(self, call: Call, survey: Survey | None, settings: Settings, refusal: Refusal) -> Refusal:
+        """Whatever goes wrong here, the refusal is recorded."""
+        hints: tuple[str, ...] = ()
         try:
-            good_until, hints = self._diagnoses.get(key, (0, ()))
-            if time.monotonic() > good_until:
-                if len(self._diagnoses) >= _MOST_DIAGNOSES_KEPT:
-                    self._diagnoses.clear()
-                hints = hints_for(self._placement, refusal, aggregates)
-                self._diagnoses[key] = (time.monotonic() + _DIAGNOSIS_GOOD_FOR, hints)
-        finally:
-            self._room.release()
-            self._record_refusal(call, refusal, hints)
+            stopping = self._desk.closing.is_set()
+            if survey is not None and refusal.can_be_diagnosed and not stopping:
+                picks = refusal.plan.picks if refusal.plan else ()
+                findings = self._diagnostician.findings(survey, settings, call.message.arrived, picks)
+                chooser = Chooser(self._desk.state, settings, call, survey)
+                refusal = self._when_decided(partial(diagnosis.diagnosed, chooser, refusal, findings))
+            elif refusal.query is not None and not stopping:
+                hints = diagnosis.why_refused(self._placement, refusal.query)
+        except Exception as error:
+            extra = {"context": call.message.identity()}
+            LOG.warning("Cannot work out the cause of a refusal: %s", database.brief(error), extra=extra)
+        self._room.release()
+        self._record_refusal(call, refusal, hints)
+        return refusal
+
+    def _when_decided(self, work: Callable[[], Refusal]) -> Refusal:
+        """Run `work` on the deciding thread, which may be stopping or waiting for the database."""
+        result = self._desk.start("diagnosis", lambda _: work())
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_THE_DECIDER
+        while not (result.done() or self._desk.closing.is_set()) and time.monotonic() < deadline:
+            wait([result], 0.1)
+        return result.result(0)
 
     def _record_refusal(self, call: Call, refusal: Refusal, hints: tuple[str, ...]) -> None:
         request_id, summary = call.message.caller_text("request_id"), call.request.summary()
@@ -120,6 +135,6 @@ class Reporter:
 
     def drain(self, patience: float) -> None:
         with suppress(TimeoutError):
-            self._diagnostician.submit(lambda: None).result(patience)
+            self._thread.submit(lambda: None).result(patience)
         self._recorder.drain(patience)
         self._notifications.spool.drain(patience)

@@ -48,7 +48,7 @@ class Scheduler:
         self._desk = Desk(database.connect(conf, "api_database"), chosen, conf.schedsvc.batch_size)
         self._office = Office(cloud, self._desk, Claimer(cloud.placement), Reviewer(cloud, self._desk))
         self._recorder = Recorder(conf, cloud.api)
-        self._reporter = Reporter(self._recorder, Notifications(conf), cloud.placement)
+        self._reporter = Reporter(self._recorder, Notifications(conf), cloud.placement, self._desk)
         self._dispatcher = Dispatcher(
             self._office,
             chosen,

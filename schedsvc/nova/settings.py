@@ -23,6 +23,7 @@ class Settings:
     default_zone: str
     max_age: float
     settle_timeout: float
+    reason_in_fault: bool
 
 
 def read(conf: cfg.ConfigOpts) -> Settings:
@@ -40,4 +41,5 @@ def read(conf: cfg.ConfigOpts) -> Settings:
         default_zone=conf.default_availability_zone,
         max_age=conf.schedsvc.state_max_age,
         settle_timeout=conf.schedsvc.claim_settle_timeout,
+        reason_in_fault=conf.schedsvc.reason_in_fault,
     )

@@ -26,10 +26,12 @@ def explain(ask):
     return explained
 
 
-def test_an_oversized_flavor(tenant, explain):
-    attempt, text = explain(tenant.refused(flavorRef=tenant.flavor(ram=10_000_000)))
-    assert attempt["code"] == "placement_empty"
-    assert "No provider has 10000000 MEMORY_MB free; the most that one can give is" in text
+def test_an_oversized_flavor(tenant, ask, explain):
+    server = tenant.refused(name="test-too-large", flavorRef=tenant.flavor(ram=10_000_000))
+    attempt, text = explain(server)
+    assert ask("explain", "test-too-large", "--json").json["id"] == server["id"]
+    assert attempt["code"] == "too_large"
+    assert "MEMORY_MB even when empty, and the request needs 10000000" in text
 
 
 def test_a_misspelt_trait(tenant, explain):
@@ -54,7 +56,8 @@ def test_a_full_anti_affinity_group(tenant, ask, explain):
     member, *_ = tenant.boot_many(len(CELL_OF), hints=hints)
     attempt, text = explain(tenant.refused(hints=hints))
     assert attempt["code"] == "group_is_full_here"
-    assert "ServerGroupAntiAffinityFilter removed the last 4 of 4" in text
+    assert "blocked by anti-affinity: compute" in text
+    assert f"({hints['group']}), which allows 1 on a host" in text
     assert "today's state" not in text
     assert ask("try", "--like", member["id"], "--json").json["code"] == "group_is_full_here"
 

@@ -51,7 +51,7 @@ def test_metrics_count_decisions_and_the_probe_says_ready(sim):
     assert at_once(lambda _: sim.conductor.select(), range(2), 1)[1] is None
     expected = [
         b'schedsvc_decisions_total{cause="",operation="boot",outcome="placed"} 1.0',
-        b'schedsvc_decisions_total{cause="placement_empty",operation="boot",outcome="refused"} 1.0',
+        b'schedsvc_decisions_total{cause="not_enough_room",operation="boot",outcome="refused"} 1.0',
     ]
     wait_for("both counts", lambda: all(line in listener.send("GET", "/metrics")[1] for line in expected))
     assert b"broker: ok" in listener.send("GET", "/readyz")[1]

@@ -65,15 +65,12 @@ def test_an_outage_a_misspelt_trait_and_a_full_cloud_are_three_causes(sim):
     sim.placement("PUT", "/traits/CUSTOM_SILVER")
     scheduler = sim.start_scheduler()
     told, full = refusal(sim, flavor=flavor(memory_mb=3 * RAM))
-    assert (told, full["code"]) == ("", "placement_empty")
-    assert full["hints"] == [
-        f"No provider has {3 * RAM} MEMORY_MB free; the most that one can give is {2 * RAM}."
-    ]
+    assert (told, full["code"]) == ("", "too_large")
     told, misspelt = refusal(sim, flavor=flavor({"trait:CUSTOM_GLOD": "required"}))
     assert (told, misspelt["code"]) == ("", "placement_refused")
     assert misspelt["hints"] == ["Placement has no trait CUSTOM_GLOD; it has CUSTOM_GOLD."]
     _, absent = refusal(sim, flavor=flavor({"trait:CUSTOM_SILVER": "required"}))
-    assert absent["hints"] == ["No host that would otherwise fit has the trait CUSTOM_SILVER."]
+    assert "sim1 lacks the trait CUSTOM_SILVER [Placement; 1 more like it]" in absent["cause"]
     sim.conductor.select()
     sim.lab["placement"].kill()
     with pytest.raises(NoValidHost):
@@ -81,7 +78,7 @@ def test_an_outage_a_misspelt_trait_and_a_full_cloud_are_three_causes(sim):
     assert record(sim, server)["code"] == "placement_unreachable"
     assert server not in in_flight(sim)
     for cause in (
-        "Placement has no candidate for",
+        f"can give at most {2 * RAM} MEMORY_MB",
         "No such trait(s): CUSTOM_GLOD",
         "Placement is unreachable",
     ):
@@ -99,7 +96,7 @@ def test_named_hosts_cells_and_rebuilds(sim):
     assert select(force_hosts=["SIM3"]).host == "sim3"
     assert select(force_nodes=["sim3"]).host == "sim3"
     _, disabled = refusal(sim, requested_destination=specs.destination(host="sim3", node=None))
-    assert "sim3: service disabled (new fans)" in disabled["cause"]
+    assert "sim3 is disabled (new fans)" in disabled["cause"]
     assert refusal(sim, force_hosts=["nowhere"])[0] == "No such host - host: nowhere node: None"
     (left_out,) = refusal(sim, force_hosts=["sim2"])[1]["stages"][0]["reasons"]
     assert (left_out["code"], left_out["subject"], left_out["count"]) == ("cell_disabled", "cell2", 2)
@@ -152,7 +149,7 @@ def test_child_providers_keep_their_mappings(sim):
             sim.nodes["sim2"],
             *each.candidate["mappings"]["port-1"],
         }
-    assert refusal(sim, requested_resources=port)[1]["code"] == "placement_empty"
+    assert refusal(sim, requested_resources=port)[1]["code"] == "not_enough_room"
 
 
 def test_the_network_prefilters_ask_neutron(sim):

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from schedsvc.compute.census import Census, Charge
 from schedsvc.compute.host import Host
-from schedsvc.compute.planning import Option, Planner
+from schedsvc.compute.planning import Option, Plan, Planner
 from schedsvc.compute.request import Candidate, ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Funnel, Observer
@@ -19,8 +19,9 @@ from schedsvc.engine.policy import Ranking
 from schedsvc.engine.record import Record
 from schedsvc.nova.calls import Call
 from schedsvc.nova.cloud import Cloud
+from schedsvc.nova.diagnosis import Diagnostician
 from schedsvc.nova.offers import PlacementOffer, Source
-from schedsvc.nova.placement import Refused
+from schedsvc.nova.placement import Refused, Unavailable
 from schedsvc.nova.providers import list_filters
 from schedsvc.nova.query.model import UNSUFFIXED
 from schedsvc.nova.refusal import Refusal
@@ -125,6 +126,7 @@ class Judge:
         self._cloud, self._settings, self._timeline = cloud, settings, timeline
         self._census = Census(settings.hardware)
         self._replay = Replay(self._census)
+        self._diagnostician = Diagnostician(cloud.placement)
 
     def compare(self, watch: Watch, in_flight: Mapping[str, InFlight]) -> Iterator[Comparison]:
         assert watch.outcome is not None
@@ -154,13 +156,34 @@ class Judge:
         )
         if isinstance(watch.survey, Refusal) and finding.verdict is Verdict.UNKNOWN:
             finding = replace(finding, detail=str(watch.survey))
-        return watch.comparison(case.servers[-1], finding, case.stock, record)
+        if isinstance(survey := _with_relatives(watch.survey, in_flight), Survey) and not record.chosen:
+            self._replay.show_all(ours)
+            with suppress(Unavailable, Refused):
+                record = self._diagnosed(case, survey) or record
+        comparison = watch.comparison(case.servers[-1], finding, case.stock, record)
+        if isinstance(survey, Refusal):
+            return replace(comparison, cause=str(survey), code=survey.code)
+        return comparison
+
+    def _diagnosed(self, case: _Case, survey: Survey) -> Record | None:
+        _, plan = self._plan(case, survey, (), None)
+        if plan.refusal is None:
+            return None
+        findings = self._diagnostician.findings(
+            survey, self._settings, case.watch.call.message.arrived, plan.picks
+        )
+        return findings.diagnosed(plan, self._settings, self._census)
 
     def _decide(
         self, case: _Case, survey: Survey | Refusal | None, granted: Picks, observer: Observer | None
     ) -> Standing:
         if not isinstance(survey, Survey):
             return Standing(Record(0, 0), fits_stock=case.stock is None)
+        return self._plan(case, survey, granted, observer)[0]
+
+    def _plan(
+        self, case: _Case, survey: Survey, granted: Picks, observer: Observer | None
+    ) -> tuple[Standing, Plan]:
         offer = _Offer(survey.sources, granted) if survey.sources else None
 
         def admit(funnel: Funnel[Host]) -> None:
@@ -175,8 +198,10 @@ class Judge:
         # Stock may be so quick that the cell already shows these very servers.
         landed = () if case.watch.call.is_move else case.watch.call.servers
         request = _without(survey.request, set(landed))
-        planner.plan(request if offer is None else replace(request, offer=offer), case.servers, 0, admit)
-        return planner.standings[-1]
+        plan = planner.plan(
+            request if offer is None else replace(request, offer=offer), case.servers, 0, admit
+        )
+        return planner.standings[-1], plan
 
     def _versions(
         self, watch: Watch, reported: Mapping[str, Host], ours: Mapping[str, Host]
