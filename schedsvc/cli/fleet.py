@@ -104,7 +104,11 @@ def _show_kept(kept: Sequence[KeptAllocation]) -> None:
 
 
 def _show(
-    noun: str, members: Sequence[Member], idle: Mapping[str, Rejection], claims: Sequence[Claim]
+    noun: str,
+    members: Sequence[Member],
+    idle: Mapping[str, Rejection],
+    unusable: Sequence[Member],
+    claims: Sequence[Claim],
 ) -> None:
     say(f"{counted(len(members), noun)} (# used, + in flight, . free)", screen.HEADING)
     _show_members(noun, members)
@@ -112,6 +116,9 @@ def _show(
         heading("Taking no work")
         for name, why in sorted(idle.items()):
             paragraph(f"{name} {hints.standing(why)}", "  - ", screen.WARNING)
+    if unusable:
+        heading(f"Their {counted(len(unusable), noun)}, as last reported")
+        _show_members(noun, unusable)
     if claims:
         _show_claims(claims)
 
@@ -141,13 +148,14 @@ def run(args: argparse.Namespace) -> int:
         if not args.json:
             if number:
                 say()
-            _show(sandbox.noun, members, idle, claims)
+            _show(sandbox.noun, members, idle, sandbox.unusable_members(), claims)
             if kept:
                 _show_kept(kept)
             continue
         document[kind] = {
             "hosts": list(map(_member_as_json, members)),
             "unusable": [{**Miss(name, why).as_json(), "cause": str(why)} for name, why in idle.items()],
+            "unusable_hosts": list(map(_member_as_json, sandbox.unusable_members())),
             "claims": [{name: getattr(claim, name) for name in _CLAIM_FIELDS} for claim in claims],
             "kept_allocations": list(map(asdict, kept)),
         }
