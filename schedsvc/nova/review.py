@@ -30,6 +30,8 @@ LOG = logging.getLogger(__name__)
 LINGER = timedelta(seconds=30)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+# Nova frees most allocations itself, a moment after it has recorded the failure.
+_PAUSE_BEFORE_LISTING = 8.0
 _MOST_CHECKS_PER_REVIEW = 50
 _MAPPINGS_GOOD_FOR = 60
 _REMOVED = metrics.counter("allocations_removed", "Allocations removed from Placement, on proof of disuse.")
@@ -102,7 +104,7 @@ class Reviewer:
             self._next_checks[each.claim.id] = _NextCheck(check.progress, now + check.pause, longer)
             try:
                 if check.progress is Progress.STOPPED or self._action(each).failed:
-                    changes.append((each, self._settle(each)))
+                    changes.append((each, self._settle(each, overdue=check.pause >= _PAUSE_BEFORE_LISTING)))
             except (Unavailable, Refused) as error:
                 LOG.debug("Cannot check the allocation of server %s yet: %s", each.server, error)
                 break
@@ -116,7 +118,7 @@ class Reviewer:
         cell = self._cloud.cells.by_uuid.get(reservation.claim.backend) if reservation.is_move else None
         return actions.read(cell, reservation.server, reservation.intent.request_id, CellReads())
 
-    def _settle(self, reservation: Reservation) -> Claim | None:
+    def _settle(self, reservation: Reservation, overdue: bool) -> Claim | None:
         """What the reservation becomes: None once Placement no longer has its allocation."""
         # Placement is read before Nova. If Nova then puts the allocation to use, its generation moves on.
         held = self._cloud.placement.holding(reservation.server)
@@ -126,7 +128,7 @@ class Reviewer:
         proof = progress.proof_of_disuse(reservation, server, self._action(reservation))
         if proof and (server.gone or held.allocations == reservation.allocations):
             return self._remove(reservation, server, held, proof)
-        if progress.judge(reservation, server, utcnow()) is not Progress.STOPPED:
+        if not overdue or progress.judge(reservation, server, utcnow()) is not Progress.STOPPED:
             return reservation.claim
         return _kept(reservation, progress.describe_state(reservation, server))
 

@@ -108,7 +108,8 @@ def test_a_reservation_ends_when_its_build_fails_moves_to_an_alternate_or_is_del
     failed = boot("sim1").server
     with check_ends(failed):
         sim.insert("cell1", "instances", instance_row(failed, None, vm_state="error"))
-    assert sim.claimed() == {failed: ["sim1"]}
+        sim.placement("DELETE", f"/allocations/{failed}")
+    assert sim.claimed() == {}
     moved = boot("sim1").server
     sim.insert("api", "instance_groups", {"id": 1, "uuid": group})
     sim.insert("api", "instance_group_member", {"group_id": 1, "instance_uuid": moved})
