@@ -1,0 +1,43 @@
+"""Causes that lie in NUMA cells and PCI devices."""
+
+import pytest
+
+from schedsvc.compute.causes import diagnosed
+from schedsvc.compute.census import Census
+from schedsvc.compute.numa.filter import NUMATopologyFilter
+from schedsvc.compute.pci.filter import PciPassthroughFilter
+from schedsvc.compute.planning import Planner
+from schedsvc.engine.policy import Policy
+from tests.hardware.objects import GIB, cell, device, devices, guest, pool, pools, topology
+from tests.hardware.ours import host_of, make_case, request_of, settings_of
+
+CELLS = topology(cell(0, dedicated=4, pinned=[0, 1]))
+
+
+def pinned(cpus):
+    return {"guest": guest((0, cpus, GIB), policy="dedicated")}
+
+
+@pytest.mark.parametrize(
+    ("asked", "servers", "code"),
+    [
+        (pinned(3), 1, "not_enough_dedicated_cpus"),
+        (pinned(2), 2, "not_enough_dedicated_cpus"),
+        (pinned(5), 1, "too_large"),
+        ({"devices": devices(device(2))}, 1, "not_enough_pci_devices"),
+    ],
+)
+def test_the_one_host_with_the_hardware_gives_the_cause(asked, servers, code):
+    case = make_case(CELLS, pools(pool(1)), **asked)
+    census = Census(settings := settings_of(case))
+    for host in (host_of(make_case(), "plain1"), host_of(make_case(), "plain2"), host_of(case, "special")):
+        census.put(host)
+    policy = Policy([("NUMA", NUMATopologyFilter(settings)), ("PCI", PciPassthroughFilter(settings))], [])
+    plan = Planner(policy, census).plan(request_of(case), [f"server{n}" for n in range(servers)])
+    diagnosis = diagnosed(plan, policy, census).diagnosis
+    assert (diagnosis.rejection.code, diagnosis.causes[0].miss.host, diagnosis.unsuited) == (
+        code,
+        "special",
+        2,
+    )
+    assert census.fleet.get("special") == census.reported["special"]
