@@ -5,7 +5,7 @@ import json
 
 from schedsvc.cli import common, screen
 from schedsvc.cli.main import complain
-from schedsvc.insight import cases, hosts, offline, snapshots
+from schedsvc.insight import cases, hosts, snapshots
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
         raise common.UsageError("this service has both pools and compute hosts; choose with --kind")
     if asked:
         case["request"] = cloud.completed(asked, common.request_asked(args, case[snapshots.MENUS[asked]]))
-        made = offline.sandbox(case)
-        made.require_zone(offline.request_in(case, made))
+        live = cloud.sandbox(asked)
+        live.require_zone(live.read(case["request"]))
     for gap in hosts.unread_cells(cases.absences(case)):
         complain(gap)
     text = json.dumps(case, indent=None if args.json else 1) + "\n"
