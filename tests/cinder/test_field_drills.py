@@ -8,6 +8,7 @@ import time
 import pytest
 import sqlalchemy as sa
 
+from schedsvc.store.database import utcnow
 from tests.lab.alarms import memory_alarm
 from tests.lab.basics import wait_for
 from tests.lab.cinder.api import outcome
@@ -115,7 +116,10 @@ def test_requests_whose_rows_are_late_are_carried_out(cinder_cloud, api):
 
 
 def thick_room(cloud):
+    """By a report that is sent after this call."""
+    asked_at = utcnow()
     cloud.ask_for_reports()
+    wait_for("a report", lambda: cloud.rows.one("schedsvc_reports", backend="lab@thick").stamp > asked_at)
     pool = cloud.api.pools()[THICK]
     return int(pool["free_capacity_gb"] - pool["total_capacity_gb"] * pool["reserved_percentage"] / 100)
 
