@@ -87,16 +87,16 @@ class Directory:
         return tuple(int(figure or 0) for figure in fingerprint) != self._fingerprint
 
     def _read(self, db: sa.Connection, alive_since: datetime) -> None:
-        usable, unusable = [], {}
+        usable, unusable, unusable_services = [], {}, []
         for row in db.execute(_ALL).mappings():
+            columns = {name: row[name] for name in _EXTRA_COLUMNS}
+            service = Service(row["id"], row["host"], row["availability_zone"], row["cluster_name"], columns)
             if why := _why_unusable(row, alive_since):
-                unusable[row["cluster_name"] or row["host"]] = why
+                unusable[service.backend] = why
+                unusable_services.append(service)
             else:
-                columns = {name: row[name] for name in _EXTRA_COLUMNS}
-                usable.append(
-                    Service(row["id"], row["host"], row["availability_zone"], row["cluster_name"], columns)
-                )
-        self._catalog.set_services(usable, unusable)
+                usable.append(service)
+        self._catalog.set_services(usable, unusable, unusable_services)
         self._fingerprint = (len(usable), sum(s.id for s in usable), sum(s.id * s.id for s in usable))
         self._reread_at = time.monotonic() + _REREAD_SECONDS
 

@@ -68,7 +68,7 @@ def test_a_refusal_reaches_the_user_the_log_and_the_bus(api, cinder_cloud):
     scheduler.wait_for_log(f"NoValidHost for create_volume of volume {volume['id']}")
     (line,) = [line for line in scheduler.log().splitlines() if volume["id"] in line]
     assert message["request_id"] in line
-    assert "CapacityFilter removed the last 3" in line
+    assert "too large, can never fit" in line
     (event,) = wait_for(
         "the notification",
         lambda: [

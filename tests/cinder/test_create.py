@@ -78,8 +78,8 @@ def test_a_refusal_names_the_filter_and_is_notified(desk, rows):
     request = create_volume(volume, specs={"tier": "ssd"})
     assert not desk.send(request).sent
     assert desk.cause == (
-        "CapabilitiesFilter removed the last 1 of 1; "
-        "a@lvm#main: capability mismatch (tier): wanted 'ssd', found 'hdd'"
+        "no pool matches the request: "
+        "a@lvm#main: capability mismatch (tier): wanted 'ssd', found 'hdd' [CapabilitiesFilter]"
     )
     message = rows.one("messages")
     assert (message.project_id, message.request_id) == (messages.PROJECT, request["_context_request_id"])

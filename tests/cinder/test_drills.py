@@ -44,7 +44,7 @@ def all_built_once(cloud, volumes):
         pytest.param(
             messages.pool(thin_provisioning_support=True, reserved_percentage=100),
             0,
-            "not enough space",
+            "can give at most 0 GB",
             marks=drill,
         ),
     ],

@@ -69,7 +69,7 @@ class VolumeFollower:
         self._dispatcher = Dispatcher(self._decoded.append, answer_pings=True)
         self._dispatcher.compute = compute_for(conf, chosen.policy)
         self._timeline: Timeline[Pool] = Timeline()
-        self._judge = Judge(chosen.policy, self._timeline)
+        self._judge = Judge(chosen.policy, self._timeline, self._state.catalog)
         self._watches: deque[Watch] = deque()
         self._placed: deque[Placed] = deque(maxlen=_MOST_REMEMBERED)
         self._poll_at = self._review_at = 0.0
