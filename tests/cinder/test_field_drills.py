@@ -130,7 +130,9 @@ def test_long_work_counts_once_while_it_copies(cinder_cloud, api, work):
     cloud, thick = cinder_cloud, api.volume_type(volume_backend_name="thick")
     room = thick_room(cloud)
     size = room * 2 // 3
-    source = api.volume(1, volume_type=thick) if work == "clone" else api.volume(size)
+    # Between types that differ in more than the backend, Cinder copies a volume itself.
+    slow = api.volume_type(tier="hdd") if work == "retype" else None
+    source = api.volume(1, volume_type=thick) if work == "clone" else api.volume(size, volume_type=slow)
     room -= work == "clone"
     backup = api.make("backup", volume_id=source["id"]) if work == "restore" else None
     made = [source]
