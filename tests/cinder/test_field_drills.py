@@ -5,6 +5,7 @@ import json
 import signal
 import time
 
+import pymysql
 import pytest
 import sqlalchemy as sa
 
@@ -217,13 +218,31 @@ def test_requests_that_reach_a_lagging_galera_node_before_their_rows_are_carried
     sql(lagging.admin_url, "SET GLOBAL wsrep_desync = ON")
     try:
         with sa.create_engine(lagging.admin_url, poolclass=sa.NullPool).connect() as db:
-            db.execute(sa.text(f"LOCK TABLES {sa.make_url(cloud.database_url).database}.snapshots READ"))
+            snapshots = f"{sa.make_url(cloud.database_url).database}.snapshots"
+            db.execute(sa.text(f"LOCK TABLES {snapshots} READ"))
             made = {table: ask()["id"] for table, ask in requests.items()}
             time.sleep(5)
+            assert not db.execute(sa.text(f"SELECT id FROM {snapshots}")).all(), "the node did not lag"
     finally:
         sql(lagging.admin_url, "SET GLOBAL wsrep_desync = OFF")
     seen = {table: final_status(cloud, table, row_id) for table, row_id in made.items()}
     assert seen == dict.fromkeys(seen, "available")
+
+
+@contextlib.contextmanager
+def isolated(node):
+    """It answers every query with error 1047, even those with which SQLAlchemy opens a connection."""
+
+    def isolate(flag):
+        login = node.admin_url.translate_connect_args(username="user")
+        with pymysql.connect(**login, ssl_disabled=True) as link:
+            link.cursor().execute(f"SET GLOBAL wsrep_provider_options = 'gmcast.isolate={flag}'")
+
+    isolate(1)
+    try:
+        yield
+    finally:
+        isolate(0)
 
 
 @deployment
@@ -231,8 +250,7 @@ def test_the_requests_of_a_replica_that_is_cut_off_from_galera_are_not_failed(on
     cloud, (first, cut_off, third) = on_galera, galera.nodes
     cloud.scheduler(through(cloud, cut_off), REPORT_SOON)
     healthy = cloud.scheduler(through(cloud, third), REPORT_SOON, name="scheduler2")
-    sql(cut_off.admin_url, "SET GLOBAL wsrep_provider_options = 'gmcast.isolate=1'")
-    try:
+    with isolated(cut_off):
         wait_for("the others to go on without it", lambda: first.status("wsrep_cluster_size") == "2")
         volumes = cloud.api.burst(6)
         time.sleep(40)
@@ -240,6 +258,4 @@ def test_the_requests_of_a_replica_that_is_cut_off_from_galera_are_not_failed(on
         print(f"during the cut: {dict(held)}")
         assert held.keys() <= {"available", "creating"}
         assert healthy.log().count("for a scheduler to take it") >= held["creating"]
-    finally:
-        sql(cut_off.admin_url, "SET GLOBAL wsrep_provider_options = 'gmcast.isolate=0'")
     assert_built_once(cloud, volumes)
