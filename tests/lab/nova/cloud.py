@@ -26,7 +26,7 @@ DATABASES = ("keystone", "glance", "placement", "api", "cell0", "cell1", "cell2"
 
 
 class NovaCloud:
-    def __init__(self, lab, env, mariadb, rabbitmq):
+    def __init__(self, lab, env, mariadb, rabbitmq, computes=CELL_OF, compute_argv=None):
         self.lab, self.env, self.data = lab, env, lab.scratch()
         self.db = {name: mariadb.create(f"nova_{name}") for name in DATABASES}
         self.mq = {cell: rabbitmq.create(f"nova_cell{cell}") for cell in (1, 2)}
@@ -48,7 +48,7 @@ class NovaCloud:
         together(self._set_up_keystone, self._set_up_placement, self._set_up_glance, self._set_up_nova)
         self._log_in()
         together(self.start_api, *(partial(self._start_conductor, cell) for cell in self.mq))
-        self.add_computes(CELL_OF)
+        self.add_computes(computes, argv=compute_argv)
 
     def close(self):
         self.neutron.close()

@@ -10,16 +10,17 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from tests.lab.basics import wait_for
+from tests.lab.databases import sql
 from tests.lab.nova import audit
+from tests.lab.nova.audit import RUNNING
 from tests.lab.nova.services import HttpError
 from tests.lab.nova.tenant import unique
 
 # A fake compute has 800,000 MB, so five to eight of these servers fill it.
 SIZES = (100_000, 150_000)
-MOST_SERVERS_EACH = 9
+MOST_SERVERS_EACH = 5
 # Longer than the 60 s for which a conductor waits for a scheduler.
 PATIENCE = 90
-RUNNING = ("active", "stopped", "resized")
 WEIGHTS = {
     "boot": 18,
     "multi-create": 4,
@@ -33,6 +34,7 @@ WEIGHTS = {
 }
 _SERVER = """SELECT uuid, vm_state, task_state, host FROM instances
 WHERE uuid = :server AND deleted = 0 AND hidden = 0"""
+_BEING_EVACUATED = "SELECT 1 FROM migrations WHERE instance_uuid = :server AND status = 'pre-migrating'"
 
 
 class Workload:
@@ -148,8 +150,8 @@ class Workload:
             if not row or row.task_state or row.vm_state in passing:
                 return None
             # An evacuation clears its task before it sets the host.
-            evacuating = kind == "evacuation" and (row.vm_state, row.host) == ("stopped", source)
-            return not evacuating and row
+            evacuating = kind == "evacuation" and row.host == source and self._is_being_evacuated(server)
+            return not evacuating and self.row(server)
 
         try:
             row = wait_for("the operation to end", at_rest, PATIENCE, step=0.3)
@@ -165,6 +167,9 @@ class Workload:
                 self._check_host(row, kind, began)
         return row
 
+    def _is_being_evacuated(self, server):
+        return any(sql(self.cloud.db[cell], _BEING_EVACUATED, server=server) for cell in audit.CELLS)
+
     def _check_host(self, row, kind, began):
         if self._fenced_throughout(row.host, began, time.monotonic()):
             self.on_forbidden_host[row.uuid] = f"{kind} to {row.host}, which was fenced off"
@@ -173,11 +178,13 @@ class Workload:
         def allocated():
             row = self.row(server)
             running = row and row.host and row.vm_state in RUNNING
-            return not running or (server, row.host) in audit.allocations(self.cloud)
+            if not running or (server, row.host) in audit.allocations(self.cloud):
+                return True
+            return (server, row.host) not in audit.running_without_allocation(self.cloud)
 
-        # Nova itself moves allocations back just after it has ended a failed move.
+        # Nova's rows and Placement's do not change at the same moment.
         try:
-            wait_for("the allocation", allocated, 20, step=0.5)
+            wait_for("the allocation", allocated, 30, step=0.5)
         except TimeoutError:
             self.unallocated[server] = f"after {kind}"
 
