@@ -13,13 +13,14 @@ from schedsvc.nova.placement import Placement
 # A query for candidates describes the whole tree of each host that has any of the class left.
 _COMMON_CLASSES = ("MEMORY_MB", "VCPU")
 _WORTH_A_QUERY = 10
-MOST_READ_SINGLY = 100
+_MOST_READ_SINGLY = 100
 
 
 class ProviderTrees:
     """One reading of Placement. Its methods may ask for more, and remember the answers."""
 
-    def __init__(self, client: Placement) -> None:
+    def __init__(self, client: Placement, most_read_singly: float = _MOST_READ_SINGLY) -> None:
+        self._most_read_singly = most_read_singly
         self._client = client
         listed = client.get("/resource_providers")["resource_providers"]
         self._roots = {each["uuid"]: each["root_provider_uuid"] for each in listed}
@@ -72,7 +73,7 @@ class ProviderTrees:
     def read_exactly(self, host: Host) -> bool:
         """Three requests for each provider, which give `max_unit` too. False past the limit."""
         unread = [uuid for uuid in self._trees.get(host.uuid, ()) if uuid not in self._exact]
-        if unread and len(self._exact) >= MOST_READ_SINGLY:
+        if unread and len(self._exact) >= self._most_read_singly:
             return False
         for uuid in unread:
             self._read(uuid)

@@ -1,9 +1,8 @@
 """The sandbox on a live Nova, where the real Placement has its say."""
 
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from schedsvc.compute import reading
@@ -17,11 +16,11 @@ from schedsvc.insight.hosts import HostSandbox
 from schedsvc.insight.inventory import Inventories, Inventory, Stock
 from schedsvc.insight.sandbox import Trial, as_entry
 from schedsvc.nova import placement, preview, wire
+from schedsvc.nova.answer import SHARING
+from schedsvc.nova.inventories import ProviderTrees
 from schedsvc.nova.query.request_spec import ApiSettings
 from schedsvc.store.database import utcnow
 from schedsvc.store.decisions import Entry
-
-_MOST_AT_ONCE = 8
 
 
 class LiveHosts(HostSandbox):
@@ -90,9 +89,8 @@ class LiveHosts(HostSandbox):
 
     def take_stock(self) -> None:
         try:
-            self.inventories = Inventories(
-                _inventories(self._live.cloud.placement, list(self.census.fleet.hosts()))
-            )
+            trees = ProviderTrees(self._live.cloud.placement, most_read_singly=math.inf)
+            self.inventories = Inventories({h.name: _total(h, trees) for h in self.census.fleet.hosts()})
         except (placement.Unavailable, placement.Refused) as error:
             raise Unavailable(f"cannot read Placement's inventories: {error}") from None
 
@@ -111,39 +109,16 @@ def _refusal(request: ComputeRequest, tried: preview.Trial) -> Entry | None:
     )
 
 
-def _summary(client: placement.Placement, provider: str) -> dict[str, Any]:
-    """In the form that allocation candidates come with."""
-    used = client.get(f"/resource_providers/{provider}/usages")["usages"]
-    resources = {
-        name: {
-            "capacity": int((each["total"] - each["reserved"]) * each["allocation_ratio"]),
-            "used": used.get(name, 0),
-        }
-        for name, each in client.get(f"/resource_providers/{provider}/inventories")["inventories"].items()
-    }
-    return {"resources": resources, "traits": client.of_provider(provider, "traits") or ()}
-
-
-def _total(host: Host, tree: Iterable[Mapping[str, Any]]) -> Inventory:
-    # A summary lacks max_unit. Nova sets it to the host's physical size.
-    physical = {"VCPU": host.vcpus, "MEMORY_MB": host.memory_mb, "DISK_GB": host.local_gb}
+def _total(host: Host, trees: ProviderTrees) -> Inventory:
+    """Over the host's own providers, so that a shared disk does not count once for each host."""
     resources, traits = dict[str, Stock](), set[str]()
-    for summary in tree:
-        traits.update(summary["traits"])
-        for name, figures in summary["resources"].items():
+    for provider in trees.of(host) or ():
+        if provider.uuid != host.uuid and SHARING in provider.traits:
+            continue
+        traits |= provider.traits
+        for name, supply in provider.resources.items():
             stock = resources.setdefault(name, Stock(0, 0))
-            stock.capacity, stock.used = stock.capacity + figures["capacity"], stock.used + figures["used"]
-            stock.max_unit = physical.get(name) or stock.max_unit
+            stock.capacity, stock.used = stock.capacity + supply.capacity, stock.used + supply.used
+            if provider.uuid == host.uuid:
+                stock.max_unit = min(stock.max_unit, supply.max_unit)
     return Inventory(resources, frozenset(traits))
-
-
-def _inventories(client: placement.Placement, hosts: list[Host]) -> dict[str, Inventory]:
-    """One question covers every host that has any memory left. The others take three each."""
-    trees: dict[str, list[str]] = {host.uuid: [] for host in hosts}
-    for provider in client.get("/resource_providers")["resource_providers"]:
-        trees.get(provider["root_provider_uuid"], []).append(provider["uuid"])
-    summaries = client.candidates("resources=MEMORY_MB:1")["provider_summaries"]
-    missing = [provider for tree in trees.values() for provider in tree if provider not in summaries]
-    with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
-        summaries.update(zip(missing, threads.map(partial(_summary, client), missing), strict=True))
-    return {host.name: _total(host, map(summaries.get, trees[host.uuid])) for host in hosts}
