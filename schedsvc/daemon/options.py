@@ -54,7 +54,8 @@ SETTLE_TIMEOUT = cfg.FloatOpt(
     "claim_settle_timeout",
     default=10.0,
     min=0,
-    help="The most seconds that a request waits for fresh figures when only claims are in its way.",
+    help="Seconds for which a request waits for fresh figures when only claims are in its way. In "
+    "schedsvc-cinder they run from the latest of those claims, for up to three times as long in all.",
 )
 
 CLAIM_OPTIONS: list[cfg.Opt] = [
