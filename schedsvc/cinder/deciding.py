@@ -22,6 +22,7 @@ from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
 _MOST_BACKENDS_ASKED = 8
+_MOST_SETTLE_TIMEOUTS = 3
 _ASK_AGAIN_AFTER = timedelta(seconds=30)
 
 
@@ -78,12 +79,7 @@ def _on_current_services(turn: Turn, message: Message, question: Question) -> De
         backends = _full_only_of_claims(turn, question)
         if turn.review(claim for backend in backends for claim in _claims(turn, backend)):
             decision = attempt()
-        # No claim can be settled until the overlap has passed, so that comes on top.
-        patience = (
-            settings.settle_timeout and settings.settle_timeout + settings.report_overlap.total_seconds()
-        )
-        in_time = time.monotonic() < message.arrived + patience
-        if decision.host is None and in_time and _start_settling(turn, backends):
+        if decision.host is None and _may_wait(turn, message, backends) and _start_settling(turn, backends):
             raise NotYet
     return decision
 
@@ -98,6 +94,21 @@ def _full_only_of_claims(turn: Turn, question: Question) -> list[str]:
         return []
     unclaimed = question.ask(Placer(turn.settings.policy, turn.catalog.reported.hosts()))
     return list(dict.fromkeys(pool.backend for pool in unclaimed.passing))
+
+
+def _may_wait(turn: Turn, message: Message, backends: list[str]) -> bool:
+    """Whether there is time left for claims to settle. It runs from the latest one to start or finish."""
+    settings = turn.settings
+    # No claim can be settled until the overlap has passed, so that comes on top.
+    patience = settings.settle_timeout and settings.settle_timeout + settings.report_overlap.total_seconds()
+    waited = time.monotonic() - message.arrived
+    if waited < patience:
+        return True
+    # After a database outage, most of that time was spent waiting for the database.
+    if waited > _MOST_SETTLE_TIMEOUTS * patience and not turn.heartbeats_in_doubt:
+        return False
+    recent = turn.now - timedelta(seconds=patience)
+    return any((c.finished_at or c.created_at) > recent for name in backends for c in _claims(turn, name))
 
 
 def _start_settling(turn: Turn, backends: list[str]) -> bool:
