@@ -42,7 +42,7 @@ OPTIONS: list[cfg.Opt] = [
 STALL_SECONDS = 300
 MOST_CAUSES = 100
 MOST_REPORT_AGES = 500
-# Longer than a request waits on purpose for claims to settle.
+# Longer than a request usually waits on purpose, for claims to settle.
 _OVERDUE_REQUEST_SECONDS = 30
 _CLIENT_SECONDS = 5
 _BIND_RETRY_SECONDS = 2
