@@ -99,6 +99,9 @@ class Attempts:
                     break
                 except Refused as refusal:
                     if not refusal.consumer_changed or time.monotonic() > deadline:
+                        # The earlier write may have landed while ours waited, and be why ours was refused.
+                        if self._is_held(reservations):
+                            break
                         return False
                     time.sleep(0.1)
         except LeaseTooShort:

@@ -53,6 +53,8 @@ class Refused(Exception):
         self.status = status
         self.uuids = set(_UUID.findall(detail))
         self.consumer_changed = "consumer generation conflict" in detail
+        self.consumer_is_empty = self.consumer_changed and "expected 0 but got None" in detail
+        """Placement has made the consumer, and has not written its allocations."""
         self.worth_repeating = code == "placement.concurrent_update" and not self.consumer_changed
 
 

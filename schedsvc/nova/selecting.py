@@ -50,7 +50,7 @@ class Selecting:
         self._settings = settings
         self._call = call
         self._check_wanted = check_wanted
-        lease = (
+        self._lease_seconds = lease = (
             office.cloud.placement.write_timeout(len(call.servers) + MOST_PER_BATCH) + _LEASE_MARGIN_SECONDS
         )
         self._book = Book(self._desk.state.reservations, call, self._desk.owner, lease)
@@ -68,6 +68,7 @@ class Selecting:
         self._setbacks = 0
         self._doubt_since: float | None = None
         self._placement_failed_at: float | None = None
+        self._empty_consumer_since: float | None = None
         self._holds_reservations = False
 
     @property
@@ -150,7 +151,7 @@ class Selecting:
         survey = self.survey = self._patiently(partial(self._surveyor.survey, self._since))
         survey.check_for_candidates()
         if self._bases is None:
-            self._bases = self._patiently(self._repeats.read_bases)
+            self._bases = self._reusing_empty_consumers(self._patiently(self._repeats.read_bases))
         self._holds_reservations = call.claims
         result = self._desk.start("select_destinations", partial(self._choose, survey, self._bases)).result()
         self.decided_at = time.monotonic()
@@ -172,6 +173,16 @@ class Selecting:
             self._set_back(look_afresh=True)
             return None
         return result
+
+    def _reusing_empty_consumers(self, bases: dict[str, Base]) -> dict[str, Base]:
+        """A write that loses its database can leave a consumer at generation 0, which no read shows.
+
+        A write under way looks the same, so it is reused only once a whole lease has passed.
+        """
+        since = self._empty_consumer_since
+        if since is None or time.monotonic() < since + self._lease_seconds:
+            return bases
+        return {server: Base(base.kept, base.generation or 0) for server, base in bases.items()}
 
     def _choose(
         self, survey: Survey, bases: dict[str, Base], db: sa.Connection
@@ -204,7 +215,9 @@ class Selecting:
     def _after_refused_claim(self, chosen: Chosen, refusal: Refused) -> None:
         if refusal.consumer_changed:
             self._bases = None
-            time.sleep(0.05)
+            since = self._empty_consumer_since or time.monotonic()
+            self._empty_consumer_since = since if refusal.consumer_is_empty else None
+            time.sleep(_OUTAGE_PAUSE if refusal.consumer_is_empty else 0.05)
             self._set_back()
             return
         used = {provider for each in chosen.reservations for provider in each.intent.taken}
