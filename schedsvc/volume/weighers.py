@@ -114,7 +114,9 @@ class GoodnessWeigher(Weigher[Pool, VolumeRequest]):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        self._function = PoolFunction("goodness_function", STATS, _rating, settings["exact_goodness_values"])
+        self._function = PoolFunction(
+            "goodness_function", STATS, _rating, bool(settings.get("exact_goodness_values"))
+        )
 
     def weigh(self, pool: Pool, request: VolumeRequest) -> float:
         text = self._function.text(pool)
