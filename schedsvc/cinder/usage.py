@@ -20,6 +20,7 @@ from schedsvc.volume import capacity, names, reports
 from schedsvc.volume.pool import Pool
 
 _SEEN_IN_REPORT = "seen_in_report"
+"""In a claim's detail: a report has shown its space, so it explains no further growth."""
 
 
 def _growth(before: Pool, after: Pool) -> int:
@@ -39,7 +40,8 @@ def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[No
     This is for work of which Cinder's rows say nothing until it ends, such as a clone, or a migration
     that the array does itself.
     """
-    targets = {claim.target for claim in claims if not claim.finished_at}
+    unseen = [claim for claim in claims if _SEEN_IN_REPORT not in (claim.detail or {})]
+    targets = {claim.target for claim in unseen}
     before = {name: pool for name in targets if (pool := turn.catalog.reported.get(name))}
     yield
     grown = {
@@ -49,8 +51,8 @@ def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[No
     }
     if not grown:
         return
-    waiting = progress.not_started(turn.db, claims)
-    started = [c for c in claims if c.id not in waiting and _SEEN_IN_REPORT not in (c.detail or {})]
+    waiting = progress.not_started(turn.db, unseen)
+    started = [claim for claim in unseen if claim.id not in waiting]
     for name, growth in grown.items():
         _finish_shown(turn, [claim for claim in started if claim.target == name], growth)
 
@@ -58,15 +60,16 @@ def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[No
 def _finish_shown(turn: Turn, started: Collection[Claim], growth: int) -> None:
     """Finish as much of each claim as the pool has grown beyond what all the others could explain."""
     shortfall = max(sum(claim.amounts[GIGABYTES] for claim in started) - growth, 0)
-    for claim in started:
+    # Some have been finished or released since the report came.
+    held = {claim.id: claim for each in started for claim in turn.claims.of_resource(each.resource_id)}
+    for claim in (held[each.id] for each in started if each.id in held):
         shown = claim.amounts[GIGABYTES] - shortfall
-        if shown <= 0 or claim.finished_at or claim not in turn.claims.of_resource(claim.resource_id):
-            continue
-        part = replace(claim, amounts={GIGABYTES: shown}, detail={_SEEN_IN_REPORT: True})
-        if shortfall:
+        seen = replace(claim, finished_at=claim.finished_at or turn.now, detail={_SEEN_IN_REPORT: True})
+        if not shortfall:
+            turn.claims.add(seen)
+        elif shown > 0 and not claim.finished_at:
             turn.claims.add(replace(claim, amounts={GIGABYTES: shortfall}))
-            part = replace(part, id=uuid.uuid4().hex)
-        turn.claims.finish(part, turn.now)
+            turn.claims.add(replace(seen, id=uuid.uuid4().hex, amounts={GIGABYTES: shown}))
 
 
 def with_cluster_allocation(turn: Turn, cluster: str, capabilities: object) -> object:

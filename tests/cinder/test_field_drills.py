@@ -137,6 +137,8 @@ def test_long_work_counts_once_while_it_copies(cinder_cloud, api, work):
     room -= work == "clone"
     backup = api.make("backup", volume_id=source["id"]) if work == "restore" else None
     made = [source]
+    # A report that shows the source before the long work starts, so that the two cannot be confused.
+    assert thick_room(cloud) == room
     with cloud.copies_held(), frozen(cloud.lab["backup"]) if backup else contextlib.nullcontext():
         if work == "migration":
             action = {"os-migrate_volume": {"host": THICK, "force_host_copy": True}}

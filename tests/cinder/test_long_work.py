@@ -123,6 +123,13 @@ def test_growth_that_other_work_could_explain_ends_no_claim(desk, rows, backend)
     assert claimed_after_reports(desk, 600) == 0
 
 
+def test_work_that_an_earlier_report_showed_explains_no_further_growth(desk, rows, backend):
+    rows.built(start_create(desk, backend, 100))
+    desk.send(report("b@san", pool(100)))
+    start_create(desk, backend, 600)
+    assert (desk.claimed(), claimed_after_reports(desk, 700)) == (700, 0)
+
+
 def test_growth_ends_no_claim_whose_work_is_still_queued(desk, rows):
     assert desk.create(300) == POOL
     volume = rows.volume(300, host=HOME, migration_status="starting")
