@@ -21,6 +21,7 @@ INVALID_REQUEST = "invalid_request"
 NO_HOSTS = "no_hosts"
 
 _OPERANDS = ("wanted", "found", "capacity")
+_FIGURES_UNKNOWN = ("no_report_yet", "bad_report", "bad_host_row", "cell_unreachable")
 _OPENINGS = {
     Obstacle.MISMATCH: "no {noun} matches the request",
     Obstacle.WRONG_ZONE: "{code}",
@@ -118,13 +119,14 @@ class Diagnosis:
         words = _OPENINGS.get(self.obstacle, "no suitable {noun} is allowed")
         return words.format(noun=self.noun, code=Rejection(self.rejection.code))
 
-    def __str__(self) -> str:
+    @property
+    def details(self) -> str:
         clauses = [str(cause) for cause in self.causes]
         if self.unsuited == 1:
             clauses.append(f"the other {self.noun} does not suit the request")
         elif self.unsuited:
             clauses.append(f"the other {self.unsuited:,} {self.noun}s do not suit the request")
-        return f"{self.opening}: {'; '.join(clauses)}"
+        return "; ".join(clauses)
 
     def as_json(self) -> dict[str, Any]:
         causes = [{"stage": cause.stage, **cause.miss.as_json()} for cause in self.causes]
@@ -197,14 +199,26 @@ class Record:
         misses = self.last_straw.reasons if self.last_straw else self.absent
         return misses[0].rejection.code if misses else NO_HOSTS
 
+    @property
+    def _has_unknown_hosts(self) -> bool:
+        return any(miss.rejection.code in _FIGURES_UNKNOWN for miss in self.absent)
+
+    @property
+    def opening(self) -> str:
+        """The diagnosis in a few words. A host whose figures are unknown might be large enough."""
+        assert self.diagnosis is not None
+        if self.diagnosis.obstacle is Obstacle.TOO_LARGE and self._has_unknown_hosts:
+            return f"too large for every {self.diagnosis.noun} whose size is known"
+        return self.diagnosis.opening
+
     def cause(self) -> str:
         """Why nothing was chosen, in one line."""
         absent = "; ".join(map(str, self.absent))
         if self.diagnosis is not None:
             # A host that is away, and of which nothing is known, may be the one that was meant.
-            unheard_cell = any(miss.rejection.code == "cell_unreachable" for miss in self.absent)
-            doubtful = unheard_cell or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
-            return f"{self.diagnosis}; not considered: {absent}" if doubtful else str(self.diagnosis)
+            doubtful = self._has_unknown_hosts or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
+            line = f"{self.opening}: {self.diagnosis.details}"
+            return f"{line}; not considered: {absent}" if doubtful else line
         stage = self.last_straw
         if stage is None:
             return f"no host to consider; {absent}" if absent else "no host to consider"

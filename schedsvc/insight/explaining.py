@@ -87,7 +87,7 @@ def title(entry: Entry) -> str:
         stage, why = diagnosis.causes[0].stage, diagnosis.rejection
         if diagnosis.obstacle >= Obstacle.TOO_LARGE:
             of_resource = code in (TOO_LARGE, "not_enough_room") and why.operands()
-            return diagnosis.opening + (f": {plain(why.subject)}" if of_resource else "")
+            return record.opening + (f": {plain(why.subject)}" if of_resource else "")
     elif record.last_straw and record.last_straw.reasons:
         stage, why = record.last_straw.name, record.last_straw.reasons[0].rejection
     else:

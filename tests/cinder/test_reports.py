@@ -166,6 +166,7 @@ def test_start_up_waits_briefly_for_a_silent_backend_and_longer_before_refusing(
     desk.state.serving_since -= 1000
     assert not desk.finish(too_big)[0].sent
     assert "silent@lvm: no report yet" in desk.cause
+    assert desk.cause.startswith("too large for every pool whose size is known")
 
 
 def test_after_a_database_outage_stale_heartbeats_refuse_nothing(desk, rows):
