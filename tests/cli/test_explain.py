@@ -188,7 +188,8 @@ def test_an_absent_backend_is_not_mistaken_for_a_mistyped_name(office, change, w
 def test_a_backend_that_went_down_afterwards_is_not_blamed(office):
     volume = office.create(80, specs={"tier": "ssd"})
     office.rows.change("services", {}, updated_at=None)
-    assert "is down" not in office("explain", volume).text
+    then, _, today = office("explain", volume).text.partition("On today's state the cause would be")
+    assert ("a@san#fast" in then, "is down" in then, "a@san#fast is down" in today) == (True, False, True)
 
 
 def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
