@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 
 import oslo_messaging
@@ -75,16 +75,22 @@ class ServerCloud:
         with contextlib.suppress(TimeoutError):
             wait_for("rollbacks", lambda: self._claimed().keys() <= self._chosen.keys(), _ROLLBACK_SECONDS, 1)
 
+    def _beyond_capacity(self):
+        """The servers that were given a host after its last slot had gone."""
+        by_host = defaultdict(list)
+        for server, host in self._chosen.items():
+            by_host[host].append(server)
+        return {server for servers in by_host.values() for server in servers[SLOTS:]}
+
     def audit(self, batch):
         """A server that was given a host but has no allocation on it counts as lost."""
         claimed = self._claimed()
         held = {server: claimed.get(server, []) for server in batch.requests}
         chosen = {server: self._chosen[server] for server in batch.placed}
-        load = Counter(self._chosen.values())
         return Audit(
             lost=len(self._timed_out & held.keys()) + sum(host not in held[s] for s, host in chosen.items()),
             doubled=sum(len(hosts) > 1 for hosts in held.values()),
-            overcommitted=sum(max(0, load[host] - SLOTS) for host in set(chosen.values())),
+            overcommitted=len(self._beyond_capacity() & batch.placed),
             wrongly_failed=batch.wrongly_failed(self._failed),
             leaked=sum(bool(hosts) for server, hosts in held.items() if server not in chosen),
         )
