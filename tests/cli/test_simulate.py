@@ -80,7 +80,7 @@ def test_a_server_group_lasts_through_its_series(schedsvc, saved):
     series = {"count": 5, "flavor": "small", "instance_group": {"uuid": "g", "policy": "anti-affinity"}}
     snapshot = saved(compute_case(*map(host, "abc"), flavors={"small": flavor()}), "snapshot.json")
     (run,) = schedsvc("simulate", snapshot, saved({"requests": [series]}), "--json").json["runs"]
-    assert (run["placed"], run["causes"]) == (3, {"ServerGroupAntiAffinityFilter: group is full here": 2})
+    assert (run["placed"], run["causes"]) == (3, {"blocked by anti-affinity": 2})
 
 
 @pytest.mark.parametrize(
