@@ -11,6 +11,7 @@ from schedsvc.nova.calls import Call
 from schedsvc.nova.claiming import Claimer, LeaseTooShort, NotWritten
 from schedsvc.nova.cloud import Cloud
 from schedsvc.nova.desk import Desk
+from schedsvc.nova.empty_consumers import EmptyConsumers
 from schedsvc.nova.placement import Refused, Unavailable
 from schedsvc.nova.providers import Offered
 from schedsvc.nova.reservations import Reservation
@@ -56,6 +57,7 @@ class Attempts:
         self._call = call
         self._book = book
         self._check_wanted = check_wanted
+        self.empty_consumers = EmptyConsumers(self._placement, book.lease_seconds)
 
     def wait_turn(self, blockers: set[str], patient: bool) -> bool:
         """False if it is time to look for another host."""
@@ -98,6 +100,7 @@ class Attempts:
                     self._office.claimer.claim(reservations, self._call.request_id)
                     break
                 except Refused as refusal:
+                    self.empty_consumers.note(refusal, reservations)
                     if not refusal.consumer_changed or time.monotonic() > deadline:
                         # The earlier write may have landed while ours waited, and be why ours was refused.
                         if self._is_held(reservations):

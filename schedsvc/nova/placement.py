@@ -53,7 +53,7 @@ class Refused(Exception):
         self.status = status
         self.uuids = set(_UUID.findall(detail))
         self.consumer_changed = "consumer generation conflict" in detail
-        self.consumer_is_empty = self.consumer_changed and "expected 0 but got None" in detail
+        self.consumer_is_empty = self.consumer_changed and "expected 0 but got" in detail
         """Placement has made the consumer, and has not written its allocations."""
         self.worth_repeating = code == "placement.concurrent_update" and not self.consumer_changed
 
@@ -176,6 +176,14 @@ class Placement:
     def holding(self, server: str, request_id: str | None = None) -> Holding:
         body = self.get(f"/allocations/{server}", request_id)
         return Holding(amounts(body["allocations"]), body.get("consumer_generation"))
+
+    def has_empty_consumer(self, server: str, owner: Mapping[str, str]) -> bool:
+        """Only a refused write shows one. No consumer has a negative generation, so this changes nothing."""
+        try:
+            self.write({server: consumer({}, -1, owner)})
+        except Refused as refusal:
+            return refusal.consumer_is_empty
+        return False
 
     def write_timeout(self, consumers: int) -> float:
         return (self._given_timeout or _TIMEOUT_SECONDS) + _SECONDS_PER_CONSUMER * consumers

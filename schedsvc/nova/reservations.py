@@ -82,6 +82,16 @@ class Reservation:
         """All that the server holds once the claim is written."""
         return amounts(self.intent.consumer["allocations"])
 
+    @property
+    def owner(self) -> dict[str, str]:
+        """The server's project and user, as Placement wants them in a write."""
+        return {key: self.intent.consumer[key] for key in ("project_id", "user_id")}
+
+    @property
+    def written_by(self) -> datetime | None:
+        """From when Placement certainly counts the allocation. None while that is unknown."""
+        return self.claim.finished_at or (self.lease_ends if self.intent.kept_because else None)
+
     def is_part_of(self, allocations: Allocations) -> bool:
         taken = self.intent.taken
         return bool(taken) and all(allocations.get(provider) == each for provider, each in taken.items())
@@ -131,6 +141,10 @@ class Reservations:
             if (each.intent.owner != owner or each.intent.abandoned) and now < each.lease_ends
         ]
 
+    def any_awaits_rollback(self) -> bool:
+        """Whether an abandoned reservation is holding room that it will soon give up."""
+        return any(each.intent.abandoned and not each.intent.kept_because for each in self._pending.values())
+
     def track(self, answer: Answer) -> None:
         """From now on, take from the answer whatever Placement may not have counted in it."""
         if answer not in self._answers:
@@ -177,10 +191,8 @@ class Reservations:
             self._pending[claim.id] = new
         if intent.group is not None:
             self._by_group.setdefault(intent.group, {})[claim.id] = new
-        self._spent[claim.id] = (intent.taken, claim.finished_at)
+        self._spent[claim.id] = (intent.taken, written_by := new.written_by)
         for answer, counted in self._answers.items():
-            if claim.id not in counted and (
-                claim.finished_at is None or claim.finished_at >= answer.asked_on
-            ):
+            if claim.id not in counted and (written_by is None or written_by >= answer.asked_on):
                 counted.add(claim.id)
                 answer.spend(intent.taken, 1)

@@ -49,6 +49,8 @@ class NoRoom:
     refusal: Refusal
     doubtful: bool
     """Claims that are still undecided, or are counted twice, may be all that is in the way."""
+    awaits_rollback: bool = False
+    """Some of those claims are abandoned. They end by themselves, but only after their lease."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,7 @@ class Book:
         self._claims = reservations.claims
         self._call = call
         self._owner = owner
-        self._lease_seconds = lease_seconds
+        self.lease_seconds = lease_seconds
 
     def _of_call(self) -> list[Reservation]:
         listed = self._all.of_servers(self._call.servers)
@@ -113,7 +115,8 @@ class Book:
             undecided = any(not each.granted for each in chooser.relatives())
             overlooking = chooser.offer(barred, count_others=False)
             crowded_out = overlooking is not None and chooser.plan(overlooking).refusal is None
-            return NoRoom(chooser.refusal(plan), undecided or crowded_out)
+            awaits_rollback = crowded_out and self._all.any_awaits_rollback()
+            return NoRoom(chooser.refusal(plan), undecided or crowded_out, awaits_rollback)
         zone = chooser.settings.default_zone
         selections = [
             [wire.selection(option, zone, call.claims) for option in (pick.chosen, *pick.alternates)]
@@ -148,7 +151,7 @@ class Book:
             taken=taken,
             previous=base.kept,
             selections=selections,
-            lease_seconds=self._lease_seconds,
+            lease_seconds=self.lease_seconds,
             request_id=call.message.caller_text("request_id"),
         )
         charge = Charge.of(replace(request, offer=call.request.offer, facts=call.request.facts), candidate)

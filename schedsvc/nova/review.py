@@ -135,8 +135,8 @@ class Reviewer:
     def _remove(self, reservation: Reservation, server: Server, held: Holding, proof: str) -> Claim | None:
         if not server.gone and self._desk.do("check of reservations", partial(self._has_rival, reservation)):
             return reservation.claim
-        owner = {key: reservation.intent.consumer[key] for key in ("project_id", "user_id")}
-        left = placement.consumer({} if server.gone else reservation.intent.previous, held.generation, owner)
+        remaining = {} if server.gone else reservation.intent.previous
+        left = placement.consumer(remaining, held.generation, reservation.owner)
         try:
             self._cloud.placement.write({reservation.server: left})
         except Refused as refusal:

@@ -28,6 +28,7 @@ from schedsvc.rpc.objects import Envelope
 T = TypeVar("T")
 
 _LEASE_MARGIN_SECONDS = 30
+_LEASES_TO_AWAIT_ROLLBACK = 2
 _OUTAGE_PAUSE = 1.0
 # Confirming more hosts than this one by one costs Placement more than answering afresh.
 _MOST_CONFIRMED = 16
@@ -50,9 +51,8 @@ class Selecting:
         self._settings = settings
         self._call = call
         self._check_wanted = check_wanted
-        self._lease_seconds = lease = (
-            office.cloud.placement.write_timeout(len(call.servers) + MOST_PER_BATCH) + _LEASE_MARGIN_SECONDS
-        )
+        longest_write = office.cloud.placement.write_timeout(len(call.servers) + MOST_PER_BATCH)
+        lease = longest_write + _LEASE_MARGIN_SECONDS
         self._book = Book(self._desk.state.reservations, call, self._desk.owner, lease)
         self._attempts = Attempts(office, call, self._book, check_wanted)
         self._reads = CellReads()
@@ -68,7 +68,6 @@ class Selecting:
         self._setbacks = 0
         self._doubt_since: float | None = None
         self._placement_failed_at: float | None = None
-        self._empty_consumer_since: float | None = None
         self._holds_reservations = False
 
     @property
@@ -151,7 +150,7 @@ class Selecting:
         survey = self.survey = self._patiently(partial(self._surveyor.survey, self._since))
         survey.check_for_candidates()
         if self._bases is None:
-            self._bases = self._reusing_empty_consumers(self._patiently(self._repeats.read_bases))
+            self._bases = self._attempts.empty_consumers.reusing(self._patiently(self._repeats.read_bases))
         self._holds_reservations = call.claims
         result = self._desk.start("select_destinations", partial(self._choose, survey, self._bases)).result()
         self.decided_at = time.monotonic()
@@ -173,16 +172,6 @@ class Selecting:
             self._set_back(look_afresh=True)
             return None
         return result
-
-    def _reusing_empty_consumers(self, bases: dict[str, Base]) -> dict[str, Base]:
-        """A write that loses its database can leave a consumer at generation 0, which no read shows.
-
-        A write under way looks the same, so it is reused only once a whole lease has passed.
-        """
-        since = self._empty_consumer_since
-        if since is None or time.monotonic() < since + self._lease_seconds:
-            return bases
-        return {server: Base(base.kept, base.generation or 0) for server, base in bases.items()}
 
     def _choose(
         self, survey: Survey, bases: dict[str, Base], db: sa.Connection
@@ -213,10 +202,9 @@ class Selecting:
         return chosen
 
     def _after_refused_claim(self, chosen: Chosen, refusal: Refused) -> None:
+        self._attempts.empty_consumers.note(refusal, chosen.reservations)
         if refusal.consumer_changed:
             self._bases = None
-            since = self._empty_consumer_since or time.monotonic()
-            self._empty_consumer_since = since if refusal.consumer_is_empty else None
             time.sleep(_OUTAGE_PAUSE if refusal.consumer_is_empty else 0.05)
             self._set_back()
             return
@@ -266,7 +254,8 @@ class Selecting:
             return True
         self._doubt_since = self._doubt_since or now
         waited = now - self._doubt_since
-        if not no_room.doubtful or waited >= self._settings.settle_timeout:
+        rollback = _LEASES_TO_AWAIT_ROLLBACK * self._book.lease_seconds if no_room.awaits_rollback else 0
+        if not no_room.doubtful or waited >= self._settings.settle_timeout + rollback:
             return False
         time.sleep(min(0.05 + waited / 2, 1))
         self._since = time.monotonic()

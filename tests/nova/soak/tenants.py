@@ -72,6 +72,10 @@ class Workload:
             rows = {server: self.row(server) for server in own}
             broken = [server for server, row in rows.items() if not row or row.vm_state != "active"]
             if stranded := [server for server in own if server in self.to_evacuate]:
+                # The cloud is kept nearly full, so an evacuation needs room to be made for it.
+                for server in [server for server in own if server not in stranded][:2]:
+                    self._delete(server)
+                    del own[server]
                 self._evacuate(stranded[0])
             elif broken or (own and kind == "delete"):
                 self._delete(server := (broken or [dice.choice(list(own))])[0])
