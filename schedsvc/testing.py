@@ -8,15 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 from oslo_config import cfg
 
-from schedsvc.cinder import specs
 from schedsvc.compute import reading
 from schedsvc.compute.host import Aggregate, Host
+from schedsvc.compute.query import request_spec
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import SKIP, Accept, Filter, Plugin, Rejection, Weigher
 from schedsvc.engine.fleet import Fleet, H, Hosts
 from schedsvc.engine.text import quoted
-from schedsvc.nova.query import request_spec
-from schedsvc.volume import reports
+from schedsvc.volume import reports, specs
 from schedsvc.volume.pool import Pool, Service
 from schedsvc.volume.request import VolumeRequest
 
@@ -74,7 +73,7 @@ def pool(name: str, zone: str = "nova", **capabilities: object) -> Pool:
     found = reports.read(
         reports.Report({"pools": [entry]}, datetime(2026, 1, 1)), Service(1, backend, zone), "20"
     )
-    for why in found.set_aside.values():
+    for why in found.excluded.values():
         raise ValueError(f"{name}: {why}")
     return next(iter(found.pools.values()))
 

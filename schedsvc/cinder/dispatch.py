@@ -7,15 +7,15 @@ from functools import partial
 from oslo_utils.uuidutils import is_uuid_like
 
 from schedsvc.cinder import wire
-from schedsvc.cinder.compute import Compute
+from schedsvc.cinder.nova_client import Compute
 from schedsvc.cinder.operations import admin, backups, cleanup, create, groups, reports, snapshots, volumes
-from schedsvc.cinder.operations.base import Operation, Scheduling, Undeliverable
-from schedsvc.daemon.gathering import Errands
+from schedsvc.cinder.operations.base import CinderOperation, SchedulingOperation, Undeliverable
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
+from schedsvc.service.plugin_lookups import DaemonExecutor
 
-_METHODS: dict[str, Callable[[Message, Receipt | None], Operation]] = {
+_METHODS: dict[str, Callable[[Message, Receipt | None], CinderOperation]] = {
     "create_volume": create.CreateVolume,
     "extend_volume": volumes.ExtendVolume,
     "retype": volumes.Retype,
@@ -40,12 +40,12 @@ _MOST_CALLS_TO_NOVA = 8
 
 
 class Dispatcher:
-    def __init__(self, submit: Callable[[Operation], None], answer_pings: bool) -> None:
+    def __init__(self, submit: Callable[[CinderOperation], None], answer_pings: bool) -> None:
         self.compute: Compute | None = None
         """Set while a plugin needs to know where servers are."""
         self._submit = submit
         self._answer_pings = answer_pings
-        self._callers = Errands("nova", _MOST_CALLS_TO_NOVA)
+        self._callers = DaemonExecutor("nova", _MOST_CALLS_TO_NOVA)
 
     def receive(self, message: Message, receipt: Receipt | None) -> None:
         known = _METHODS.get(message.method) if message.namespace is None else None
@@ -63,12 +63,14 @@ class Dispatcher:
             return
         message = Message.decode(json.loads(cast.body))
         operation = _METHODS.get(message.method, admin.Ping)(message, None)
-        if isinstance(operation, Scheduling):
+        if isinstance(operation, SchedulingOperation):
             operation.repeated = True
             operation.blame(Undeliverable(f"the broker could not deliver it to {plain(cast.routing_key)}"))
             self._submit(operation)
 
-    def _decode(self, operation: Operation, known: bool, then: Callable[[Operation], None]) -> None:
+    def _decode(
+        self, operation: CinderOperation, known: bool, then: Callable[[CinderOperation], None]
+    ) -> None:
         message = operation.message
         try:
             if known:
@@ -78,7 +80,12 @@ class Dispatcher:
             operation.decode()
         except Exception as error:
             operation.blame(error)
-        if isinstance(operation, Scheduling) and operation.request and not operation.error and self.compute:
+        if (
+            isinstance(operation, SchedulingOperation)
+            and operation.request
+            and not operation.error
+            and self.compute
+        ):
             server_id = operation.request.hints.get("local_to_instance", "")
             if is_uuid_like(server_id):
                 operation.locating = True
@@ -87,7 +94,7 @@ class Dispatcher:
                 return
         then(operation)
 
-    def _locate(self, compute: Compute, server_id: str, operation: Scheduling) -> None:
+    def _locate(self, compute: Compute, server_id: str, operation: SchedulingOperation) -> None:
         """Off the deciding thread, so that a slow Nova delays only the requests that name a server."""
         try:
             operation.server_host = compute.host_of(server_id, operation.message)

@@ -8,11 +8,11 @@ from functools import partial
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.cinder import quota, user_messages
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import quota, user_messages
 from schedsvc.cinder.operations.admin import Chore
 from schedsvc.cinder.state import State
-from schedsvc.cinder.turn import Turn
-from schedsvc.daemon.background import every
+from schedsvc.service.threads import every
 from schedsvc.store.database import utcnow
 
 LOG = logging.getLogger(__name__)
@@ -22,13 +22,13 @@ _MOST_CLAIMS_PER_REVIEW = 900
 _PRUNE_SECONDS = 60
 
 
-def _review_claims(turn: Turn) -> None:
-    turn.review(turn.claims.next_unfinished(_MOST_CLAIMS_PER_REVIEW))
+def _review_claims(cycle: Cycle) -> None:
+    cycle.review(cycle.claims.next_unfinished(_MOST_CLAIMS_PER_REVIEW))
 
 
-def _register_again(turn: Turn) -> None:
-    turn.state.service_id = None
-    turn.service_id()
+def _register_again(cycle: Cycle) -> None:
+    cycle.state.service_id = None
+    cycle.service_id()
 
 
 class Housekeeping:
@@ -42,7 +42,7 @@ class Housekeeping:
         if conf.report_interval:
             every(conf.report_interval, "heartbeat", self._beat, stopping)
         every(_REVIEW_SECONDS, "review of claims", self._review, stopping)
-        prune = partial(self._queue, "prune", lambda turn: turn.state.ledger.prune_releases(turn.db))
+        prune = partial(self._queue, "prune", lambda cycle: cycle.state.ledger.prune_releases(cycle.db))
         every(_PRUNE_SECONDS, "pruning of releases", prune, stopping)
         for what, expire, seconds in (
             ("messages", user_messages.expire, conf.message_reap_interval),
@@ -53,7 +53,7 @@ class Housekeeping:
                 work = partial(self._expire, what, expire)
                 every(seconds or conf.periodic_interval, f"expiry of {what}", work, stopping)
 
-    def _queue(self, name: str, work: Callable[[Turn], None]) -> None:
+    def _queue(self, name: str, work: Callable[[Cycle], None]) -> None:
         """At most one of each waits, however long the database is away."""
         if name not in self._latest or self._latest[name].started:
             self._latest[name] = Chore(name, work)

@@ -5,8 +5,8 @@ from oslo_config import cfg
 
 from schedsvc.config import volume
 from schedsvc.config.loading import register_sections
-from schedsvc.daemon import metrics
-from schedsvc.daemon import options as ours
+from schedsvc.service import metrics
+from schedsvc.service import options as ours
 from schedsvc.store import database
 
 QUOTA_DRIVER = "cinder.quota.DbQuotaDriver"

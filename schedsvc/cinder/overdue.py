@@ -10,7 +10,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from schedsvc.cinder import wire
-from schedsvc.cinder.tables import live, services, volumes, workers
+from schedsvc.cinder.db.tables import live, services, volumes, workers
 from schedsvc.engine.text import plain
 from schedsvc.store.database import utcnow
 

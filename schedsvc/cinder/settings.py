@@ -10,7 +10,7 @@ from schedsvc.cinder import options
 from schedsvc.config import volume
 from schedsvc.config.loading import one_of
 from schedsvc.config.watched import WatchedJson
-from schedsvc.volume.placement import VolumePolicy
+from schedsvc.volume.selector import VolumePolicy
 
 LOG = logging.getLogger(__name__)
 

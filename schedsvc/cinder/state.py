@@ -11,16 +11,16 @@ from oslo_config import cfg
 from oslo_context.context import RequestContext
 
 from schedsvc.cinder.capacity_events import CapacityEvents
-from schedsvc.cinder.directory import Directory
-from schedsvc.cinder.heartbeat import Heartbeat
+from schedsvc.cinder.db.heartbeat import Heartbeat
+from schedsvc.cinder.db.services import ServiceCache
 from schedsvc.cinder.probes import QueueProbes
 from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.wire import Pins
+from schedsvc.engine.entry import Entry
 from schedsvc.rpc.messages import Message
 from schedsvc.store.database import utcnow
-from schedsvc.store.decisions import Entry
 from schedsvc.store.ledger import Ledger
-from schedsvc.volume.catalog import Catalog
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 
 GIGABYTES = "gb"
@@ -47,8 +47,8 @@ class State:
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings, engine: sa.Engine, outlet: Outlet) -> None:
         self.settings = settings
         self.outlet = outlet
-        self.catalog = Catalog(settings.default_ratio)
-        self.directory = Directory(self.catalog)
+        self.pool_cache = PoolCache(settings.default_ratio)
+        self.service_cache = ServiceCache(self.pool_cache)
         self.backup_reports: dict[str, Mapping[str, Any]] = {}
         self.capacity_events = CapacityEvents()
         self.heartbeat = Heartbeat(conf)
@@ -61,23 +61,23 @@ class State:
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
-        self.catalog.set_default_ratio(settings.default_ratio)
+        self.pool_cache.set_default_ratio(settings.default_ratio)
 
     def just_started(self, seconds: float) -> bool:
         return time.monotonic() < self.serving_since + seconds
 
     def report_times(self) -> list[tuple[str, str, datetime]]:
         """Unlike the rest, safe from any thread."""
-        times = {name: self.ledger.reports.received_at("volume", name) for name in self.catalog.backends()}
+        times = {name: self.ledger.reports.received_at("volume", name) for name in self.pool_cache.backends()}
         return [("volume", name, at) for name, at in times.items() if at is not None]
 
     def _on_report(self, service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if service == "volume":
-            self.catalog.set_report(backend, Report(capabilities, stamp) if stamp else None)
+            self.pool_cache.set_report(backend, Report(capabilities, stamp) if stamp else None)
             self.capacity_events.hear(backend, capabilities)
         elif service == "backup":
             self.backup_reports[backend] = capabilities if isinstance(capabilities, dict) else {}
 
     def _on_totals(self, service: str, pool: str, totals: Mapping[str, int]) -> None:
         if service == "volume":
-            self.catalog.set_claimed(pool, totals.get(GIGABYTES, 0))
+            self.pool_cache.set_claimed(pool, totals.get(GIGABYTES, 0))

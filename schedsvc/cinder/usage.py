@@ -9,11 +9,11 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import progress
-from schedsvc.cinder.progress import Work
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import progress
+from schedsvc.cinder.db.progress import Work
+from schedsvc.cinder.db.tables import live, volumes
 from schedsvc.cinder.state import GIGABYTES
-from schedsvc.cinder.tables import live, volumes
-from schedsvc.cinder.turn import Turn
 from schedsvc.store.batches import chunks
 from schedsvc.store.claims import Claim
 from schedsvc.volume import capacity, names, reports
@@ -34,7 +34,7 @@ def _growth(before: Pool, after: Pool) -> int:
 
 
 @contextmanager
-def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[None]:
+def finishing_claims_shown(cycle: Cycle, claims: Collection[Claim]) -> Iterator[None]:
     """Around the storing of a report. `claims` are all that its backend had when the report came.
 
     This is for work of which Cinder's rows say nothing until it ends, such as a clone, or a migration
@@ -42,61 +42,61 @@ def finishing_claims_shown(turn: Turn, claims: Collection[Claim]) -> Iterator[No
     """
     unseen = [claim for claim in claims if _SEEN_IN_REPORT not in (claim.detail or {})]
     targets = {claim.target for claim in unseen}
-    before = {name: pool for name in targets if (pool := turn.catalog.reported.get(name))}
+    before = {name: pool for name in targets if (pool := cycle.pool_cache.reported.get(name))}
     yield
     grown = {
         name: growth
         for name, pool in before.items()
-        if (after := turn.catalog.reported.get(name)) and (growth := _growth(pool, after)) > 0
+        if (after := cycle.pool_cache.reported.get(name)) and (growth := _growth(pool, after)) > 0
     }
     if not grown:
         return
-    waiting = progress.not_started(turn.db, unseen)
+    waiting = progress.not_started(cycle.db, unseen)
     started = [claim for claim in unseen if claim.id not in waiting]
     for name, growth in grown.items():
-        _finish_shown(turn, [claim for claim in started if claim.target == name], growth)
+        _finish_shown(cycle, [claim for claim in started if claim.target == name], growth)
 
 
-def _finish_shown(turn: Turn, started: Collection[Claim], growth: int) -> None:
+def _finish_shown(cycle: Cycle, started: Collection[Claim], growth: int) -> None:
     """Finish as much of each claim as the pool has grown beyond what all the others could explain."""
     shortfall = max(sum(claim.amounts[GIGABYTES] for claim in started) - growth, 0)
     # Some have been finished or released since the report came.
-    held = {claim.id: claim for each in started for claim in turn.claims.of_resource(each.resource_id)}
+    held = {claim.id: claim for each in started for claim in cycle.claims.of_resource(each.resource_id)}
     for claim in (held[each.id] for each in started if each.id in held):
         shown = claim.amounts[GIGABYTES] - shortfall
-        seen = replace(claim, finished_at=claim.finished_at or turn.now, detail={_SEEN_IN_REPORT: True})
+        seen = replace(claim, finished_at=claim.finished_at or cycle.now, detail={_SEEN_IN_REPORT: True})
         if not shortfall:
-            turn.claims.add(seen)
+            cycle.claims.add(seen)
         elif shown > 0 and not claim.finished_at:
-            turn.claims.add(replace(claim, amounts={GIGABYTES: shortfall}))
-            turn.claims.add(replace(seen, id=uuid.uuid4().hex, amounts={GIGABYTES: shown}))
+            cycle.claims.add(replace(claim, amounts={GIGABYTES: shortfall}))
+            cycle.claims.add(replace(seen, id=uuid.uuid4().hex, amounts={GIGABYTES: shown}))
 
 
-def with_cluster_allocation(turn: Turn, cluster: str, capabilities: object) -> object:
+def with_cluster_allocation(cycle: Cycle, cluster: str, capabilities: object) -> object:
     """The report, with `allocated_capacity_gb` counted afresh where it stands in for provisioned capacity.
 
     Each member of an active/active cluster adds only the volumes that it has itself built since it
     started. The Ceph driver reports no other figure by default.
     """
-    allocated = cache(partial(_allocated, turn, cluster))
+    allocated = cache(partial(_allocated, cycle, cluster))
     return reports.with_allocated(
         capabilities, lambda pool: allocated().get(names.with_pool(cluster, pool), 0)
     )
 
 
-def _allocated(turn: Turn, cluster: str) -> dict[str, int]:
+def _allocated(cycle: Cycle, cluster: str) -> dict[str, int]:
     """By pool. A volume that is still being built is left to its claim."""
-    turn.flush()
+    cycle.flush()
     query = (
         sa.select(volumes.c.cluster_name, sa.func.sum(volumes.c.size))
         .where(live(volumes), volumes.c.host.is_not(None))
         .where(volumes.c.cluster_name.startswith(cluster, autoescape=True))
         .group_by(volumes.c.cluster_name)
     )
-    allocated = {pool: int(size or 0) for pool, size in turn.db.execute(query)}
-    claims = turn.claims.on_backend("volume", cluster)
+    allocated = {pool: int(size or 0) for pool, size in cycle.db.execute(query)}
+    claims = cycle.claims.on_backend("volume", cluster)
     building = [claim.resource_id for claim in claims if claim.work == Work.CREATE and not claim.finished_at]
     for ids in chunks(building):
-        for pool, size in turn.db.execute(query.where(volumes.c.id.in_(ids))):
+        for pool, size in cycle.db.execute(query.where(volumes.c.id.in_(ids))):
             allocated[pool] -= int(size or 0)
     return allocated

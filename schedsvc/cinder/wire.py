@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from schedsvc.rpc.messages import Message, Outgoing, RemoteError, version_tuple
-from schedsvc.rpc.objects import Objects
+from schedsvc.engine.envelopes import version_tuple
+from schedsvc.rpc.messages import Message, Outgoing, RemoteError
 from schedsvc.volume import names
+from schedsvc.volume.cinder_objects import OBJECTS
 
 SCHEDULER, VOLUME, BACKUP = "cinder-scheduler", "cinder-volume", "cinder-backup"
 RPC_VERSION = "3.12"
 OBJECT_VERSION = "1.39"
 
-OBJECTS = Objects("versioned_object", "cinder")
 
 OLDER_OBJECT_VERSION = (1, 38)
 _OLDER_OBJECTS = {"Volume": "1.8", "Snapshot": "1.5"}

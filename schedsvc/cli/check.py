@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 
 from schedsvc.cli import common, screen
-from schedsvc.insight import checks
+from schedsvc.insight.check import run as checks
 
 _STYLES = {"ok": None, "warn": screen.WARNING, "fail": screen.BAD, "skip": screen.FAINT}
 

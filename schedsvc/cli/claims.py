@@ -5,7 +5,7 @@ from typing import Any
 
 from schedsvc.cli import common, screen
 from schedsvc.insight import claims as stored
-from schedsvc.insight.clouds.base import Cloud
+from schedsvc.insight.inspector import Inspector
 from schedsvc.store.claims import Claim
 
 _JSON_FIELDS = ("id", "work", "resource_id", "target", "amounts", "created_at", "finished_at")
@@ -42,13 +42,13 @@ def _show(claim: Claim) -> None:
     screen.paragraph(what, f"  {screen.age(claim.created_at):>7}  ")
 
 
-def _list(cloud: Cloud, args: argparse.Namespace) -> list[Claim]:
+def _list(cloud: Inspector, args: argparse.Namespace) -> list[Claim]:
     if args.id is not None:
         raise common.UsageError("`list` takes no id")
     return [c for c in stored.read(cloud) if screen.seconds_since(c.created_at) >= args.older_than]
 
 
-def _release(cloud: Cloud, args: argparse.Namespace) -> list[Claim]:
+def _release(cloud: Inspector, args: argparse.Namespace) -> list[Claim]:
     if args.id is None or args.older_than:
         raise common.UsageError("`release` takes the id of one claim or resource, and no --older-than")
     if cloud.name == "nova":

@@ -14,12 +14,12 @@ from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
-from schedsvc.insight import snapshots
-from schedsvc.insight.cases import CaseError
-from schedsvc.insight.clouds import finding
-from schedsvc.insight.clouds.base import Cloud, Unavailable
-from schedsvc.insight.sandbox import MAX_COUNT
-from schedsvc.nova.cell_reads import CellUnavailable
+from schedsvc.frontends import detection
+from schedsvc.insight import export
+from schedsvc.insight.inspector import Inspector, Unavailable
+from schedsvc.nova.db.cell_reads import CellUnavailable
+from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.sandbox import MAX_COUNT
 from schedsvc.store import database
 
 Command = Callable[[argparse.Namespace], int]
@@ -30,7 +30,7 @@ _TOLD_BETTER = (
     "oslo.messaging",
     "amqp",
     "keystoneauth",
-    "schedsvc.volume.catalog",
+    "schedsvc.volume.pool_cache",
     "schedsvc.config",
 )
 _FLAVOR_SIZES = ("vcpus", "memory_mb", "root_gb")
@@ -62,8 +62,8 @@ def add_cloud(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def open_cloud(args: argparse.Namespace) -> Cloud:
-    return finding.open_cloud(args.conf, args.service)
+def open_cloud(args: argparse.Namespace) -> Inspector:
+    return detection.open_inspector(args.conf, args.service)
 
 
 def add_kind(parser: argparse.ArgumentParser, default: str) -> None:
@@ -72,7 +72,7 @@ def add_kind(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def require_kind(cloud: Cloud, kind: str) -> str:
+def require_kind(cloud: Inspector, kind: str) -> str:
     if kind not in cloud.kinds:
         raise UsageError(
             f"a {cloud.name} service does not place {'volumes' if kind == 'volume' else 'servers'}"
@@ -174,9 +174,9 @@ def request_asked(args: argparse.Namespace, menu: Mapping[str, dict[str, Any]]) 
     if kind_asked(args) == "volume":
         if args.size is None:
             raise UsageError("a volume needs --size")
-        item = snapshots.pick(menu, args.type, "volume type") if args.type else {}
+        item = export.pick(menu, args.type, "volume type") if args.type else {}
         return {"size": args.size, "volume_type": _with_specs(item, args), **shared}
-    item = snapshots.pick(menu, args.flavor, "flavor") if args.flavor else {}
+    item = export.pick(menu, args.flavor, "flavor") if args.flavor else {}
     item = {
         **item,
         **{size: getattr(args, size) for size in _FLAVOR_SIZES if getattr(args, size) is not None},

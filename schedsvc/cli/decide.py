@@ -3,13 +3,15 @@
 import argparse
 from typing import Any
 
-from schedsvc.cli import common, screen, story
+from schedsvc.cli import common, decision_view, screen
 from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.insight import cases, hints, offline
-from schedsvc.insight.cases import CaseError
-from schedsvc.insight.sandbox import Trial
+from schedsvc.frontends import offline
+from schedsvc.insight import hints
+from schedsvc.snapshot import cases
+from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.sandbox import Trial
 
 _MOST_NAMES = 20
 
@@ -43,14 +45,19 @@ def _report(path: str, as_json: bool) -> None:
     caveats = offline.caveats(sandbox, [request])
     if as_json:
         screen.emit(
-            {"case": path, "passing": trial.passing, **story.as_json(trial.entry, advice), "caveats": caveats}
+            {
+                "case": path,
+                "passing": trial.passing,
+                **decision_view.as_json(trial.entry, advice),
+                "caveats": caveats,
+            }
         )
         return
     screen.say(path, screen.HEADING)
-    story.show_outcome(trial.entry, advice)
+    decision_view.show_outcome(trial.entry, advice)
     more = len(trial.passing) - _MOST_NAMES
     screen.paragraph(", ".join(trial.passing[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0), "Passing: ")
-    story.show_record(trial.record, sandbox.noun)
+    decision_view.show_record(trial.record, sandbox.noun)
     common.show_caveats(caveats)
 
 

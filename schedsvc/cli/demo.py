@@ -19,9 +19,9 @@ from oslo_config import cfg
 from schedsvc.cli.main import main
 from schedsvc.client import Client, Flavor, Outcome, Reporter, ServerSpec, VolumeSpec
 from schedsvc.config.loading import ConfigError
+from schedsvc.standalone.frontend import Scheduler
 from schedsvc.standalone.process import serve_process
-from schedsvc.standalone.service import Scheduler
-from schedsvc.standalone.simulation import ComputeBackend, Simulated, VolumeBackend
+from schedsvc.standalone.simulated_backends import ComputeBackend, Simulated, VolumeBackend
 
 _PATIENCE = 30
 _CONF = """\

@@ -4,9 +4,9 @@ import argparse
 from collections import Counter
 from typing import Any
 
-from schedsvc.cli import common, screen, story
+from schedsvc.cli import common, decision_view, screen
 from schedsvc.insight import hints
-from schedsvc.insight.clouds.base import Cloud
+from schedsvc.insight.inspector import Inspector
 
 _MOST_HOSTS = 10
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_cloud(parser)
 
 
-def _request(cloud: Cloud, kind: str, args: argparse.Namespace) -> dict[str, Any]:
+def _request(cloud: Inspector, kind: str, args: argparse.Namespace) -> dict[str, Any]:
     if args.like:
         return cloud.request_of(args.like)
     given = common.request_asked(args, cloud.menu(kind))
@@ -59,10 +59,12 @@ def run(args: argparse.Namespace) -> int:
     by_host = dict(Counter(placed).most_common())
     if args.json:
         series = {"asked": args.count, "fit": len(placed), "by_host": by_host}
-        then = refusal and story.as_json(refusal, refusal.hints)
-        screen.emit({**story.as_json(first, advice), "passing": trial.passing, **series, "then": then})
+        then = refusal and decision_view.as_json(refusal, refusal.hints)
+        screen.emit(
+            {**decision_view.as_json(first, advice), "passing": trial.passing, **series, "then": then}
+        )
         return int(len(placed) < args.count)
-    story.show_request(first.request)
+    decision_view.show_request(first.request)
     screen.say()
     if args.count > 1:
         screen.say(
@@ -70,9 +72,9 @@ def run(args: argparse.Namespace) -> int:
             screen.GOOD if len(placed) == args.count else screen.BAD,
         )
     if args.count == 1 or not placed:
-        story.show_outcome(first, advice)
+        decision_view.show_outcome(first, advice)
         if first.record:
-            story.show_record(first.record, sandbox.noun)
+            decision_view.show_record(first.record, sandbox.noun)
         return int(not placed)
     for host, count in list(by_host.items())[:_MOST_HOSTS]:
         screen.say(f"{count:>8,}  on {host}")
@@ -82,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         screen.paragraph(caveat, "Hint: ", screen.WARNING)
     if refusal:
         screen.heading("The next would be refused")
-        story.show_outcome(refusal, refusal.hints)
+        decision_view.show_outcome(refusal, refusal.hints)
         if refusal.record:
-            story.show_record(refusal.record, sandbox.noun)
+            decision_view.show_record(refusal.record, sandbox.noun)
     return int(refusal is not None)

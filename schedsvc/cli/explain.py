@@ -6,14 +6,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from schedsvc.cli import common, screen, story
+from schedsvc.cli import common, decision_view, screen
 from schedsvc.cli.screen import counted, paragraph, say
+from schedsvc.engine.entry import Entry
 from schedsvc.engine.text import quoted
-from schedsvc.insight import explaining, records
-from schedsvc.insight.clouds.base import Cloud
-from schedsvc.insight.explaining import Explainer, HostVerdict
+from schedsvc.insight import explain, records
+from schedsvc.insight.explain import Explainer, HostVerdict
+from schedsvc.insight.inspector import Inspector
 from schedsvc.store.database import utcnow
-from schedsvc.store.decisions import Entry
 
 _MOST_IN_FULL = 5
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -67,7 +67,7 @@ def _show_header(entry: Entry, attempt: str) -> None:
         f"{entry.at:%Y-%m-%d %H:%M:%S} UTC, {screen.age(entry.at)} ago, by {entry.scheduler}", "When:    "
     )
     paragraph(entry.request_id or "", "Request: ")
-    story.show_request(entry.request)
+    decision_view.show_request(entry.request)
     say()
 
 
@@ -75,7 +75,7 @@ def _show_attempts(entries: list[Entry], explainer: Explainer) -> None:
     if earlier := entries[:-_MOST_IN_FULL]:
         say(f"{counted(len(earlier), 'earlier decision')}; --json has them in full", screen.HEADING)
         for entry in earlier:
-            outcome = entry.chosen or f"refused, {explaining.title(entry)}"
+            outcome = entry.chosen or f"refused, {explain.title(entry)}"
             paragraph(
                 f"{entry.operation} of {entry.resource_id}: {outcome}", f"  {entry.at:%m-%d %H:%M:%S}  "
             )
@@ -84,20 +84,20 @@ def _show_attempts(entries: list[Entry], explainer: Explainer) -> None:
             say()
             say("-" * screen.width(), screen.FAINT)
         _show_header(entry, f" ({number} of {len(entries)})" if len(entries) > 1 else "")
-        story.show_outcome(entry, explainer.hints(entry))
+        decision_view.show_outcome(entry, explainer.hints(entry))
         if entry.record:
-            story.show_record(entry.record, explainer.noun(entry))
+            decision_view.show_record(entry.record, explainer.noun(entry))
 
 
 def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -> None:
     _show_header(entry, "")
-    story.show_outcome(entry, [])
+    decision_view.show_outcome(entry, [])
     for verdict in verdicts:
         screen.heading(f"{verdict.host}: {verdict.outcome}")
         paragraph(verdict.reason, "  At the time: " if verdict.source == "record" else "  Today: ")
         if verdict.rivals:
             say()
-            story.show_ranks(verdict.rivals)
+            decision_view.show_ranks(verdict.rivals)
     if any(verdict.source == "today" for verdict in verdicts):
         without = f", without {' or '.join(lost)}" if lost else ""
         say()
@@ -108,12 +108,12 @@ def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -
         )
 
 
-def _explain(cloud: Cloud, args: argparse.Namespace) -> None:
-    identifier, entries = explaining.find(cloud, records.sources(cloud, args.shadow_file), args.id)
+def _explain(cloud: Inspector, args: argparse.Namespace) -> None:
+    identifier, entries = explain.find(cloud, records.sources(cloud, args.shadow_file), args.id)
     explainer = Explainer(cloud)
     verdicts, lost = explainer.why_not(entries[-1], args.host.strip()) if args.host else ([], [])
     if args.json:
-        attempts = [{**_identity(e), **story.as_json(e, explainer.hints(e))} for e in entries]
+        attempts = [{**_identity(e), **decision_view.as_json(e, explainer.hints(e))} for e in entries]
         hosts = [
             {name: getattr(v, name) for name in ("host", "source", "outcome", "reason")} for v in verdicts
         ]
@@ -125,9 +125,9 @@ def _explain(cloud: Cloud, args: argparse.Namespace) -> None:
         _show_attempts(entries, explainer)
 
 
-def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
+def _list_refusals(cloud: Inspector, args: argparse.Namespace) -> None:
     since = utcnow() - timedelta(seconds=int(args.since[:-1]) * _UNITS[args.since[-1]])
-    found = explaining.recent_refusals(records.sources(cloud, args.shadow_file), since)
+    found = explain.recent_refusals(records.sources(cloud, args.shadow_file), since)
     if args.json:
         causes = [
             {
@@ -142,14 +142,14 @@ def _list_refusals(cloud: Cloud, args: argparse.Namespace) -> None:
         screen.emit({"since": since, "placed": found.placed, "refused": found.refused, "causes": causes})
         return
     say(f"In the last {args.since}: {found.placed:,} placed, {found.refused:,} refused", screen.HEADING)
-    if found.refused > explaining.MOST_REFUSALS:
-        say(f"The latest {explaining.MOST_REFUSALS:,} are grouped here.")
+    if found.refused > explain.MOST_REFUSALS:
+        say(f"The latest {explain.MOST_REFUSALS:,} are grouped here.")
     explainer = Explainer(cloud)
     for rank, (title, (*_, last)) in enumerate(found.by_cause.items()):
         say()
         paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
         paragraph(f"Latest:  {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
-        story.show_request(last.request, " " * 8)
+        decision_view.show_request(last.request, " " * 8)
         paragraph(last.cause or "", " " * 8 + "Cause:   ")
         for hint in explainer.hints(last) if rank < _MOST_IN_FULL else ():
             paragraph(hint, " " * 8 + "Hint:    ", screen.WARNING)
@@ -164,7 +164,7 @@ def run(args: argparse.Namespace) -> int:
         raise common.UsageError("--host needs the id of a volume, server or request")
     try:
         (_list_refusals if args.id is None else _explain)(common.open_cloud(args), args)
-    except explaining.NotFound as error:
+    except explain.NotFound as error:
         common.fail(args, str(error))
         return 1
     return 0

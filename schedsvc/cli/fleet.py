@@ -11,9 +11,9 @@ from schedsvc.cli.screen import counted, heading, paragraph, say
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Miss
 from schedsvc.insight import hints
-from schedsvc.insight.clouds.base import Unavailable
-from schedsvc.insight.sandbox import Gauge, Member
-from schedsvc.nova.kept import KeptAllocation
+from schedsvc.insight.inspector import Unavailable
+from schedsvc.nova.reservations.kept import KeptAllocation
+from schedsvc.snapshot.sandbox import HostView, Usage
 from schedsvc.store.claims import Claim
 
 _MOST_CLAIMS = 20
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_cloud(parser)
 
 
-def _bar(gauge: Gauge, size: int) -> str:
+def _bar(gauge: Usage, size: int) -> str:
     """Any claim shows, and only what is quite full looks it."""
     taken = size if not gauge.free else min(round(gauge.share * size), size - 1)
     claimed = (
@@ -43,14 +43,14 @@ def _bar(gauge: Gauge, size: int) -> str:
     return f"[{'#' * (taken - claimed) + '+' * claimed:.<{size}}] {percent:>3}%"
 
 
-def _pool_cells(pool: Member) -> list[str]:
+def _pool_cells(pool: HostView) -> list[str]:
     if not pool.gauges:
         return [pool.note, "-", "-", ""]
     (gauge,) = pool.gauges
     return [_bar(gauge, 10), f"{gauge.free:,.0f}", f"{gauge.capacity:,.0f}", pool.note]
 
 
-def _host_cells(host: Member) -> list[str]:
+def _host_cells(host: HostView) -> list[str]:
     gauges = [[g for g in host.gauges if g.resource in resources] for resources in _COLUMNS.values()]
     return [*(_bar(max(each, key=lambda g: g.share), 6) if each else "-" for each in gauges), host.note]
 
@@ -61,7 +61,7 @@ _LAYOUTS = {
 }
 
 
-def _show_members(noun: str, members: Sequence[Member]) -> None:
+def _show_members(noun: str, members: Sequence[HostView]) -> None:
     headings, align, cells = _LAYOUTS[noun]
     zones: dict[str, list[list[str]]] = {}
     for member in sorted(members, key=lambda each: (each.zone or "", each.name)):
@@ -105,9 +105,9 @@ def _show_kept(kept: Sequence[KeptAllocation]) -> None:
 
 def _show(
     noun: str,
-    members: Sequence[Member],
+    members: Sequence[HostView],
     idle: Mapping[str, Rejection],
-    unusable: Sequence[Member],
+    unusable: Sequence[HostView],
     claims: Sequence[Claim],
 ) -> None:
     say(f"{counted(len(members), noun)} (# used, + in flight, . free)", screen.HEADING)
@@ -123,7 +123,7 @@ def _show(
         _show_claims(claims)
 
 
-def _member_as_json(member: Member) -> dict[str, Any]:
+def _member_as_json(member: HostView) -> dict[str, Any]:
     return {
         "name": member.name,
         "zone": member.zone,

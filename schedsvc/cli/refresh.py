@@ -3,7 +3,7 @@
 import argparse
 
 from schedsvc.cli import common, screen
-from schedsvc.insight import refreshing
+from schedsvc.insight import refresh
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @common.reporting
 def run(args: argparse.Namespace) -> int:
-    outcome = refreshing.refresh(common.open_cloud(args), args.wait)
+    outcome = refresh.refresh(common.open_cloud(args), args.wait)
     answered, silent = outcome or ([], [])
     if args.json:
         screen.emit({"asked": outcome is not None, "reported": answered, "silent": silent})

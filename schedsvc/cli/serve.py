@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from schedsvc.standalone.frontend import Scheduler
     from schedsvc.standalone.process import serve_process
-    from schedsvc.standalone.service import Scheduler
 
     argv = [f"--config-file={path}" for path in args.config_file]
     argv += [f"--config-dir={path}" for path in args.config_dir]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from schedsvc.cli import common, screen
-from schedsvc.shadow import logbook
+from schedsvc.shadow import comparison_file
 from schedsvc.shadow.verdicts import Verdict
 
 _MOST_SHOWN = 10
@@ -58,7 +58,7 @@ class _Tally:
 
 def _lines(files: Sequence[Path]) -> Iterator[dict[str, Any] | None]:
     try:
-        yield from logbook.read_with_older(files)
+        yield from comparison_file.read_with_older(files)
     except OSError as error:
         raise common.UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 

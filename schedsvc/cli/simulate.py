@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from schedsvc.cli import common, comparison, page, screen
-from schedsvc.insight import cases, offline, simulation
-from schedsvc.insight.cases import CaseError
+from schedsvc.frontends import offline
+from schedsvc.insight import simulation
 from schedsvc.insight.simulation import Balance, Item, Run
+from schedsvc.snapshot import cases
+from schedsvc.snapshot.cases import CaseError
 
 _USUAL_COUNT = 100
 

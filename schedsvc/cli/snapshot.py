@@ -5,7 +5,8 @@ import json
 
 from schedsvc.cli import common, screen
 from schedsvc.cli.main import complain
-from schedsvc.insight import cases, hosts, snapshots
+from schedsvc.insight import export
+from schedsvc.snapshot import cases, hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +27,12 @@ def run(args: argparse.Namespace) -> int:
     if asked and args.kind not in (None, asked):
         raise common.UsageError(f"--kind is {args.kind}, but the request is for {asked}")
     kinds = [common.require_kind(cloud, kind)] if (kind := asked or args.kind) else cloud.kinds
-    taken = [snapshots.take(cloud, each) for each in kinds]
+    taken = [export.take(cloud, each) for each in kinds]
     case, *others = [each for each in taken if each["hosts"]] or taken[:1]
     if others:
         raise common.UsageError("this service has both pools and compute hosts; choose with --kind")
     if asked:
-        case["request"] = cloud.completed(asked, common.request_asked(args, case[snapshots.MENUS[asked]]))
+        case["request"] = cloud.completed(asked, common.request_asked(args, case[export.MENUS[asked]]))
         live = cloud.sandbox(asked)
         live.require_zone(live.read(case["request"]))
     for gap in hosts.unread_cells(cases.absences(case)):

@@ -10,8 +10,10 @@ from oslo_config import cfg
 from schedsvc.compute import hardware
 from schedsvc.compute.classic import resources
 from schedsvc.compute.options import GROUP
-from schedsvc.compute.planning import ComputePolicy
+from schedsvc.compute.query import request_spec
+from schedsvc.compute.query.request_spec import ApiSettings
 from schedsvc.compute.request import ComputeFact
+from schedsvc.compute.selector import ComputePolicy
 from schedsvc.config import plugins, site
 from schedsvc.config.loading import ConfigError, is_set, option_label, register_sections, validate
 from schedsvc.engine.contracts import Filter, Weigher
@@ -206,3 +208,9 @@ def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> Compute
     )
     plugins.check_multipliers(policy.weighers)
     return policy
+
+
+def api_settings(conf: cfg.ConfigOpts) -> ApiSettings:
+    register_sections(conf, request_spec.OPTIONS)
+    validate(conf)
+    return ApiSettings(conf.default_schedule_zone, conf.pci.alias, conf[GROUP].pci_in_placement)

@@ -12,8 +12,8 @@ from schedsvc.engine.driver import ChanceScheduler, Driver, FilterScheduler, dri
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.weighing import Handler
 from schedsvc.volume.extras import types
-from schedsvc.volume.placement import VolumePolicy
 from schedsvc.volume.request import Fact
+from schedsvc.volume.selector import VolumePolicy
 
 FILTERS = "schedsvc.volume.filters"
 WEIGHERS = "schedsvc.volume.weighers"

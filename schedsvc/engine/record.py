@@ -182,13 +182,13 @@ class Record:
         return self.leaders[0].host if self.leaders else None
 
     @property
-    def last_straw(self) -> Stage | None:
+    def rejecting_stage(self) -> Stage | None:
         """The stage that removed the last host."""
         return next((stage for stage in self.stages if not stage.after), None)
 
     @property
     def blames_request(self) -> bool:
-        stage = self.last_straw
+        stage = self.rejecting_stage
         return stage is not None and any(miss.rejection.code == INVALID_REQUEST for miss in stage.reasons)
 
     @property
@@ -196,7 +196,7 @@ class Record:
         """Why nothing was chosen, as a stable name."""
         if self.diagnosis is not None:
             return self.diagnosis.rejection.code
-        misses = self.last_straw.reasons if self.last_straw else self.absent
+        misses = self.rejecting_stage.reasons if self.rejecting_stage else self.absent
         return misses[0].rejection.code if misses else NO_HOSTS
 
     @property
@@ -219,7 +219,7 @@ class Record:
             doubtful = self._has_unknown_hosts or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
             line = f"{self.opening}: {self.diagnosis.details}"
             return f"{line}; not considered: {absent}" if doubtful else line
-        stage = self.last_straw
+        stage = self.rejecting_stage
         if stage is None:
             return f"no host to consider; {absent}" if absent else "no host to consider"
         misses = self.nearest[:1] if len(stage.reasons) == 1 and self.nearest else stage.reasons

@@ -3,12 +3,12 @@
 from datetime import datetime
 
 from schedsvc.engine.text import quoted
-from schedsvc.insight.clouds.base import Cloud, Unavailable
+from schedsvc.insight.inspector import Inspector, Unavailable
 from schedsvc.store.claims import Claim, Claims
 from schedsvc.store.ledger import Ledger
 
 
-def read(cloud: Cloud) -> list[Claim]:
+def read(cloud: Inspector) -> list[Claim]:
     """Those of every kind, oldest first."""
     claims = Claims(lambda *_: None)
     with cloud.connection() as db:
@@ -17,7 +17,7 @@ def read(cloud: Cloud) -> list[Claim]:
     return sorted((claim for claim in claims.all() if claim.amounts), key=lambda claim: claim.created_at)
 
 
-def release(cloud: Cloud, some_id: str) -> list[Claim]:
+def release(cloud: Inspector, some_id: str) -> list[Claim]:
     """The claim with that id, or all those of the resource with that id. Running replicas see the change."""
     with cloud.connection() as db:
         cloud.require_ours(db)

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from schedsvc.compute.refusal import EMPTY
 from schedsvc.engine import specs
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.entry import Entry
 from schedsvc.engine.reasons import KEY_MISSING, STATES, Obstacle
 from schedsvc.engine.record import PLUGIN_ERROR, Miss, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.insight.records import CAUSE_NOT_KEPT
-from schedsvc.insight.sandbox import Sandbox
-from schedsvc.nova.refusal import EMPTY
-from schedsvc.store.decisions import Entry
+from schedsvc.snapshot.sandbox import Sandbox
 from schedsvc.volume.names import backend_of
 
 WORTH_A_REPLAY = (EMPTY, CAUSE_NOT_KEPT)
@@ -135,7 +135,7 @@ class _Detective:
         if (record := self.entry.record) is None or record.chosen:
             yield from self._replayed() if self.entry.code in WORTH_A_REPLAY else ()
             return
-        diagnosis, stage = record.diagnosis, record.last_straw
+        diagnosis, stage = record.diagnosis, record.rejecting_stage
         misses = [cause.miss for cause in diagnosis.causes] if diagnosis else stage.reasons if stage else ()
         for miss in misses:
             yield from self._about(miss.rejection, record)

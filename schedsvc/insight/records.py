@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain
-from schedsvc.insight.clouds.base import Cloud, Unavailable, has_our_tables, whereabouts
-from schedsvc.shadow import logbook
+from schedsvc.insight.inspector import Inspector, Unavailable, has_our_tables, whereabouts
+from schedsvc.shadow import comparison_file
 from schedsvc.shadow.verdicts import Verdict
 from schedsvc.store import decisions
-from schedsvc.store.decisions import Entry
 
 STOCK = "the stock scheduler, as a shadow saw it"
 CAUSE_NOT_KEPT = "cause_not_kept"
@@ -32,7 +32,7 @@ class Records(Protocol):
 
 
 class _Table:
-    def __init__(self, cloud: Cloud) -> None:
+    def __init__(self, cloud: Inspector) -> None:
         self._cloud = cloud
 
     def ids_starting(self, prefix: str, most: int) -> list[str]:
@@ -90,7 +90,7 @@ class _ShadowFile:
     def _entries(self) -> list[Entry]:
         entries = []
         try:
-            for line in logbook.read_with_older([self._path]):
+            for line in comparison_file.read_with_older([self._path]):
                 try:
                     if line and line["verdict"] != Verdict.NOT_COMPARED:
                         entries.append(_stocks_decision(line))
@@ -115,7 +115,7 @@ class _ShadowFile:
         return placed.count(True), placed.count(False)
 
 
-def sources(cloud: Cloud, shadow_file: Path | None = None) -> list[Records]:
+def sources(cloud: Inspector, shadow_file: Path | None = None) -> list[Records]:
     """The daemon's own records come first. A `shadow_file` that is named is the only source."""
     if shadow_file is not None:
         return [_ShadowFile(shadow_file)]

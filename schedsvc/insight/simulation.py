@@ -13,10 +13,12 @@ import numpy as np
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.fleet import Floats
 from schedsvc.engine.text import quoted
-from schedsvc.insight import case_keys, case_requests, explaining, hints, offline, snapshots
-from schedsvc.insight.cases import CaseError, expect
-from schedsvc.insight.hosts import HostSandbox
-from schedsvc.insight.sandbox import MAX_COUNT, Sandbox, spellings
+from schedsvc.frontends import offline
+from schedsvc.insight import explain, export, hints
+from schedsvc.snapshot import case_keys, case_requests
+from schedsvc.snapshot.cases import CaseError, expect
+from schedsvc.snapshot.hosts import HostSandbox
+from schedsvc.snapshot.sandbox import MAX_COUNT, Sandbox, spellings
 
 MAX_ITEMS = 1000
 
@@ -71,7 +73,7 @@ class Run:
 
 
 def menu_of(snapshot: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    key = snapshots.MENUS[kind := offline.kind_of(snapshot)]
+    key = export.MENUS[kind := offline.kind_of(snapshot)]
     return case_requests.menu(kind, snapshot.get(key), key)
 
 
@@ -90,7 +92,7 @@ def read_workload(workload: dict[str, Any], snapshot: dict[str, Any]) -> list[It
         if count < 1:
             raise CaseError(f"requests[{index}].count must be at least 1, not {count}")
         if isinstance(request.get(key), str):
-            request[key] = snapshots.pick(menu, request[key].strip(), what)
+            request[key] = export.pick(menu, request[key].strip(), what)
         items.append(Item(request, count))
     if (total := sum(item.count for item in items)) > MAX_COUNT:
         raise CaseError(f"the counts add up to {total:,}, over the limit of {MAX_COUNT:,}")
@@ -171,7 +173,7 @@ def run(
             result.after[positions[record.chosen]] = _fullness(sandbox, record.chosen)
         else:
             if (key := (index, record.code)) not in causes:
-                causes[key] = explaining.title(sandbox.decide(requests[index]).entry)
+                causes[key] = explain.title(sandbox.decide(requests[index]).entry)
             result.causes[causes[key]] += 1
             result.first_refusal = result.first_refusal or made
         if not made % stride or made == len(order):

@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.text import plain, quoted
-from schedsvc.insight.clouds.base import Cloud, is_unborn, whereabouts
+from schedsvc.insight.inspector import Inspector, is_unborn, whereabouts
 from schedsvc.store import daemons, migrate, migrations, schema
 
 _VERSION = sa.Table(migrate.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32)))
@@ -29,7 +29,7 @@ class Status:
     last_decision: datetime | None = None
 
 
-def status(cloud: Cloud) -> Status:
+def status(cloud: Inspector) -> Status:
     scripts = ScriptDirectory(Path(migrations.__file__).parent)
     head, where = scripts.get_current_head(), whereabouts(cloud.engine)
     if is_unborn(cloud.engine) and not cloud.own_table:
@@ -49,7 +49,7 @@ def status(cloud: Cloud) -> Status:
     return Status(where, "newer", revision, head, rows, last)
 
 
-def upgrade(cloud: Cloud) -> None:
+def upgrade(cloud: Inspector) -> None:
     if status(cloud).state == "damaged":
         raise ConfigError(
             "some schedsvc tables are missing; stop the daemons and run `schedsvc db drop` first"
@@ -57,7 +57,7 @@ def upgrade(cloud: Cloud) -> None:
     migrate.upgrade(cloud.engine)
 
 
-def running_daemons(cloud: Cloud) -> Collection[str]:
+def running_daemons(cloud: Inspector) -> Collection[str]:
     """Their hosts. A shadow writes nothing, and is not among them."""
     if is_unborn(cloud.engine):
         return ()
@@ -65,7 +65,7 @@ def running_daemons(cloud: Cloud) -> Collection[str]:
         return daemons.running(db) if sa.inspect(db).has_table(schema.journal.name) else ()
 
 
-def _require_stopped(cloud: Cloud) -> None:
+def _require_stopped(cloud: Inspector) -> None:
     if running := running_daemons(cloud):
         raise ConfigError(
             f"a schedsvc daemon is still running on {plain(', '.join(sorted(running)))}, and would fail "
@@ -74,7 +74,7 @@ def _require_stopped(cloud: Cloud) -> None:
         )
 
 
-def drop(cloud: Cloud) -> None:
+def drop(cloud: Inspector) -> None:
     found = status(cloud)
     if found.state == "newer":
         raise ConfigError(

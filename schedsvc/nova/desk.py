@@ -10,27 +10,27 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from schedsvc.daemon.worker import Outcome, Task, Worker
+from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.settings import Settings
-from schedsvc.nova.state import State
 from schedsvc.rpc.messages import Message
+from schedsvc.service.loop import Done, Operation, SchedulingLoop
 from schedsvc.store.database import utcnow
 from schedsvc.store.ledger import Ledger
 
 T = TypeVar("T")
 
 
-class _Job(Task[sa.Connection], Generic[T]):
+class _Job(Operation[sa.Connection], Generic[T]):
     def __init__(self, name: str, work: Callable[[sa.Connection], T]) -> None:
         super().__init__(Message(name, {}))
         self.future: Future[T] = Future()
         self._work = work
 
-    def run(self, turn: sa.Connection) -> Outcome:
-        return Outcome(afterwards=[partial(self.future.set_result, self._work(turn))])
+    def run(self, cycle: sa.Connection) -> Done:
+        return Done(afterwards=[partial(self.future.set_result, self._work(cycle))])
 
-    def fail(self, turn: sa.Connection, error: Exception) -> Outcome:
-        return Outcome()
+    def fail(self, cycle: sa.Connection, error: Exception) -> Done:
+        return Done()
 
     def blame(self, error: Exception) -> None:
         super().blame(error)
@@ -44,10 +44,12 @@ class Desk:
         self.closing = threading.Event()
         self.ledger = Ledger(engine, lambda *_: None, lambda *_: None, utcnow())
         self.state = State(settings, self.ledger.claims)
-        self.worker: Worker[sa.Connection] = Worker(self._begin, lambda _: None, batch_size, self.closing)
+        self.worker: SchedulingLoop[sa.Connection] = SchedulingLoop(
+            self._begin, lambda _: None, batch_size, self.closing
+        )
 
     @contextmanager
-    def _begin(self, _batch: Sequence[Task[Any]]) -> Iterator[sa.Connection]:
+    def _begin(self, _batch: Sequence[Operation[Any]]) -> Iterator[sa.Connection]:
         with self.ledger.transaction() as db:
             yield db
 

@@ -9,20 +9,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from schedsvc.daemon import metrics
-from schedsvc.daemon.gathering import Errands
-from schedsvc.daemon.redeliveries import Redeliveries
-from schedsvc.daemon.worker import SetAside
+from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.text import plain
-from schedsvc.nova import calls, wire
-from schedsvc.nova.attempts import Dropped, Office
-from schedsvc.nova.refusal import Refusal
-from schedsvc.nova.repeats import AlreadyAnswered
-from schedsvc.nova.reporting import Reporter
-from schedsvc.nova.selecting import Selecting
+from schedsvc.nova import request, wire
+from schedsvc.nova.scheduling.bind import Dropped, Office
+from schedsvc.nova.scheduling.operation import SelectDestinations
+from schedsvc.nova.scheduling.repeats import AlreadyAnswered
+from schedsvc.nova.scheduling.reporting import Reporter
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message, Outgoing, RemoteError
 from schedsvc.rpc.server import Receipt, Settlement
+from schedsvc.service import metrics
+from schedsvc.service.loop import PoisonMessage
+from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.redeliveries import Redeliveries
 
 LOG = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Dispatcher:
         self._redeliveries = redeliveries
         self._suspects = threading.Lock()
         self._answer_pings = answer_pings
-        self._threads = Errands("call", _MOST_CALLS_AT_ONCE)
+        self._threads = DaemonExecutor("call", _MOST_CALLS_AT_ONCE)
         self._held: set[_Held] = set()
         self._turns: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
@@ -131,7 +131,7 @@ class Dispatcher:
         ids = [held.message.id]
         crashes = self._redeliveries.crashes(ids).get(held.message.id, 0)
         if crashes >= _MOST_CRASHES:
-            raise SetAside(f"the scheduler died on this request {crashes} times, so it is set aside")
+            raise PoisonMessage(f"the scheduler died on this request {crashes} times, so it is set aside")
         with self._suspects if crashes else nullcontext():
             self._redeliveries.set_crashes(ids, crashes + 1)
             try:
@@ -148,8 +148,8 @@ class Dispatcher:
     def _select(self, held: _Held) -> None:
         message, began = held.message, time.monotonic()
         self._check_wanted(held)
-        call = calls.decode(message)
-        selecting = Selecting(self._office, self.settings, call, partial(self._check_wanted, held))
+        call = request.decode(message)
+        selecting = SelectDestinations(self._office, self.settings, call, partial(self._check_wanted, held))
         try:
             selections = selecting.run()
         except AlreadyAnswered as why:

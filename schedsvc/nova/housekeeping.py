@@ -7,11 +7,11 @@ from datetime import timedelta
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.daemon.background import every
-from schedsvc.nova import discovery
-from schedsvc.nova.attempts import Office
+from schedsvc.nova.db import discovery
+from schedsvc.nova.db.heartbeat import Heartbeat
 from schedsvc.nova.dispatch import Dispatcher
-from schedsvc.nova.heartbeat import Heartbeat
+from schedsvc.nova.scheduling.bind import Office
+from schedsvc.service.threads import every
 from schedsvc.store import database
 
 _REVIEW_SECONDS = 1
@@ -51,7 +51,7 @@ class Housekeeping:
 
     def _review(self) -> None:
         if self._office.desk.state.reservations.by_id:
-            self._office.reviewer.latest.since(time.monotonic()).result()
+            self._office.reconciler.latest.since(time.monotonic()).result()
 
     def _tidy(self) -> None:
         desk, kept_for = self._office.desk, self._dispatcher.settings.max_age + _TIDY_SECONDS

@@ -11,12 +11,12 @@ from keystoneauth1.plugin import BaseAuthPlugin
 from oslo_config import cfg
 
 from schedsvc.compute import reading
+from schedsvc.compute.query.prefilters import Networking
+from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.text import describe, plain
 from schedsvc.nova import rest
-from schedsvc.nova.calls import Call
-from schedsvc.nova.placement import Placement
-from schedsvc.nova.query.prefilters import Networking
-from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.placement.client import Placement
+from schedsvc.nova.request import Call
 
 _TIMEOUT_SECONDS = 30
 _NOT_NETWORKS = (None, "", "none", "auto")
@@ -66,8 +66,8 @@ class Neutron:
     def _as_caller(self, call: Call) -> BaseAuthPlugin:
         message = call.message
         token = {"id": message.caller("auth_token"), "expires": "9999-01-01T00:00:00Z"}
-        catalog = message.caller("service_catalog") or []
-        body: dict[str, object] = {"access": {"token": token, "serviceCatalog": catalog}}
+        pool_cache = message.caller("service_catalog") or []
+        body: dict[str, object] = {"access": {"token": token, "serviceCatalog": pool_cache}}
         caller = AccessInfoPlugin(access.create(body=body, auth_token=token["id"]))
         return (
             service_token.ServiceTokenAuthWrapper(caller, self._service_user)

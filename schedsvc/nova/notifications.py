@@ -6,13 +6,13 @@ from typing import Any
 
 from oslo_config import cfg
 
-from schedsvc.daemon import metrics
-from schedsvc.daemon.background import Spool, call_each
+from schedsvc.compute.nova_objects import OBJECTS
+from schedsvc.engine.envelopes import Envelope
 from schedsvc.nova import wire
-from schedsvc.nova.calls import Call
-from schedsvc.nova.wire import OBJECTS
-from schedsvc.rpc.objects import Envelope
+from schedsvc.nova.request import Call
 from schedsvc.rpc.sending import Notifier
+from schedsvc.service import metrics
+from schedsvc.service.threads import Spool, call_each
 
 _EVENT = "scheduler.select_destinations"
 _FLAVOR = (

@@ -5,9 +5,10 @@ from oslo_config import cfg
 from schedsvc.compute.classic.location import DEFAULT_ZONE
 from schedsvc.config import compute
 from schedsvc.config.loading import register_sections
-from schedsvc.daemon import metrics
-from schedsvc.daemon import options as ours
-from schedsvc.nova import reads, rest
+from schedsvc.nova import rest
+from schedsvc.nova.db import reads
+from schedsvc.service import metrics
+from schedsvc.service import options as ours
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [

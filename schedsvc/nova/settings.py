@@ -6,10 +6,10 @@ from typing import Any
 
 from oslo_config import cfg
 
-from schedsvc.compute.planning import ComputePolicy
+from schedsvc.compute.query.prefilters import Switches
+from schedsvc.compute.selector import ComputePolicy
 from schedsvc.config import compute
 from schedsvc.nova import options
-from schedsvc.nova.query.prefilters import Switches
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedsvc.compute import aggregates
-from schedsvc.compute.planning import Option
-from schedsvc.rpc.objects import Envelope, Objects
+from schedsvc.compute.nova_objects import OBJECTS
+from schedsvc.compute.selector import Option
+from schedsvc.engine.envelopes import Envelope
 
 EXCHANGE = "nova"
 TOPIC = "scheduler"
 SCHEDULER, COMPUTE = "nova-scheduler", "nova-compute"
 RPC_VERSION = "4.5"
-SERVICE_VERSION = 74
 PLACEMENT_VERSION = "1.36"
 
-OBJECTS = Objects("nova_object", "nova")
 
 _LIMITS = ("numa_topology", "vcpu", "disk_gb", "memory_mb")
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from oslo_context.context import RequestContext
 
+from schedsvc.engine.envelopes import version_tuple
 from schedsvc.engine.text import plain, quoted
 from schedsvc.store.database import utcnow
 
@@ -41,10 +42,6 @@ class Outgoing:
     routing_key: str
     body: bytes = field(repr=False)
     is_reply: bool = False
-
-
-def version_tuple(version: object) -> tuple[int, ...]:
-    return tuple(map(int, str(version).split(".")))
 
 
 def _text(value: object) -> str | None:

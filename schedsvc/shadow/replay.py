@@ -11,8 +11,8 @@ from schedsvc.engine.filtering import Observer
 from schedsvc.engine.fleet import Floats, H, Hosts
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import PLUGIN_ERROR, Record
+from schedsvc.engine.trace import DecisionTrace
 from schedsvc.engine.weighing import Handler
-from schedsvc.engine.witness import Witness
 from schedsvc.shadow.verdicts import AGREED, ODD_HOST, TIE, Finding, Verdict
 
 _MOST_REPLAYS = 500
@@ -141,13 +141,11 @@ class Replay(Generic[H]):
 def _unknown(stock: str | None, record: Record, decide: Decide) -> Finding:
     if stock is None:
         return Finding(Verdict.UNKNOWN, "stock refused what we would place")
-    decide(witness := Witness())
-    if stock in witness.rejected or not (theirs := witness.standing(stock)).scores:
-        detail = (
-            "{}: {}".format(*witness.rejected[stock]) if stock in witness.rejected else "it is not on offer"
-        )
+    decide(trace := DecisionTrace())
+    if stock in trace.rejected or not (theirs := trace.standing(stock)).scores:
+        detail = "{}: {}".format(*trace.rejected[stock]) if stock in trace.rejected else "it is not on offer"
         return Finding(Verdict.UNKNOWN, "we would not use stock's choice", detail)
-    gaps = witness.standing(record.chosen or "").lead_over(theirs)
+    gaps = trace.standing(record.chosen or "").lead_over(theirs)
     weigher = max(gaps, key=gaps.__getitem__, default=None)
     detail = f"{weigher} scores our choice {gaps[weigher]:.3g} higher" if weigher else ""
     return Finding(Verdict.UNKNOWN, "we rank stock's choice lower", detail)

@@ -9,13 +9,13 @@ from typing import Protocol
 
 from oslo_config import cfg
 
-from schedsvc.daemon import metrics
-from schedsvc.daemon.process import Process
 from schedsvc.engine.text import plain
 from schedsvc.rpc import rabbit
 from schedsvc.rpc.messages import Identity, Message
 from schedsvc.rpc.tap import Tap
-from schedsvc.shadow.logbook import Logbook
+from schedsvc.service import metrics
+from schedsvc.service.process import Process
+from schedsvc.shadow.comparison_file import ComparisonFile
 from schedsvc.shadow.verdicts import Comparison, Verdict
 from schedsvc.store import database
 
@@ -50,7 +50,7 @@ class Shadow:
         self._tap = Tap(
             rabbit.open_transport(conf), topic, conf.schedsvc.shadow_queue_length, process.stopping
         )
-        self._logbook = Logbook(conf.schedsvc.shadow_file)
+        self._logbook = ComparisonFile(conf.schedsvc.shadow_file)
         self._counts: Counter[Verdict] = Counter()
         self._trouble: str | None = None
 

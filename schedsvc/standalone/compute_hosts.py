@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from schedsvc.compute.census import Census, Charge
+from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.standalone.reports import ComputeReading
 from schedsvc.store.claims import Claim
@@ -34,7 +34,7 @@ class _Index:
 
 class ComputeHosts:
     def __init__(self, hardware_settings: Mapping[str, Any]) -> None:
-        self.census = Census(hardware_settings)
+        self.host_cache = HostCache(hardware_settings)
         self.residents: dict[str, dict[str, object]] = {}
         """By `Host.host`, the flavor id of each reported server."""
         self.readings: dict[str, ComputeReading] = {}
@@ -60,11 +60,13 @@ class ComputeHosts:
             if claim is not None and claim.detail is not None:
                 self._count(claim.resource_id, claim.detail["host"], claim.detail["group"], sign)
                 if sign < 0:
-                    self.census.discharge(claim.target, claim.id)
+                    self.host_cache.discharge(claim.target, claim.id)
                 else:
                     vcpus, memory_mb, disk_gb = (claim.amounts[key] for key in AMOUNTS)
-                    charge = Charge(claim.resource_id, claim.detail["flavor"], vcpus, memory_mb, disk_gb)
-                    self.census.charge(claim.target, claim.id, charge)
+                    charge = AssumedUsage(
+                        claim.resource_id, claim.detail["flavor"], vcpus, memory_mb, disk_gb
+                    )
+                    self.host_cache.charge(claim.target, claim.id, charge)
 
     def _count(self, server_id: str, host: str, group: str | None, sign: int) -> None:
         self._hosts_of_server.count(server_id, host, sign)

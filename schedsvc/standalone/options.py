@@ -6,8 +6,8 @@ from schedsvc.client import TOPIC
 from schedsvc.compute.classic.location import DEFAULT_ZONE
 from schedsvc.config import compute, volume
 from schedsvc.config.loading import register_sections
-from schedsvc.daemon import metrics
-from schedsvc.daemon import options as ours
+from schedsvc.service import metrics
+from schedsvc.service import options as ours
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [

@@ -11,10 +11,10 @@ from schedsvc.compute.options import GROUP as NOVA_GROUP
 from schedsvc.compute.request import ComputeFact
 from schedsvc.config import compute, drivers, volume
 from schedsvc.config.loading import ConfigError, is_set, option_label, unknown_name
-from schedsvc.daemon.options import GROUP
 from schedsvc.engine.driver import Driver, FilterScheduler, driven
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import describe, quoted
+from schedsvc.service.options import GROUP
 from schedsvc.standalone.drivers.baremetal import WholeNodeFilter
 from schedsvc.standalone.drivers.routing import MultiScheduler
 from schedsvc.standalone.drivers.simple import LeastLoadWeigher, ZoneFilter

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from schedsvc.daemon.process import Process
+from schedsvc.service.process import Process
 from schedsvc.standalone import options
 
 

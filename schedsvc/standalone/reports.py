@@ -11,7 +11,7 @@ from schedsvc.compute.request import Flavor
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.text import plain
 from schedsvc.standalone.drivers.baremetal import is_bare_metal
-from schedsvc.standalone.kinds import NetworkHost
+from schedsvc.standalone.model import NetworkHost
 from schedsvc.volume.pool import Service
 from schedsvc.volume.reports import Report
 from schedsvc.volume.reports import read as read_pools
@@ -130,7 +130,7 @@ def network(backend: str, capabilities: object, default_zone: str) -> NetworkHos
 
 def pool_flaw(report: Report, service: Service) -> str | None:
     """The catalog sets a bad pool aside, and keeps the backend's others."""
-    for name, why in read_pools(report, service, "1").set_aside.items():
+    for name, why in read_pools(report, service, "1").excluded.items():
         return f"{plain(name)}: {BadField(why.subject, str(why.wanted), why.found)}"
     return None
 

@@ -17,14 +17,14 @@ from schedsvc.engine.record import Miss, summarise
 from schedsvc.standalone import reports
 from schedsvc.standalone import settings as settings_module
 from schedsvc.standalone.compute_hosts import ComputeHosts
-from schedsvc.standalone.kinds import NetworkHost
+from schedsvc.standalone.model import NetworkHost
 from schedsvc.standalone.policies import TOPICS
 from schedsvc.standalone.settings import Settings
 from schedsvc.store.claims import Claim
 from schedsvc.store.database import utcnow
 from schedsvc.store.ledger import Ledger
-from schedsvc.volume.catalog import Catalog
 from schedsvc.volume.pool import Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 
 GIGABYTES = "gb"
@@ -62,7 +62,7 @@ class NetworkHosts:
 class State:
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
         self.settings = settings
-        self.catalog = Catalog(settings.thin_ratio)
+        self.pool_cache = PoolCache(settings.thin_ratio)
         self.compute = ComputeHosts(settings.hardware)
         self.networks = NetworkHosts()
         self.reports: dict[str, dict[str, tuple[Any, datetime]]] = {topic: {} for topic in TOPICS}
@@ -82,11 +82,11 @@ class State:
 
     def fleet(self, topic: str) -> Fleet[Any]:
         if topic == "volume":
-            return self.catalog.fleet
-        return self.compute.census.fleet if topic == "compute" else self.networks.fleet
+            return self.pool_cache.fleet
+        return self.compute.host_cache.fleet if topic == "compute" else self.networks.fleet
 
     def absent(self, topic: str) -> tuple[Miss, ...]:
-        return self.catalog.absent() if topic == "volume" else summarise(self.unusable[topic])
+        return self.pool_cache.absent() if topic == "volume" else summarise(self.unusable[topic])
 
     def flaw(self, topic: str, backend: str) -> str | None:
         """What is wrong with the backend's report, or with one of its pools."""
@@ -94,8 +94,8 @@ class State:
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
-        self.catalog.set_default_ratio(settings.thin_ratio)
-        self.compute.census.hardware_settings = settings.hardware
+        self.pool_cache.set_default_ratio(settings.thin_ratio)
+        self.compute.host_cache.hardware_settings = settings.hardware
         for topic, heard in self.reports.items():
             for backend in heard:
                 self._admit(topic, backend)
@@ -116,14 +116,14 @@ class State:
             unusable = dict(self.unusable["volume"])
             usable = [service for backend, service in self._services.items() if backend not in unusable]
             others = [service for backend, service in self._services.items() if backend in unusable]
-            self.catalog.set_services(usable, unusable, others)
+            self.pool_cache.set_services(usable, unusable, others)
 
     def _on_report(self, topic: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if topic not in TOPICS:
             return
         self._flaws.pop((topic, backend), None)
         if topic == "volume":
-            self.catalog.set_report(backend, Report(capabilities, stamp) if stamp else None)
+            self.pool_cache.set_report(backend, Report(capabilities, stamp) if stamp else None)
         if (at := self.ledger.reports.received_at(topic, backend)) is not None and stamp is not None:
             self.reports[topic][backend] = capabilities, at
             self._admit(topic, backend)
@@ -141,7 +141,7 @@ class State:
             if topic == "compute":
                 reading = reports.compute(backend, capabilities, self.settings.compute_ratios)
                 self.compute.take(backend, reading)
-                self.compute.census.put(reading.host, (_rank(backend), 0))
+                self.compute.host_cache.put(reading.host, (_rank(backend), 0))
             elif topic == "network":
                 self.networks.put(reports.network(backend, capabilities, self.settings.host_zone))
             else:
@@ -165,7 +165,7 @@ class State:
         else:
             self.unusable[topic][backend] = why
         if topic == "compute":
-            self.compute.census.remove(backend, why)
+            self.compute.host_cache.remove(backend, why)
         elif topic == "network":
             self.networks.remove(backend)
         else:
@@ -175,7 +175,7 @@ class State:
 
     def _on_totals(self, topic: str, target: str, totals: Mapping[str, int]) -> None:
         if topic == "volume":
-            self.catalog.set_claimed(target, totals.get(GIGABYTES, 0))
+            self.pool_cache.set_claimed(target, totals.get(GIGABYTES, 0))
         elif topic == "network":
             self.networks.set_claimed(target, totals.get(NETWORKS, 0))
 

@@ -11,10 +11,10 @@ import oslo_messaging
 from oslo_config import cfg
 
 from schedsvc.client import VERSION
-from schedsvc.daemon.background import every
-from schedsvc.daemon.gathering import Errands
 from schedsvc.engine.text import describe
 from schedsvc.rpc.rabbit import Transport
+from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.threads import every
 from schedsvc.standalone import bus, options
 from schedsvc.standalone.settings import ZoneAddress
 
@@ -36,7 +36,10 @@ class ChildZone:
         target = oslo_messaging.Target(topic=address.topic, version=VERSION)
         self._rpc = oslo_messaging.get_rpc_client(transport, target, timeout=self.timeout, retry=1)
         # Each zone has its own threads, so that a dead one holds up no other, and a busy one no poll.
-        self._errands, self._polls = Errands(f"zone {name}", _CALLS_AT_ONCE), Errands(f"poll {name}", 1)
+        self._errands, self._polls = (
+            DaemonExecutor(f"zone {name}", _CALLS_AT_ONCE),
+            DaemonExecutor(f"poll {name}", 1),
+        )
 
     @property
     def online(self) -> bool:

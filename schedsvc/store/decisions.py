@@ -2,53 +2,23 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
-from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.engine.record import INVALID_REQUEST, Record
+from schedsvc.engine.entry import Entry
+from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain
 from schedsvc.store import schema
 from schedsvc.store.batches import delete_in_steps
 
 FORMAT = 1
 MAX_BYTES = 15_000
-ERROR = "error"
 
 _TABLE = schema.decisions
 _IDS = (_TABLE.c.resource_id, _TABLE.c.request_id)
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    at: datetime
-    operation: str
-    request_id: str | None
-    resource_id: str | None
-    request: Mapping[str, Any]
-    """A few bounded facts about what was asked for."""
-    chosen: str | None
-    cause: str | None = None
-    record: Record | None = None
-    code: str | None = None
-    """The stable name of a cause that the record's funnel does not tell, such as `attempts_spent`."""
-    hints: tuple[str, ...] = ()
-    """Sentences for the operator, about what only the front end could find out."""
-    scheduler: str = ""
-    """Set on reading."""
-
-    @property
-    def cause_code(self) -> str | None:
-        if self.chosen is not None:
-            return None
-        return self.code or (self.record.code if self.record and not self.record.chosen else ERROR)
-
-
-def code_of(error: BaseException) -> str:
-    return INVALID_REQUEST if isinstance(error, InvalidRequest) else ERROR
 
 
 def _fitted(text: str | None, width: int) -> str | None:

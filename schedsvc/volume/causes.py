@@ -11,11 +11,11 @@ from schedsvc.engine.reasons import Obstacle
 from schedsvc.engine.record import Diagnosis, Record
 from schedsvc.engine.requirements import Rejected
 from schedsvc.volume import names, reports
-from schedsvc.volume.catalog import Catalog
-from schedsvc.volume.placement import VolumePolicy, within
 from schedsvc.volume.pool import Pool, Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import VolumeRequest
+from schedsvc.volume.selector import VolumePolicy, within
 
 _MOST_UNREPORTED = 200
 
@@ -35,14 +35,14 @@ def _unreported(name: str, service: Service | None) -> Iterable[Pool]:
 def diagnosed(
     record: Record,
     policy: VolumePolicy,
-    catalog: Catalog,
+    pool_cache: PoolCache,
     request: VolumeRequest,
     target: str | None = None,
     pools: Hosts[Pool] | None = None,
 ) -> Record:
     """The record of a refusal, with its diagnosis. `pools` stands in for the catalog's working pools."""
-    working = catalog.fleet.hosts() if pools is None else pools
-    absences, unusable = catalog.absences(), catalog.unusable_pools().hosts()
+    working = pool_cache.fleet.hosts() if pools is None else pools
+    absences, unusable = pool_cache.absences(), pool_cache.unusable_pools().hosts()
     away: dict[str, Rejection] = {**absences, **{pool.name: absences[pool.backend] for pool in unusable}}
     filters = [("", Rejected(away)), *policy.filters]
 
@@ -56,7 +56,7 @@ def diagnosed(
         unknown: Fleet[Pool] = Fleet()
         known = {pool.backend for pool in unusable}
         for name in [name for name in absences if name not in known][:_MOST_UNREPORTED]:
-            for pool in _unreported(name, catalog.any_service(names.backend_of(name))):
+            for pool in _unreported(name, pool_cache.any_service(names.backend_of(name))):
                 unknown.put(pool)
         guess = among(working, unusable, unknown.hosts()) if unknown.hosts() else None
         if guess and guess.obstacle is Obstacle.OUT_OF_SERVICE:

@@ -42,7 +42,7 @@ class Report:
 @dataclass(slots=True)
 class Reading:
     pools: dict[str, Pool] = field(default_factory=dict)
-    set_aside: dict[str, Rejection] = field(default_factory=dict)
+    excluded: dict[str, Rejection] = field(default_factory=dict)
 
 
 class _Nonsense(Exception):
@@ -166,7 +166,7 @@ def read(report: Report, service: Service, default_ratio: str) -> Reading:
     try:
         entries = _entries(report.capabilities)
     except _Nonsense as nonsense:
-        reading.set_aside[service.backend] = nonsense.rejection
+        reading.excluded[service.backend] = nonsense.rejection
         return reading
     assert isinstance(report.capabilities, dict)
     stamp = report.stamp.isoformat(timespec="microseconds")
@@ -179,5 +179,5 @@ def read(report: Report, service: Service, default_ratio: str) -> Reading:
             reading.pools[pool.name] = pool
         except _Nonsense as nonsense:
             label = pool_name if isinstance(pool_name, str) else f"(pool {position})"
-            reading.set_aside[names.with_pool(service.backend, label)] = nonsense.rejection
+            reading.excluded[names.with_pool(service.backend, label)] = nonsense.rejection
     return reading

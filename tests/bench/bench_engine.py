@@ -8,51 +8,53 @@ from datetime import datetime
 
 import pytest
 
-from schedsvc.compute.census import Census, Charge
 from schedsvc.compute.host import Host
-from schedsvc.compute.planning import Planner
+from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.request import ComputeRequest, Flavor
+from schedsvc.compute.selector import HostSelector
 from schedsvc.config import compute, volume
-from schedsvc.insight.cases import configuration
-from schedsvc.volume.catalog import Catalog
-from schedsvc.volume.placement import Placer
+from schedsvc.snapshot.cases import configuration
 from schedsvc.volume.pool import Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import VolumeRequest
+from schedsvc.volume.selector import PoolSelector
 from tests.bench.bench_volumes import backends
 
 
 def volumes(count, conf):
-    policy, catalog, reports = volume.load_policy(conf), Catalog("20.0"), backends(count)
+    policy, pool_cache, reports = volume.load_policy(conf), PoolCache("20.0"), backends(count)
     for name, pools in reports.items():
-        catalog.set_report(name, Report({"pools": pools}, datetime(2000, 1, 1)))
-    catalog.set_services(Service(n, name, f"az{n % 2 + 1}") for n, name in enumerate(reports))
+        pool_cache.set_report(name, Report({"pools": pools}, datetime(2000, 1, 1)))
+    pool_cache.set_services(Service(n, name, f"az{n % 2 + 1}") for n, name in enumerate(reports))
     request = VolumeRequest(1, availability_zones=("az1",), extra_specs={"tier": "ssd"})
 
     def decide(_):
-        pool = Placer(policy, catalog.fleet.hosts()).place(request).host
+        pool = PoolSelector(policy, pool_cache.fleet.hosts()).place(request).host
         assert (pool.capabilities["tier"], pool.availability_zone) == ("ssd", "az1")
-        catalog.set_claimed(pool.name, pool.claimed_gb + 1)
+        pool_cache.set_claimed(pool.name, pool.claimed_gb + 1)
 
     return decide
 
 
 def servers(count, conf):
-    policy, census, dice = (
+    policy, host_cache, dice = (
         compute.load_policy(conf),
-        Census(compute.hardware_settings(conf)),
+        HostCache(compute.hardware_settings(conf)),
         random.Random(1),
     )
     for number in range(count):
         name, used = f"h{number}", dice.randint(0, 10)
         free = {"free_ram_mb": 4096 * (64 - used), "free_disk_mb": 20480 * (64 - used), "num_instances": used}
-        census.put(Host(name, name, name, vcpus=128, vcpus_used=2 * used, hypervisor_version=8002000, **free))
-    request, planner = ComputeRequest(Flavor("small", 2, 4096, 20)), Planner(policy, census)
+        host_cache.put(
+            Host(name, name, name, vcpus=128, vcpus_used=2 * used, hypervisor_version=8002000, **free)
+        )
+    request, planner = ComputeRequest(Flavor("small", 2, 4096, 20)), HostSelector(policy, host_cache)
 
     def decide(number):
         (pick,) = planner.plan(replace(request, seed=number), [str(number)], alternates=2).picks
         assert (pick.record.considered, len(pick.alternates)) == (count, 2)
-        census.charge(pick.chosen.host.name, number, Charge.of(pick.request))
+        host_cache.charge(pick.chosen.host.name, number, AssumedUsage.of(pick.request))
 
     return decide
 

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from schedsvc.cli import compute_cases
 from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
+from tests.compute import compute_cases
 
 
 def _reasons(record):

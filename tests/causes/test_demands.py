@@ -5,12 +5,13 @@ import re
 import pytest
 
 from schedsvc.compute.host import Host
+from schedsvc.compute.query.demands import Demands, Provider, Supply
+from schedsvc.compute.query.model import Query, RequestGroup
+from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.reasons import _OBSTACLES, sentence
 from schedsvc.engine.record import Cause, Diagnosis, Miss, Record
-from schedsvc.nova.demands import Demands, Provider, Supply
-from schedsvc.nova.query.model import Query, RequestGroup
-from schedsvc.nova.refusal import Refusal
+from schedsvc.nova.scheduling import no_valid_host
 
 TREE = [
     Provider("root", frozenset({"HW_A"}), {"VCPU": Supply(32, 30, max_unit=8)}),
@@ -45,7 +46,10 @@ def test_the_tenants_reason_names_no_host_or_figure_and_fits_a_fault():
     for code in (*_OBSTACLES, "a_plugins_own"):
         cause = Cause("SomeFilter", Miss("secret-host", Rejection(code, "secret", 41, 42, 43)))
         refusal = Refusal("secret", Record(0, 1, diagnosis=Diagnosis("host", (cause,), 0)))
-        told, usual = str(refusal.for_caller(refusal.reason_for_tenant)), str(refusal.for_caller())
+        told, usual = (
+            str(no_valid_host.error_for_caller(refusal, no_valid_host.reason_for_tenant(refusal))),
+            str(no_valid_host.error_for_caller(refusal)),
+        )
         assert told.startswith(usual)
         assert len(usual) < len(told) <= 255
         assert not re.search(r"secret|\d", told)

@@ -3,10 +3,10 @@
 import pytest
 
 from schedsvc.compute.causes import diagnosed
-from schedsvc.compute.census import Census
+from schedsvc.compute.host_cache import HostCache
 from schedsvc.compute.numa.filter import NUMATopologyFilter
 from schedsvc.compute.pci.filter import PciPassthroughFilter
-from schedsvc.compute.planning import Planner
+from schedsvc.compute.selector import HostSelector
 from schedsvc.engine.policy import Policy
 from tests.hardware.objects import GIB, cell, device, devices, guest, pool, pools, topology
 from tests.hardware.ours import host_of, make_case, request_of, settings_of
@@ -29,15 +29,15 @@ def pinned(cpus):
 )
 def test_the_one_host_with_the_hardware_gives_the_cause(asked, servers, code):
     case = make_case(CELLS, pools(pool(1)), **asked)
-    census = Census(settings := settings_of(case))
+    host_cache = HostCache(settings := settings_of(case))
     for host in (host_of(make_case(), "plain1"), host_of(make_case(), "plain2"), host_of(case, "special")):
-        census.put(host)
+        host_cache.put(host)
     policy = Policy([("NUMA", NUMATopologyFilter(settings)), ("PCI", PciPassthroughFilter(settings))], [])
-    plan = Planner(policy, census).plan(request_of(case), [f"server{n}" for n in range(servers)])
-    diagnosis = diagnosed(plan, policy, census).diagnosis
+    plan = HostSelector(policy, host_cache).plan(request_of(case), [f"server{n}" for n in range(servers)])
+    diagnosis = diagnosed(plan, policy, host_cache).diagnosis
     assert (diagnosis.rejection.code, diagnosis.causes[0].miss.host, diagnosis.unsuited) == (
         code,
         "special",
         2,
     )
-    assert census.fleet.get("special") == census.reported["special"]
+    assert host_cache.fleet.get("special") == host_cache.reported["special"]

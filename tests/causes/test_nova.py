@@ -8,7 +8,7 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.nova import options
-from schedsvc.nova.preview import Preview
+from schedsvc.nova.inspector.dry_run import Preview
 from tests.causes import planted
 from tests.cli.conftest import schedsvc  # noqa: F401
 from tests.cli.test_metrics import scrape

@@ -9,22 +9,21 @@ from oslo_config import cfg
 
 from schedsvc.cinder import options as cinder_options
 from schedsvc.compute import causes as compute_causes
-from schedsvc.compute.census import Census
 from schedsvc.compute.host import Aggregate, ComputeService, Host
-from schedsvc.compute.planning import Planner
+from schedsvc.compute.host_cache import HostCache
+from schedsvc.compute.query import demands, prefilters
+from schedsvc.compute.query.demands import Demands, Provider, Supply
 from schedsvc.compute.request import ComputeFacts, ComputeRequest, Flavor, Group
+from schedsvc.compute.selector import HostSelector
 from schedsvc.config import compute, volume
 from schedsvc.engine.contracts import Rejection
-from schedsvc.nova import demands
 from schedsvc.nova import options as nova_options
-from schedsvc.nova.demands import Demands, Provider, Supply
-from schedsvc.nova.query import prefilters
 from schedsvc.volume import causes as volume_causes
-from schedsvc.volume.catalog import Catalog
-from schedsvc.volume.placement import Placer
 from schedsvc.volume.pool import Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home, VolumeRequest
+from schedsvc.volume.selector import PoolSelector
 from tests.causes import planted
 
 CLOUDS = 1000
@@ -63,7 +62,7 @@ def _shuffled_policy(cloud, kind):
 
 
 def refused_volume(cloud):
-    catalog, services, unusable, homes = Catalog("1.0"), [], {}, {}
+    pool_cache, services, unusable, homes = PoolCache("1.0"), [], {}, {}
     for number, node in enumerate(cloud.nodes):
         services.append(Service(number, backend := f"{node.name}@lvm", node.zone))
         ratio = cloud.dice.choice([1, 2])
@@ -77,13 +76,13 @@ def refused_volume(cloud):
             **({"tier": node.tier} if node.tier else {}),
             **({"filter_function": "volume.size < 5"} if node.barred else {}),
         }
-        catalog.set_report(backend, Report({"pools": [pool]}, datetime(2030, 1, 1)))
+        pool_cache.set_report(backend, Report({"pools": [pool]}, datetime(2030, 1, 1)))
         if node.state != "up":
             unusable[backend] = Rejection(f"service_{node.state}", planted.REASON)
         if node.has_relative:
             homes[str(uuid.UUID(int=number))] = Home(f"{backend}#p")
     usable = [service for service in services if service.host not in unusable]
-    catalog.set_services(usable, unusable, [service for service in services if service not in usable])
+    pool_cache.set_services(usable, unusable, [service for service in services if service not in usable])
     request = VolumeRequest(
         GB,
         availability_zones=(cloud.zone,) if cloud.zone else (),
@@ -93,18 +92,20 @@ def refused_volume(cloud):
         facts=Facts(homes),
     )
     policy = _shuffled_policy(cloud, "volume")
-    record = replace(Placer(policy, catalog.fleet.hosts()).place(request).record, absent=catalog.absent())
+    record = replace(
+        PoolSelector(policy, pool_cache.fleet.hosts()).place(request).record, absent=pool_cache.absent()
+    )
     assert record.chosen is None
-    return record, volume_causes.diagnosed(record, policy, catalog, request)
+    return record, volume_causes.diagnosed(record, policy, pool_cache, request)
 
 
 def refused_server(cloud):
     """Placement's answer is worked out here. `test_nova.py` puts the same clouds to the real one."""
-    specs, census, trees, offered = planted.marking(cloud), Census({}), {}, []
+    specs, host_cache, trees, offered = planted.marking(cloud), HostCache({}), {}, []
     for node in cloud.nodes:
         service = ComputeService(node.state == "disabled", planted.REASON, up=node.state != "down")
         own = tuple(Aggregate(value, {key: value}, f"{key}={value}") for key, value in planted.metadata(node))
-        census.put(Host(node.name, node.name, node.name, node.name, service=service, aggregates=own))
+        host_cache.put(Host(node.name, node.name, node.name, node.name, service=service, aggregates=own))
         stock = planted.inventories(cloud, node)
         traits = [planted.GOLD_TRAIT] * (node.tier == "gold") + [demands.DISABLED] * service.disabled
         supplies = {name: Supply(total, used, total) for name, (total, used) in stock.items()}
@@ -120,18 +121,18 @@ def refused_server(cloud):
         group=Group("g", "anti-affinity", frozenset(members), name="sim"),
         facts=ComputeFacts(members),
     )
-    hosts, policy = census.fleet.hosts(), _shuffled_policy(cloud, "compute")
+    hosts, policy = host_cache.fleet.hosts(), _shuffled_policy(cloud, "compute")
     zone = Aggregate(planted.ZONE, {"availability_zone": planted.ZONE}, f"availability_zone={planted.ZONE}")
     known = list({zone, *(each for host in hosts for each in host.aggregates)})
     (query,) = prefilters.queries(request, {}, prefilters.Surroundings(known, 0), prefilters.Switches())
-    plan = Planner(policy, census).plan(
+    plan = HostSelector(policy, host_cache).plan(
         request,
         ["new"],
         admit=lambda funnel: funnel.keep("Placement", hosts.named(offered), Rejection("not_offered")),
     )
     asked = Demands(query, known, "nova")
     before = demands.as_filters({host.name: asked.unmet(host, trees[host.name]) for host in hosts})
-    return plan.refusal, compute_causes.diagnosed(plan, policy, census, before)
+    return plan.refusal, compute_causes.diagnosed(plan, policy, host_cache, before)
 
 
 def _check(refused, codes, words):

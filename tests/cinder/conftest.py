@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder.rows import Rows
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from schedsvc.cinder import quota, user_messages
+from schedsvc.cinder.db import quota, user_messages
 from schedsvc.store.database import utcnow
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import data, versioned

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from schedsvc.store.database import utcnow
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import data, on_snapshot, on_volume, pool, versioned
 

@@ -6,10 +6,10 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.cinder import options
-from schedsvc.cinder.service import Scheduler
+from schedsvc.cinder.frontend import Scheduler
 from schedsvc.config.loading import ConfigError
-from schedsvc.daemon.process import Process
-from tests.cinder.desk import Desk
+from schedsvc.service.process import Process
+from tests.cinder.in_process import Desk
 from tests.lab.basics import HOST, free_port, write_ini
 from tests.lab.cinder.site import COMMAND
 

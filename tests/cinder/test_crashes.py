@@ -14,9 +14,9 @@ VICTIM = "the-marked-request"
 STEPS = {
     "received": Fault("schedsvc.cinder.dispatch:Dispatcher.receive", matching=VICTIM),
     "decoded": Fault("schedsvc.cinder.operations.create:CreateVolume.decode", "after", matching=VICTIM),
-    "decided": Fault("schedsvc.cinder.deciding:decide", "after", matching=VICTIM),
-    "written": Fault("schedsvc.cinder.turn:Turn.place", "after"),
-    "committed": Fault("schedsvc.daemon.worker:Worker._finish", matching=VICTIM),
+    "decided": Fault("schedsvc.cinder.scheduling:decide", "after", matching=VICTIM),
+    "written": Fault("schedsvc.cinder.cycle:Cycle.place", "after"),
+    "committed": Fault("schedsvc.service.loop:SchedulingLoop._finish", matching=VICTIM),
     "published": Fault(f"{LINK}.publish", "after", matching=VICTIM),
     "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
     "sent": Fault(f"{LINK}.commit", "after"),

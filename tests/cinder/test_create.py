@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from schedsvc.cinder import directory
+from schedsvc.cinder.db import services
 from schedsvc.store.database import utcnow
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, data, pool
 from tests.lab.cinder.rows import Rows
@@ -122,8 +122,8 @@ def test_a_service_that_takes_no_work_is_left_out_at_once(desk, rows, state, why
     "state", [{"disabled": True}, {"frozen": True}, {"updated_at": None}, {"deleted": True}]
 )
 def test_among_many_services_a_choice_is_confirmed_and_a_refusal_looks_afresh(desk, rows, monkeypatch, state):
-    monkeypatch.setattr(directory, "MANY_SERVICES", 1)
-    monkeypatch.setattr(directory, "RECENT_SECONDS", 600)
+    monkeypatch.setattr(services, "MANY_SERVICES", 1)
+    monkeypatch.setattr(services, "RECENT_SECONDS", 600)
     desk.backend("small@lvm", pool(free=100))
     desk.backend("large@lvm", pool(free=500))
     assert desk.create() == "large@lvm#main"

@@ -104,7 +104,7 @@ def test_kill_9_with_creates_pending(cloud, count):
     cloud.lab["scheduler"].kill()
     volumes = cloud.api.burst(count)
     # It dies with some creates sent, some committed but unsent, and some untouched.
-    fault = Fault("schedsvc.daemon.worker:Worker._finish", matching=volumes[count // 2]["id"])
+    fault = Fault("schedsvc.service.loop:SchedulingLoop._finish", matching=volumes[count // 2]["id"])
     doomed = cloud.scheduler({"schedsvc": {"batch_size": 4}}, faults=[fault], wait=False)
     assert doomed.wait() == -signal.SIGKILL
     assert cloud.rows.all("volumes", id=[volume["id"] for volume in volumes], host=None)

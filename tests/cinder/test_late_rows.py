@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedsvc.cinder import tables
+from schedsvc.cinder.db import tables
 from schedsvc.cinder.operations import base
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, data, new_id, on_snapshot, on_volume, pool, versioned

@@ -63,7 +63,7 @@ def test_a_broker_killed_in_a_burst_doubles_nothing_and_strands_nothing(rig, rab
 
 
 def test_a_replica_frozen_in_a_transaction_does_not_stop_the_others(rig):
-    frozen = rig.start(faults=[Fault("schedsvc.cinder.deciding:decide", "after", "pause")], free=10)
+    frozen = rig.start(faults=[Fault("schedsvc.cinder.scheduling:decide", "after", "pause")], free=10)
     (held,) = rig.create(size=10)
     frozen.wait_for_log(STRUCK)
     rig.scheduler(name="scheduler2")

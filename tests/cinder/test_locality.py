@@ -28,8 +28,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.logins.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
         endpoints = [{"interface": "public", "url": f"{self.server.url}/v2.1"}]
-        catalog = [{"type": "compute", "endpoints": endpoints}]
-        self.answer(201, {"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}})
+        pool_cache = [{"type": "compute", "endpoints": endpoints}]
+        self.answer(201, {"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": pool_cache}})
 
     def do_GET(self):
         server_id = self.path.rpartition("/")[2]

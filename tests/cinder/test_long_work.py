@@ -3,7 +3,7 @@
 import pytest
 
 from schedsvc.cinder.housekeeping import Housekeeping
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, on_snapshot, on_volume, report
 from tests.lab.cinder.rows import Rows
@@ -182,7 +182,7 @@ def test_the_members_of_a_cluster_that_each_count_only_their_own_volumes_fill_a_
             allocated[member] += 25
             # While it is being built it counts once, by its claim.
             desk.send(ceph_report(member, allocated[member]))
-            in_flight = desk.state.catalog.fleet.get("all@ceph#rbd")
+            in_flight = desk.state.pool_cache.fleet.get("all@ceph#rbd")
             assert in_flight.provisioned_capacity_gb == sum(allocated.values())
             rows.built(volume)
         for _ in range(3):

@@ -8,7 +8,7 @@ import pytest
 from schedsvc.cinder.overdue import OverdueVolumes
 from schedsvc.rpc.messages import Outgoing
 from schedsvc.store.database import utcnow
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, pool, report
 

@@ -12,7 +12,7 @@ from schedsvc.engine.policy import Policy
 from schedsvc.plugin import Filter, Rejection
 from schedsvc.store import report_text
 from schedsvc.store.database import utcnow
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, pool, report
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder.messages import create_volume, pool, report
 
 

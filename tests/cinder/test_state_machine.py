@@ -9,9 +9,9 @@ from hypothesis import settings, stateful
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, precondition, rule
 
-from schedsvc.cinder import turn
+from schedsvc.cinder import cycle
 from schedsvc.store.database import Conflict
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows
 
@@ -119,7 +119,7 @@ class Cloud(stateful.RuleBasedStateMachine):
     def keep_house(self, replica, chore):
         desk = self.replicas[replica]
         if chore == "prune":
-            with turn.begin(desk.state) as current:
+            with cycle.begin(desk.state) as current:
                 desk.state.ledger.prune_releases(current.db)
         else:
             getattr(desk, chore)()
@@ -160,8 +160,8 @@ class Cloud(stateful.RuleBasedStateMachine):
         assert not self.rows.all("schedsvc_claims")
         assert not self.rows.all("volumes", status="creating")
         for desk in self.replicas:
-            with turn.begin(desk.state) as current:
-                believed = [pool.free_capacity_gb for pool in current.catalog.fleet.hosts()]
+            with cycle.begin(desk.state) as current:
+                believed = [pool.free_capacity_gb for pool in current.pool_cache.fleet.hosts()]
             assert (believed, len(desk.state.ledger.claims)) == (list(map(self._free, BACKENDS)), 0)
 
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from schedsvc.cli import compute_cases
 from schedsvc.compute.classic.location import RetryFilter
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest, Flavor
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.fleet import Fleet
 from schedsvc.engine.policy import Policy
+from tests.compute import compute_cases
 
 HOST = {"vcpus": 4, "memory_mb": 1000, "free_ram_mb": 1000, "local_gb": 100, "free_disk_gb": 100}
 
@@ -68,7 +68,7 @@ CPU, RAM, DISK = (f"{resource}_allocation_ratio" for resource in ("cpu", "ram", 
 )
 def test_the_largest_flavor_that_fits(name, host, options, key, most):
     assert passing(name, {"h": host}, {key: most}, options) == ["h"]
-    [miss] = plan({"h": host}, conf_of(name, **options), {key: most + 1}).refusal.last_straw.reasons
+    [miss] = plan({"h": host}, conf_of(name, **options), {key: most + 1}).refusal.rejecting_stage.reasons
     scale = 1024 if key.endswith("_gb") else 1
     assert (miss.rejection.wanted, miss.rejection.found) == ((most + 1) * scale, most * scale)
 
@@ -81,7 +81,7 @@ def test_disk_is_root_plus_ephemeral_unless_the_root_is_a_volume():
 
 def test_a_requests_earlier_servers_count():
     made = plan({"h": {}}, conf_of("RamFilter"), {"memory_mb": 500}, servers=list("abcd"))
-    assert (len(made.picks), made.refusal.last_straw.name) == (3, "RamFilter")
+    assert (len(made.picks), made.refusal.rejecting_stage.name) == (3, "RamFilter")
 
 
 def test_availability_zone_comes_from_aggregates():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.basics import HOST
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows

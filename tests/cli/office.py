@@ -1,7 +1,7 @@
 """A Cinder scheduler in this process, on SQLite, and the commands pointed at its database."""
 
 from schedsvc.store import decisions
-from tests.cinder.desk import Desk
+from tests.cinder.in_process import Desk
 from tests.lab.basics import write_ini
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows

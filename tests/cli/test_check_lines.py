@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from schedsvc.config import compute
-from schedsvc.insight import conf_lines, going_back
-from schedsvc.insight.clouds import finding
+from schedsvc.frontends import detection
+from schedsvc.insight.check import conf_lines, rollback
 from tests.cli.samples import CASES, compute_case, host
 from tests.cli.test_check import found
 from tests.lab.basics import HOST, write_ini
@@ -141,12 +141,12 @@ def test_we_know_stocks_plugins_and_take_none_of_its_options_for_a_mistake(reque
     argv = [python, "-I", "-W", "ignore", Path(__file__).with_name("stock_options.py"), service]
     stock = json.loads(subprocess.check_output(argv, text=True).splitlines()[-1])
     if service == "cinder":
-        ours, text = (going_back.CINDER_FILTERS, going_back.CINDER_WEIGHERS), CINDER
+        ours, text = (rollback.CINDER_FILTERS, rollback.CINDER_WEIGHERS), CINDER
     else:
-        ours, text = (going_back.NOVA_FILTERS, compute.ALL_WEIGHERS), NOVA
+        ours, text = (rollback.NOVA_FILTERS, compute.ALL_WEIGHERS), NOVA
     assert list(map(sorted, ours)) == [stock["filters"], stock["weighers"]]
     (path := tmp_path / "some.conf").write_text(text)
-    cloud = finding.open_cloud([f"--config-file={path}"], service, online=False)
+    cloud = detection.open_inspector([f"--config-file={path}"], service, online=False)
     assert cloud.policies
     assert cloud.transport
     lines = [conf_lines.Line(path, section, name, "1") for section, name in stock["options"]]

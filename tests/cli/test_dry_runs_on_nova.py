@@ -4,8 +4,8 @@ import json
 
 import sqlalchemy as sa
 
-from schedsvc.insight.clouds import nova_servers
-from schedsvc.nova.cells import Cell
+from schedsvc.nova.db.cells import Cell
+from schedsvc.nova.inspector import servers
 from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.tenant import host
 
@@ -43,7 +43,7 @@ def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
 
         monkeypatch.setattr(Cell, "_read", reading)
 
-    break_cell2(only=nova_servers._of_cell)
+    break_cell2(only=servers._of_cell)
     refused = schedsvc(*argv)
     assert (refused.status, path.exists()) == (2, False)
     assert "cannot read the database of cell cell2" in refused.err

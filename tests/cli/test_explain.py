@@ -131,7 +131,7 @@ def test_a_disabled_backend_is_the_cause_only_in_its_own_zone(office):
 
 
 def test_a_placement_works_out_no_cause(office, monkeypatch):
-    monkeypatch.setattr("schedsvc.cinder.deciding.diagnosed", lambda *_: pytest.fail("it was diagnosed"))
+    monkeypatch.setattr("schedsvc.cinder.scheduling.diagnosed", lambda *_: pytest.fail("it was diagnosed"))
     assert office.desk.create(60) == "a@san#slow"
 
 

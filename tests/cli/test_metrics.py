@@ -8,7 +8,7 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.config.loading import ConfigError
-from schedsvc.daemon import metrics
+from schedsvc.service import metrics
 from tests.lab.basics import HOST, free_port, listening, wait_for
 from tests.lab.cinder.rig import BACKEND, ids
 from tests.lab.databases import sql

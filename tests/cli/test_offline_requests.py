@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from schedsvc.insight import offline
+from schedsvc.frontends import offline
 from tests.cli.samples import compute_case, flavor, host, volume_case
 from tests.lab.cinder.messages import pool
 

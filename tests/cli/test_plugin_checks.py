@@ -13,7 +13,7 @@ import pytest
 from schedsvc import plugin, testing
 from schedsvc.compute.request import Flavor
 from schedsvc.engine.policy import Policy
-from schedsvc.insight import plugin_checks
+from schedsvc.insight.check import plugins
 from schedsvc.plugin import Filter, Weigher
 from tests.cli.test_manual import DOCS, blocks
 
@@ -61,7 +61,7 @@ WITH, WITHOUT = testing.pool("a@b#with", rack="r1"), testing.pool("a@b#without")
 def test_a_fault_is_a_failure_only_where_every_host_would_meet_it(kind, pools, verdict, words):
     listed = [("Mine", testing.configured(kind))]
     policy = Policy(listed, []) if issubclass(kind, Filter) else Policy([], listed)
-    (finding,) = plugin_checks.run("volume", policy, pools)
+    (finding,) = plugins.run("volume", policy, pools)
     assert finding.verdict == verdict
     assert words in finding.detail
 

@@ -9,14 +9,14 @@ import pytest
 import sqlalchemy as sa
 
 from schedsvc.cli.decide import decide_case
-from schedsvc.daemon import metrics
-from schedsvc.daemon.recorder import Recorder
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Leader, Miss, Record, Score, Stage
 from schedsvc.rpc.messages import Message
+from schedsvc.service import metrics
+from schedsvc.service.recorder import Recorder
 from schedsvc.store import database, decisions, migrate
 from schedsvc.store.database import utcnow
-from schedsvc.store.decisions import Entry
 from tests.cli.samples import volume_case
 from tests.lab.cinder.messages import pool
 

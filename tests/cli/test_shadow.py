@@ -5,7 +5,7 @@ import pytest
 
 from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
-from schedsvc.shadow import logbook, verdicts
+from schedsvc.shadow import comparison_file, verdicts
 from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
 from schedsvc.store.database import utcnow
 from tests.cli.samples import volume_case
@@ -22,7 +22,7 @@ def keep(book, *findings, stock="a@b#c"):
 
 
 def test_the_exit_status_says_whether_everything_is_explained(schedsvc, tmp_path):
-    book = logbook.Logbook(tmp_path / "shadow.jsonl")
+    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
     keep(book, verdicts.UNSEEN)
     assert schedsvc("shadow", book.path).status == 1
     keep(book, *[verdicts.AGREED] * 3, verdicts.IN_FLIGHT)
@@ -35,12 +35,12 @@ def test_the_exit_status_says_whether_everything_is_explained(schedsvc, tmp_path
 
 
 def test_the_file_is_bounded_and_a_torn_line_costs_only_itself(schedsvc, tmp_path, monkeypatch):
-    monkeypatch.setattr(logbook, "MAX_BYTES", 2000)
-    book = logbook.Logbook(tmp_path / "shadow.jsonl")
+    monkeypatch.setattr(comparison_file, "MAX_BYTES", 2000)
+    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
     keep(book, *[verdicts.TIE] * 100)
     assert sum(file.stat().st_size for file in tmp_path.glob("shadow.jsonl*")) < 4500
     before = schedsvc("shadow", "--json", book.path).json["compared"]
-    monkeypatch.setattr(logbook, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(comparison_file, "MAX_BYTES", 10**6)
     with book.path.open("ab") as file:
         file.write(b'[]\n\xff\n{"format": 1, "verd')
     keep(book, verdicts.AGREED)
@@ -50,11 +50,11 @@ def test_the_file_is_bounded_and_a_torn_line_costs_only_itself(schedsvc, tmp_pat
 
 def test_a_file_that_cannot_be_written_stops_start_up(tmp_path):
     with pytest.raises(ConfigError, match=r"shadow_file: cannot write .* No such file"):
-        logbook.Logbook(tmp_path / "absent/shadow.jsonl")
+        comparison_file.ComparisonFile(tmp_path / "absent/shadow.jsonl")
 
 
 def test_ties_count_as_agreement_and_the_report_ends_with_whether_to_switch(schedsvc, tmp_path):
-    book = logbook.Logbook(tmp_path / "shadow.jsonl")
+    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
 
     def report(*findings):
         keep(book, *findings)
@@ -76,7 +76,7 @@ def test_explain_reads_the_shadows_file_while_there_are_no_tables(schedsvc, tmp_
     options = {"DEFAULT": {"state_path": tmp_path}, "database": {"connection": url}}
     explain = partial(schedsvc, "explain", "--config-file", write_ini(tmp_path / "cinder.conf", options))
     assert "no shadow has written" in explain().err
-    book = logbook.Logbook(tmp_path / "schedsvc-shadow.jsonl")
+    book = comparison_file.ComparisonFile(tmp_path / "schedsvc-shadow.jsonl")
     refused = decide_case(volume_case(pool("a", 5, tier="ssd"), pool("b", tier="hdd"), specs={"tier": "ssd"}))
     add = partial(Comparison, utcnow(), "create_volume", "req-1")
     book.add(add("both", refused.entry.request, verdicts.AGREED, record=refused.record))

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from schedsvc.cli import decide
-from schedsvc.cli.compute_cases import plan
 from schedsvc.config.loading import ConfigError
-from schedsvc.nova.cell_urls import expand
+from schedsvc.nova.db.cell_urls import expand
+from tests.compute.compute_cases import plan
 
 CASES = Path(__file__).parents[1] / "cases"
 BASE = json.loads((CASES / "compute-default-architecture.json").read_text())

@@ -4,10 +4,10 @@ import re
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from schedsvc.compute.census import Census
 from schedsvc.compute.host import Aggregate, Host
-from schedsvc.compute.planning import Planner
+from schedsvc.compute.host_cache import HostCache
 from schedsvc.compute.request import ComputeRequest, Flavor
+from schedsvc.compute.selector import HostSelector
 from schedsvc.config import compute
 from schedsvc.engine.policy import Policy
 
@@ -17,10 +17,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 def test_the_example_filter_works():
     defined = {}
     exec(re.search(r"```python\n(.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)[1], defined)
-    census = Census({})
+    host_cache = HostCache({})
     for rack in ("r1", "r2"):
-        census.put(Host(rack, rack, rack, aggregates=(Aggregate(rack, {"rack": rack}),)))
-    planner = Planner(Policy([("RackFilter", defined["RackFilter"]({"rack_key": "rack"}))], []), census)
+        host_cache.put(Host(rack, rack, rack, aggregates=(Aggregate(rack, {"rack": rack}),)))
+    planner = HostSelector(
+        Policy([("RackFilter", defined["RackFilter"]({"rack_key": "rack"}))], []), host_cache
+    )
 
     def passing(extra_specs):
         return [

@@ -114,7 +114,8 @@ def test_nova(shape, broker, sim, monkeypatch):
     monkeypatch.setattr(sim, "mq", shape.plain_url)
     callers = write_ini(sim.lab.folder / "caller.conf", shape.layer(use_queue_manager=False))
     doomed = sim.start_scheduler(
-        shape.layer(), argv=faulty("schedsvc-nova", Fault("schedsvc.nova.placement:Placement.write", "after"))
+        shape.layer(),
+        argv=faulty("schedsvc-nova", Fault("schedsvc.nova.placement.client:Placement.write", "after")),
     )
     shape.check_queue(broker, "scheduler")
     with contextlib.closing(Conductor(shape.url, callers)) as conductor, ThreadPoolExecutor(10) as pool:

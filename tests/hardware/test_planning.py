@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from schedsvc.cli.compute_cases import plan
 from schedsvc.compute import hardware
-from schedsvc.compute.census import Census, Charge
+from schedsvc.compute.host_cache import AssumedUsage, HostCache
+from tests.compute.compute_cases import plan
 from tests.hardware import ours
 from tests.hardware.objects import (
     GIB,
@@ -87,13 +87,13 @@ def test_servers_in_flight_pack_or_spread_over_cells(pack, free):
 
 def test_a_server_in_flight_outlasts_a_new_report_and_is_then_given_back():
     case = ours.make_case(GOOD_CELLS, guest=guest((0, 4, GIB), policy="dedicated"))
-    census = Census(ours.settings_of(case))
-    census.put(ours.host_of(case))
-    census.charge("host", "key", Charge.of(ours.request_of(case)))
-    census.put(ours.host_of(case))
-    assert ours.numa_verdict(case, census.fleet.get("host")).code == "not_enough_dedicated_cpus"
-    census.discharge("host", "key")
-    assert ours.numa_verdict(case, census.fleet.get("host")).limits
+    host_cache = HostCache(ours.settings_of(case))
+    host_cache.put(ours.host_of(case))
+    host_cache.charge("host", "key", AssumedUsage.of(ours.request_of(case)))
+    host_cache.put(ours.host_of(case))
+    assert ours.numa_verdict(case, host_cache.fleet.get("host")).code == "not_enough_dedicated_cpus"
+    host_cache.discharge("host", "key")
+    assert ours.numa_verdict(case, host_cache.fleet.get("host")).limits
 
 
 def test_the_weigher_keeps_hosts_with_many_devices_for_later():

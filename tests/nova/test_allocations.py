@@ -183,7 +183,7 @@ def test_a_repeat_of_a_call_that_another_scheduler_answered_changes_nothing(sim)
 
 def test_two_copies_of_a_call_at_once_get_one_answer_even_on_a_full_cloud(sim):
     sim.reset(2, slots=1)
-    slow = Fault("schedsvc.nova.placement:Placement.write", "after", "pause")
+    slow = Fault("schedsvc.nova.placement.client:Placement.write", "after", "pause")
     first = sim.start_scheduler(argv=faulty("schedsvc-nova", slow))
     with CallCopies(sim.mq) as copies, ThreadPoolExecutor(1) as pool:
         servers = sim.announce(2)

@@ -19,10 +19,10 @@ from tests.nova.looking import in_flight, record
 LINK = "schedsvc.rpc.rabbit:RequestLink"
 STEPS = {
     "received": Fault("schedsvc.nova.dispatch:Dispatcher.receive"),
-    "decoded": Fault("schedsvc.nova.calls:decode", "after"),
-    "decided": Fault("schedsvc.nova.reserving:Book.choose", "after"),
-    "reserved": Fault("schedsvc.nova.claiming:Claimer.claim"),
-    "claimed": Fault("schedsvc.nova.placement:Placement.write", "after"),
+    "decoded": Fault("schedsvc.nova.request:decode", "after"),
+    "decided": Fault("schedsvc.nova.reservations.changes:RequestReservations.choose", "after"),
+    "reserved": Fault("schedsvc.nova.placement.writer:AllocationWriter.claim"),
+    "claimed": Fault("schedsvc.nova.placement.client:Placement.write", "after"),
     "granted": Fault("schedsvc.nova.dispatch:Dispatcher._finish"),
     "published": Fault(f"{LINK}.publish", "after"),
     "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
@@ -117,7 +117,9 @@ def test_a_late_call_for_a_server_that_is_running_changes_nothing(sim):
 def test_a_fault_of_ours_after_reserving_leaves_nothing(sim):
     sim.reset(2)
     sim.start_scheduler(
-        argv=faulty("schedsvc-nova", Fault("schedsvc.nova.confirming:hosts_hold", action="disconnect"))
+        argv=faulty(
+            "schedsvc-nova", Fault("schedsvc.nova.scheduling.confirm:hosts_hold", action="disconnect")
+        )
     )
     with pytest.raises(RuntimeError, match="see its log"):
         sim.conductor.select_many(2)
@@ -127,7 +129,7 @@ def test_a_fault_of_ours_after_reserving_leaves_nothing(sim):
 
 def test_a_claim_whose_answer_is_lost_is_found_to_have_worked(sim):
     sim.reset(2)
-    lost = Fault("schedsvc.nova.placement:Placement.write", "after", "disconnect")
+    lost = Fault("schedsvc.nova.placement.client:Placement.write", "after", "disconnect")
     sim.start_scheduler(argv=faulty("schedsvc-nova", lost))
     chosen = sim.conductor.select()
     assert sim.claimed() == {chosen.server: [chosen.host]}
@@ -208,7 +210,7 @@ def test_a_call_that_always_kills_is_set_aside_and_its_neighbours_are_not(sim, b
     poison, *others = sim.announce(6)
     calls = [background(sim.conductor.select, server) for server in (*others[:2], poison, *others[2:])]
     wait_for("a backlog", lambda: queue_state(sim.mq, "scheduler")[0] == 6)
-    deadly = Fault("schedsvc.nova.calls:decode", "after", matching=poison)
+    deadly = Fault("schedsvc.nova.request:decode", "after", matching=poison)
     scheduler = sim.lab.spawn(
         "scheduler", [*faulty("schedsvc-nova", deadly), "--config-file", sim.scheduler_conf]
     )

@@ -41,7 +41,7 @@ def test_twenty_boots_at_once_fill_twenty_hosts_with_no_retry(nova_cloud):
 
 @pytest.mark.parametrize("survivor", ["scheduler", "scheduler2"], ids=["restart", "other replica"])
 def test_a_kill_in_a_create_of_thirty_loses_none_and_leaves_no_stray_claim(tenant, nova_cloud, survivor):
-    claimed = Fault("schedsvc.nova.placement:Placement.write", "after")
+    claimed = Fault("schedsvc.nova.placement.client:Placement.write", "after")
     doomed = nova_cloud.start_scheduler(argv=faulty("schedsvc-nova", claimed))
     reservation = tenant.submit(30)
     assert doomed.wait() == -signal.SIGKILL

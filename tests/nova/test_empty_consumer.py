@@ -28,7 +28,7 @@ def test_a_multi_create_reuses_the_consumers_that_were_left_without_allocations(
 def test_the_last_slot_is_not_refused_because_of_a_write_that_never_ended(sim):
     sim.reset(1, slots=1)
     dying = sim.start_scheduler(
-        SHORT_LEASE, argv=faulty("schedsvc-nova", Fault("schedsvc.nova.placement:Placement.write"))
+        SHORT_LEASE, argv=faulty("schedsvc-nova", Fault("schedsvc.nova.placement.client:Placement.write"))
     )
     (server,) = sim.announce()
     with ThreadPoolExecutor(1) as pool:

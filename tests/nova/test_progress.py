@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from schedsvc.nova.actions import MoveAction
-from schedsvc.nova.progress import judge, proof_of_disuse
-from schedsvc.nova.reservations import Intent, Reservation
-from schedsvc.nova.servers import Server
+from schedsvc.nova.db.actions import MoveAction
+from schedsvc.nova.db.servers import Server
+from schedsvc.nova.reservations.model import Intent, Reservation
+from schedsvc.nova.reservations.progress import judge, proof_of_disuse
 from schedsvc.store.claims import Claim
 
 MADE = datetime(2030, 1, 1)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.cinder import options
-from schedsvc.daemon.process import Process
+from schedsvc.service.process import Process
 from schedsvc.store import database
 from tests.lab.basics import wait_for, write_ini
 from tests.lab.cinder import messages

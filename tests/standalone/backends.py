@@ -8,9 +8,9 @@ import threading
 from oslo_config import cfg
 
 from schedsvc.client import Client, Reporter
-from schedsvc.standalone import simulation
+from schedsvc.standalone import simulated_backends
 
-KINDS = {kind.topic: kind for kind in simulation.Simulated.__subclasses__()}
+KINDS = {kind.topic: kind for kind in simulated_backends.Simulated.__subclasses__()}
 
 
 def start(client, topic, host, fixed):

@@ -10,8 +10,8 @@ from oslo_config import cfg
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt, _Session
 from schedsvc.standalone import bus
+from schedsvc.standalone.frontend import Scheduler
 from schedsvc.standalone.process import serve_process
-from schedsvc.standalone.service import Scheduler
 from schedsvc.store import migrate
 from tests.lab.basics import wait_for, write_ini
 

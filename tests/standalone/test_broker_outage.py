@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from schedsvc.standalone import turn
+from schedsvc.standalone import cycle
 from schedsvc.store.database import utcnow
 from tests.standalone.bench import message, pool
 
@@ -15,7 +15,7 @@ def let_pass(monkeypatch):
     """Moves the clocks forward by some seconds."""
     passed, monotonic = [], time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(passed))
-    monkeypatch.setattr(turn, "utcnow", lambda: utcnow() + timedelta(seconds=sum(passed)))
+    monkeypatch.setattr(cycle, "utcnow", lambda: utcnow() + timedelta(seconds=sum(passed)))
     return passed.append
 
 

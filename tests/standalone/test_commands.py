@@ -13,8 +13,8 @@ from oslo_config import cfg
 
 from schedsvc.client import Client, InvalidRequest, NoValidHost, Reporter
 from schedsvc.standalone import settings
+from schedsvc.standalone.frontend import Scheduler
 from schedsvc.standalone.process import serve_process
-from schedsvc.standalone.service import Scheduler
 from tests.lab.basics import wait_for, write_ini
 from tests.standalone.bench import SMALL, node, pool
 from tests.standalone.daemons import SCHEDSVC, serve

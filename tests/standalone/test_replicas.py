@@ -90,9 +90,9 @@ def test_a_replica_killed_in_mid_burst_loses_and_doubles_nothing(lab, rabbitmq, 
 
 
 _STEPS = {
-    "decode": Fault("schedsvc.standalone.service:Scheduler._receive", "before", matching="doomed"),
-    "decide": Fault("schedsvc.standalone.operations.placing:Place.run", "after", matching="doomed"),
-    "commit": Fault("schedsvc.daemon.worker:Worker._finish", "before", matching="doomed"),
+    "decode": Fault("schedsvc.standalone.frontend:Scheduler._receive", "before", matching="doomed"),
+    "decide": Fault("schedsvc.standalone.operations.create:Place.run", "after", matching="doomed"),
+    "commit": Fault("schedsvc.service.loop:SchedulingLoop._finish", "before", matching="doomed"),
     "send": Fault("schedsvc.rpc.rabbit:RequestLink.publish", "after", matching="doomed"),
 }
 

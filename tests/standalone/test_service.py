@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from schedsvc.daemon.redeliveries import Redeliveries
-from schedsvc.standalone import state, turn
+from schedsvc.service.redeliveries import Redeliveries
+from schedsvc.standalone import cycle, state
 from schedsvc.standalone.operations.chores import Tidy
 from schedsvc.store import decisions
 from schedsvc.store.database import utcnow
@@ -21,7 +21,7 @@ NO_OVERCOMMIT = {"ram_allocation_ratio": 1}
 @pytest.fixture
 def clock(monkeypatch):
     """Moves the deciding thread's time to that many seconds from now."""
-    return lambda seconds: monkeypatch.setattr(turn, "utcnow", lambda: utcnow() + timedelta(seconds=seconds))
+    return lambda seconds: monkeypatch.setattr(cycle, "utcnow", lambda: utcnow() + timedelta(seconds=seconds))
 
 
 def test_each_kind_of_request_is_cast_to_its_topic_and_host(bench):
@@ -61,7 +61,7 @@ def test_select_destinations_only_answers(bench):
     answer = b.send("select_destinations", {"topic": "compute", "request": request})
     assert [(each["id"], each["host"]) for each in answer] == [("a", "c1"), ("b", "c2")]
     assert (b.casts, b.claims, b.outcome("a")) == ([], 0, None)
-    with pytest.raises(Refused, match=r"NoValidHost: RamFilter"):
+    with pytest.raises(Refused, match=r"NoValidHost: too large, can never fit: .*\[RamFilter"):
         b.send("select_destinations", {"topic": "compute", "request": {"id": "a", "flavor": BIG}})
 
 
@@ -253,7 +253,7 @@ def test_default_zone_and_type(bench):
 def test_a_restart_and_a_reader_see_stored_reports_and_claims(bench):
     first = bench().hosts("volume", v1=pool(100))
     first.volume(70)
-    assert state.load(first.conf, first.engine).catalog.fleet.get("v1#_pool0").free_capacity_gb == 30
+    assert state.load(first.conf, first.engine).pool_cache.fleet.get("v1#_pool0").free_capacity_gb == 30
     restarted = bench()
     assert [restarted.volume(size)["state"] for size in (31, 30)] == ["fault", "placed"]
 

@@ -43,7 +43,7 @@ class Wire:
 
 @pytest.fixture
 def zone(tmp_path, monkeypatch):
-    monkeypatch.setattr("schedsvc.daemon.worker._RECHECK_SECONDS", 0)
+    monkeypatch.setattr("schedsvc.service.loop._RECHECK_SECONDS", 0)
 
     def make(name, *layers, **children):
         (tmp_path / name).mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from schedsvc.cinder import tables
+from schedsvc.cinder.db import tables
 from schedsvc.config.loading import ConfigError
 from schedsvc.store import database, migrate, schema
 from tests.lab.basics import write_ini

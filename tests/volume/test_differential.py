@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 from oslo_config import cfg
 
-from schedsvc.cinder import specs
 from schedsvc.config import volume as volume_config
 from schedsvc.engine import expressions
-from schedsvc.volume.catalog import Catalog
-from schedsvc.volume.placement import Placer
+from schedsvc.volume import specs
 from schedsvc.volume.pool import Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home
+from schedsvc.volume.selector import PoolSelector
 from tests.lab.basics import write_ini
 from tests.volume import random_cases
 
@@ -53,14 +53,14 @@ def policy_of(conf_json, folder):
 
 def ours(case, policy):
     """The scores of the pools that pass, and the winner."""
-    catalog = Catalog(case["conf"]["max_over_subscription_ratio"])
+    pool_cache = PoolCache(case["conf"]["max_over_subscription_ratio"])
     services = [Service(**backend["service"]) for backend in case["backends"]]
-    catalog.set_services(services)
+    pool_cache.set_services(services)
     for service, backend in zip(services, case["backends"], strict=True):
-        catalog.set_report(service.backend, Report(backend["capabilities"], datetime(2000, 1, 1)))
+        pool_cache.set_report(service.backend, Report(backend["capabilities"], datetime(2000, 1, 1)))
     homes = {volume["id"]: Home(volume["host"], volume["cluster_name"]) for volume in case["volumes"]}
     facts = Facts(homes, Counter(home.host for home in homes.values()), case["server_host"])
-    placer, operation = Placer(policy, catalog.fleet.hosts()), case["operation"]
+    selector, operation = PoolSelector(policy, pool_cache.fleet.hosts()), case["operation"]
 
     def read(spec, properties=None):
         return replace(specs.request(operation, spec, properties), facts=facts, seed=case["seed"])
@@ -68,16 +68,16 @@ def ours(case, policy):
     request = read(case["spec"], case["properties"])
     if operation == "extend_volume":
         request = replace(request, size=case["new_size"] - request.size)
-        decision = placer.place(request, case["home"])
+        decision = selector.place(request, case["home"])
     elif operation == "retype_volume":
         request = replace(request, current_pool=case["home"])
-        decision = placer.retype(request, case["policy"] != "never")
+        decision = selector.retype(request, case["policy"] != "never")
     elif operation == "create_group":
         members = [request, *map(read, case["other_members"])]
-        decision = placer.group(members, read({"volume_properties": {"size": 0}}))
+        decision = selector.group(members, read({"volume_properties": {"size": 0}}))
     else:
-        decision = placer.place(request, case["spec"].get("resource_backend"))
-    ranking = placer.rank(request)
+        decision = selector.place(request, case["spec"].get("resource_backend"))
+    ranking = selector.rank(request)
     scores = dict(zip((pool.name for pool in ranking.hosts), ranking.totals.tolist(), strict=True))
     return scores, decision.host and decision.host.name
 

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from schedsvc.engine.policy import Policy
 from schedsvc.volume import reports, weighers
-from schedsvc.volume.catalog import Catalog
 from schedsvc.volume.filters.capabilities import CapabilitiesFilter
 from schedsvc.volume.filters.capacity import CapacityFilter
 from schedsvc.volume.filters.driver import DriverFilter
-from schedsvc.volume.placement import Placer
 from schedsvc.volume.pool import Service
+from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.request import VolumeRequest
+from schedsvc.volume.selector import PoolSelector
 from tests.engine.arbitrary import json_values
 
 STAMP = datetime(2030, 1, 1)
@@ -46,15 +46,17 @@ POLICY = Policy(
 @settings(max_examples=400)
 @given(REPORTS, st.sampled_from([{}, {"storage_protocol": "s!= FC"}]))
 def test_any_report_leaves_other_backends_alone(capabilities, extra_specs):
-    catalog = Catalog("auto")
-    catalog.set_services([Service(1, "odd@x", "az"), Service(2, "sound@x", "az")])
-    catalog.set_report("odd@x", reports.Report(capabilities, STAMP))
-    catalog.set_report("sound@x", reports.Report({"storage_protocol": "iSCSI", "pools": [SOUND]}, STAMP))
-    catalog.set_claimed("odd@x#p", 5)
-    decision = Placer(POLICY, catalog.fleet.hosts()).place(VolumeRequest(10, extra_specs=extra_specs))
+    pool_cache = PoolCache("auto")
+    pool_cache.set_services([Service(1, "odd@x", "az"), Service(2, "sound@x", "az")])
+    pool_cache.set_report("odd@x", reports.Report(capabilities, STAMP))
+    pool_cache.set_report("sound@x", reports.Report({"storage_protocol": "iSCSI", "pools": [SOUND]}, STAMP))
+    pool_cache.set_claimed("odd@x#p", 5)
+    decision = PoolSelector(POLICY, pool_cache.fleet.hosts()).place(
+        VolumeRequest(10, extra_specs=extra_specs)
+    )
     assert "sound@x#p" in [pool.name for pool in decision.passing]
     json.dumps(decision.record.as_json(), allow_nan=False)
-    assert all(str(miss).isprintable() for miss in catalog.absent())
+    assert all(str(miss).isprintable() for miss in pool_cache.absent())
 
 
 @pytest.mark.parametrize(
@@ -66,5 +68,5 @@ def test_any_report_leaves_other_backends_alone(capabilities, extra_specs):
 )
 def test_a_report_past_a_limit_is_set_aside(capabilities, limit):
     reading = reports.read(reports.Report(capabilities, STAMP), Service(1, "a@b", "az"), "20")
-    (why,) = reading.set_aside.values()
+    (why,) = reading.excluded.values()
     assert (reading.pools, limit in str(why)) == ({}, True)

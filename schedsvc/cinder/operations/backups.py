@@ -4,15 +4,15 @@ import random
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import directory, specs, tables, user_messages
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import services, tables, user_messages
 from schedsvc.cinder.operations.base import Refusal
-from schedsvc.cinder.operations.rows import Creating
-from schedsvc.cinder.turn import Turn
-from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.worker import NotYet, Outcome
+from schedsvc.cinder.operations.creating import Creating
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.volume import names
+from schedsvc.service.loop import Done, NotYet
+from schedsvc.volume import names, specs
+from schedsvc.volume.cinder_objects import OBJECTS
 
 # Clients show this, and some match on it.
 _FAIL_REASON = "Service not found for creating backup."
@@ -26,60 +26,65 @@ class CreateBackup(Creating):
     def decode(self) -> None:
         self._backup = specs.envelope(self.args.get("backup"), "backup")
 
-    def _volume(self, turn: Turn) -> sa.RowMapping | None:
+    def _volume(self, cycle: Cycle) -> sa.RowMapping | None:
         volume_id = specs.identifier(self.given("backup", "volume_id"))
-        return tables.find(turn.db, tables.volumes, volume_id) if volume_id else None
+        return tables.find(cycle.db, tables.volumes, volume_id) if volume_id else None
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        self.check_wanted(turn, resource_id)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        self.check_wanted(cycle, resource_id)
         backup = self.args["backup"]
         if self._backup.get("host"):
             # An incremental backup must go where its parent is.
             host = specs.name(self._backup["host"], "the backup's host")
         else:
-            host = self._choose_host(turn)
-            tables.update(turn.db, self.table, resource_id, turn.now, {"host": host})
+            host = self._choose_host(cycle)
+            tables.update(cycle.db, self.table, resource_id, cycle.now, {"host": host})
             backup = OBJECTS.saved(backup, host=host)
-        return host, [turn.state.pins.to_backup(self.message, host, self.name, "2.0", backup=backup)]
+        return host, [cycle.state.pins.to_backup(self.message, host, self.name, "2.0", backup=backup)]
 
-    def _choose_host(self, turn: Turn) -> str:
-        volume = self._volume(turn)
+    def _choose_host(self, cycle: Cycle) -> str:
+        volume = self._volume(cycle)
         if volume is None:
             raise Refusal("its volume was deleted")
         zone = self._backup.get("availability_zone") or volume["availability_zone"]
         up = {
             host
-            for host, its in directory.backup_zones(turn.db, turn.alive_since).items()
+            for host, its in services.backup_zones(cycle.db, cycle.alive_since).items()
             if not zone or its == zone
         }
-        if turn.settings.backup_use_same_host and volume["host"]:
+        if cycle.settings.backup_use_same_host and volume["host"]:
             if (own := names.node_of(volume["host"])) in up:
                 return own
-            if turn.heartbeats_in_doubt:
+            if cycle.heartbeats_in_doubt:
                 raise NotYet
             raise Refusal(
                 f"backup_use_same_host is set, and {quoted(own)} has no live backup service in {quoted(zone)}"
             )
-        reports = turn.state.backup_reports
+        reports = cycle.state.backup_reports
         ready = {
             host
             for host, report in reports.items()
             if report.get("backend_state") and (not zone or report.get("availability_zone") == zone)
         }
-        if up - reports.keys() and not ready & up and turn.state.just_started(turn.settings.init_wait):
+        if up - reports.keys() and not ready & up and cycle.state.just_started(cycle.settings.init_wait):
             raise NotYet
         if not ready:
             raise Refusal(f"no backup service in zone {quoted(zone)} reports that it is working")
         # With none up, the request waits in a queue for one to come back.
         return random.Random(self.seed).choice(sorted(ready & up or ready))
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        self.set_error(turn, resource_id, fail_reason=_FAIL_REASON)
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        self.set_error(cycle, resource_id, fail_reason=_FAIL_REASON)
         if snapshot_id := specs.identifier(self.given("backup", "snapshot_id")):
             tables.update(
-                turn.db, tables.snapshots, snapshot_id, turn.now, {"status": "available"}, status="backing-up"
+                cycle.db,
+                tables.snapshots,
+                snapshot_id,
+                cycle.now,
+                {"status": "available"},
+                status="backing-up",
             )
-        elif volume := self._volume(turn):
+        elif volume := self._volume(cycle):
             swapped = {"status": volume["previous_status"], "previous_status": volume["status"]}
-            tables.update(turn.db, tables.volumes, volume["id"], turn.now, swapped, status="backing-up")
-        self.tell_user(turn, user_messages.CREATE_BACKUP, user_messages.BACKUP_NOT_SCHEDULED)
+            tables.update(cycle.db, tables.volumes, volume["id"], cycle.now, swapped, status="backing-up")
+        self.tell_user(cycle, user_messages.CREATE_BACKUP, user_messages.BACKUP_NOT_SCHEDULED)

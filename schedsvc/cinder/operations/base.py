@@ -14,19 +14,21 @@ from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import deciding, lookups, specs, tables, user_messages
-from schedsvc.cinder.progress import Work
+from schedsvc.cinder import scheduling
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import lookups, tables, user_messages
+from schedsvc.cinder.db.progress import Work
 from schedsvc.cinder.state import GIGABYTES
-from schedsvc.cinder.turn import Turn
-from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.gathering import Gathering
-from schedsvc.daemon.worker import NotYet, Outcome, Task
+from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.record import Record
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
-from schedsvc.store import database, decisions, journal
+from schedsvc.service.loop import Done, NotYet, Operation
+from schedsvc.service.plugin_lookups import PluginLookups
+from schedsvc.store import database, journal
 from schedsvc.store.claims import Claim
-from schedsvc.store.decisions import Entry
+from schedsvc.volume import specs
+from schedsvc.volume.cinder_objects import OBJECTS
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact, Facts, VolumeRequest
 
@@ -39,7 +41,7 @@ _LOOKS_FOR_PEERS_NOTE = 10
 _SECOND_LOOK_SECONDS = 0.5
 
 
-class Operation(Task[Turn]):
+class CinderOperation(Operation[Cycle]):
     def decode(self) -> None:
         """Read the arguments, before any transaction. Raising sends the request down its failure path."""
 
@@ -75,7 +77,7 @@ class Undeliverable(ValueError):
     """The broker would not take our cast, so no backend has it."""
 
 
-class Scheduling(Operation):
+class SchedulingOperation(CinderOperation):
     """Ends in a cast to a backend, or in the resource being set back or failed."""
 
     name: ClassVar[str]
@@ -96,7 +98,7 @@ class Scheduling(Operation):
         self._record: Record | None = None
         self._looks_for_note = 0
         self._row_first_missed: float | None = None
-        self._gatherings: defaultdict[int, Gathering] = defaultdict(Gathering)
+        self._gatherings: defaultdict[int, PluginLookups] = defaultdict(PluginLookups)
 
     def given(self, argument: str, field: str) -> Any:
         """A field of an argument, or None: the failure path must cope with any request."""
@@ -109,69 +111,69 @@ class Scheduling(Operation):
         )
 
     @abstractmethod
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         """Write the choice, and return it with the messages that act on it. Raise before writing anything."""
 
     @abstractmethod
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
         """Write the failure, and add to `outcome` whatever tells of it."""
 
-    def run(self, turn: Turn) -> Outcome:
+    def run(self, cycle: Cycle) -> Done:
         if self.resource_id is None:
             raise ValueError(f"the request names no {self.subject}")
         if self.locating:
             raise NotYet
-        if ended := self._ended_before(turn):
+        if ended := self._ended_before(cycle):
             return ended
         self._record = None
         try:
-            chosen, send = self.schedule(turn, self.resource_id)
+            chosen, send = self.schedule(cycle, self.resource_id)
         except Refusal as refusal:
-            return self.fail(turn, refusal)
+            return self.fail(cycle, refusal)
         except Unwanted as reason:
             return self._dropped(reason)
-        return Outcome(send, [self._recording(turn, chosen, None)])
+        return Done(send, [self._recording(cycle, chosen, None)])
 
-    def fail(self, turn: Turn, error: Exception) -> Outcome:
-        outcome = Outcome()
+    def fail(self, cycle: Cycle, error: Exception) -> Done:
+        outcome = Done()
         if self.resource_id is not None:
-            if ended := self._ended_before(turn):
+            if ended := self._ended_before(cycle):
                 return ended
             try:
-                self.give_up(turn, self.resource_id, error, outcome)
+                self.give_up(cycle, self.resource_id, error, outcome)
             except Unwanted as reason:
                 return self._dropped(reason)
-            self.release_earlier_claims(turn)
+            self.release_earlier_claims(cycle)
             if not self.message.call_id:
-                journal.note(turn.db, self.message.id, journal.REFUSED, turn.now)
+                journal.note(cycle.db, self.message.id, journal.REFUSED, cycle.now)
         cause = str(error) if isinstance(error, Refusal) else database.brief(error)
-        code = error.code if isinstance(error, Refusal) else decisions.code_of(error)
-        outcome.afterwards.append(self._recording(turn, None, cause, code))
+        code = error.code if isinstance(error, Refusal) else code_of(error)
+        outcome.afterwards.append(self._recording(cycle, None, cause, code))
         outcome.send = outcome.send or self.message.reply_failure(error)
         return outcome
 
-    def _ended_before(self, turn: Turn) -> Outcome | None:
+    def _ended_before(self, cycle: Cycle) -> Done | None:
         """What is left to do where an earlier delivery has already had its effect, or may have."""
         if not self.repeated:
             return None
-        events = journal.events(turn.db, self.message.id)
+        events = journal.events(cycle.db, self.message.id)
         if journal.REFUSED in events:
             # The quota is back and the user knows, so a second opinion must not act.
-            return Outcome()
+            return Done()
         if journal.MAYBE_SENT in events:
             try:
-                self.require_cast_lost(turn)
+                self.require_cast_lost(cycle)
             except Unwanted as reason:
                 return self._dropped(reason)
             return None
         recent = time.monotonic() < self.message.arrived + tables.REPLICATION_LAG_SECONDS
-        if self.message.redelivered and (recent or turn.heartbeats_in_doubt) and self._own_claims(turn):
+        if self.message.redelivered and (recent or cycle.heartbeats_in_doubt) and self._own_claims(cycle):
             self._looks_for_note += 1
             if self._looks_for_note <= _LOOKS_FOR_PEERS_NOTE:
                 raise NotYet
         return None
 
-    def require_cast_lost(self, turn: Turn) -> None:
+    def require_cast_lost(self, cycle: Cycle) -> None:
         """The broker failed as we passed the request on. Return only if no backend has our cast."""
         raise Unresolved(
             "the broker failed as it was passed on, so the backend may have it already; "
@@ -196,23 +198,25 @@ class Scheduling(Operation):
             "check that cinder-api uses the same database, and that replication works"
         )
 
-    def find_row(self, turn: Turn, table: sa.Table, row_id: str) -> sa.RowMapping:
+    def find_row(self, cycle: Cycle, table: sa.Table, row_id: str) -> sa.RowMapping:
         """It may be marked as deleted."""
-        if (row := tables.find_even_deleted(turn.db, table, row_id)) is None:
+        if (row := tables.find_even_deleted(cycle.db, table, row_id)) is None:
             raise self.row_missing()
         return row
 
-    def _own_claims(self, turn: Turn) -> list[Claim]:
-        return [c for c in turn.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id]
+    def _own_claims(self, cycle: Cycle) -> list[Claim]:
+        return [
+            c for c in cycle.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id
+        ]
 
-    def _dropped(self, reason: Unwanted) -> Outcome:
+    def _dropped(self, reason: Unwanted) -> Done:
         details = (self.name, self.subject, self.resource_id, reason)
         extra = {"context": self.message.identity()}
         log = partial(LOG.log, reason.log_level, "Dropped %s of %s %s: %s", *details, extra=extra)
-        return Outcome(afterwards=[log])
+        return Done(afterwards=[log])
 
     def _recording(
-        self, turn: Turn, chosen: str | None, cause: str | None, code: str | None = None
+        self, cycle: Cycle, chosen: str | None, cause: str | None, code: str | None = None
     ) -> partial[None]:
         subject = f"{self.subject} {self.resource_id or '(unnamed)'}"
         if self.request is not None and self.request.size:
@@ -222,66 +226,66 @@ class Scheduling(Operation):
             summary["target"] = self.target
         request_id = self.message.caller_text("request_id")
         entry = Entry(
-            turn.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
+            cycle.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
         )
-        return partial(turn.state.outlet.record, self.message, subject, entry)
+        return partial(cycle.state.outlet.record, self.message, subject, entry)
 
-    def informed(self, turn: Turn, request: VolumeRequest | None = None) -> VolumeRequest:
+    def informed(self, cycle: Cycle, request: VolumeRequest | None = None) -> VolumeRequest:
         """The request with the facts that the configured plugins need."""
         request = request or self.request
         assert request is not None
         # A group has a request for each of its volume types.
         gathering = self._gatherings[id(request)]
-        needs, hinted = turn.settings.policy.needs, {}
+        needs, hinted = cycle.settings.policy.needs, {}
         if Fact.HINTED_VOLUMES in needs:
             ids = [
                 each for hint in ("same_host", "different_host") for each in request.hinted_ids(hint) or ()
             ]
             if ids:
-                turn.flush()
+                cycle.flush()
                 project, is_admin = (
                     self.message.caller_text("project_id"),
                     bool(self.message.caller("is_admin")),
                 )
-                hinted = lookups.homes(turn.db, ids, project, is_admin)
-        counts = turn.volume_counts() if Fact.VOLUME_COUNTS in needs else {}
+                hinted = lookups.homes(cycle.db, ids, project, is_admin)
+        counts = cycle.volume_counts() if Fact.VOLUME_COUNTS in needs else {}
         extra_specs = request.extra_specs
         if "extra_specs" not in request.volume_type and (
             type_id := specs.identifier(request.volume_type.get("id"))
         ):
-            extra_specs = lookups.extra_specs(turn.db, type_id)
+            extra_specs = lookups.extra_specs(cycle.db, type_id)
         request = replace(
             request,
             extra_specs=extra_specs,
             facts=Facts(hinted, counts, self.server_host),
-            config_options=turn.settings.json_config.read(),
+            config_options=cycle.settings.json_config.read(),
             origin={**request.origin, "context": self.message.context},
             seed=self.seed,
         )
         gathered = gathering.gathered(
-            turn.settings.policy, request, lambda: [pool.name for pool in turn.catalog.fleet.hosts()]
+            cycle.settings.policy, request, lambda: [pool.name for pool in cycle.pool_cache.fleet.hosts()]
         )
         return replace(request, gathered=gathered) if gathered else request
 
-    def question(self, turn: Turn) -> deciding.Question:
+    def question(self, cycle: Cycle) -> scheduling.Question:
         """It only reads."""
-        return deciding.Question(self.informed(turn), self.target)
+        return scheduling.Question(self.informed(cycle), self.target)
 
-    def place(self, turn: Turn) -> Pool:
-        question = self.question(turn)
-        self.release_earlier_claims(turn)
-        decision = deciding.decide(turn, self.message, question)
+    def place(self, cycle: Cycle) -> Pool:
+        question = self.question(cycle)
+        self.release_earlier_claims(cycle)
+        decision = scheduling.decide(cycle, self.message, question)
         self._record = decision.record
         if decision.host is not None:
             return decision.host
         raise (BadHint if decision.record.blames_request else Refusal)(decision.record.cause())
 
-    def release_earlier_claims(self, turn: Turn) -> None:
-        turn.claims.release(self._own_claims(turn))
+    def release_earlier_claims(self, cycle: Cycle) -> None:
+        cycle.claims.release(self._own_claims(cycle))
 
     def claim(
         self,
-        turn: Turn,
+        cycle: Cycle,
         pool: Pool,
         work: Work,
         gigabytes: int,
@@ -299,14 +303,14 @@ class Scheduling(Operation):
                 work=work,
                 resource_id=self.resource_id,
                 message_id=self.message.id,
-                created_at=turn.now,
+                created_at=cycle.now,
                 goal=goal,
                 detail=detail,
             )
-            turn.claims.add(claim)
+            cycle.claims.add(claim)
 
     def tell_user(
-        self, turn: Turn, action: user_messages.Action, detail: str, project_id: object = None
+        self, cycle: Cycle, action: user_messages.Action, detail: str, project_id: object = None
     ) -> None:
         """`project_id` is for a caller that has none, such as a system administrator."""
         project = (
@@ -314,20 +318,20 @@ class Scheduling(Operation):
         )
         if isinstance(project, str) and self.resource_id is not None:
             user_messages.add(
-                turn.db,
+                cycle.db,
                 action,
                 detail,
                 self.resource_id,
                 project_id=project,
                 request_id=self.message.caller_text("request_id"),
-                now=turn.now,
-                ttl=turn.settings.message_ttl,
+                now=cycle.now,
+                ttl=cycle.settings.message_ttl,
             )
 
     def notify_failure(
-        self, turn: Turn, outcome: Outcome, error: Exception, state: object, method: str = ""
+        self, cycle: Cycle, outcome: Done, error: Exception, state: object, method: str = ""
     ) -> None:
-        outlet, method = turn.state.outlet, method or self.name
+        outlet, method = cycle.state.outlet, method or self.name
 
         def send() -> None:
             spec = OBJECTS.flattened(self.args.get("request_spec"))

@@ -7,21 +7,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import specs, versions, wire, workers
-from schedsvc.cinder.operations.base import Operation
-from schedsvc.cinder.tables import clusters, live, services
-from schedsvc.cinder.tables import workers as worker_rows
-from schedsvc.cinder.turn import Turn
-from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.worker import Outcome
+from schedsvc.cinder import wire
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import versions, workers
+from schedsvc.cinder.db.tables import clusters, live, services
+from schedsvc.cinder.db.tables import workers as worker_rows
+from schedsvc.cinder.operations.base import CinderOperation
+from schedsvc.engine.envelopes import Envelope, object_time
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.rpc.objects import Envelope, object_time
-from schedsvc.volume import names
+from schedsvc.service.loop import Done
+from schedsvc.volume import names, specs
+from schedsvc.volume.cinder_objects import OBJECTS
 
 LOG = logging.getLogger(__name__)
 
 
-class _Cleanup(Operation):
+class _Cleanup(CinderOperation):
     def decode(self) -> None:
         self.asked = specs.envelope(self.message.args.get("cleanup_request"), "cleanup_request")
         until = self.asked.get("until")
@@ -31,21 +32,21 @@ class _Cleanup(Operation):
 
 
 class DoCleanup(_Cleanup):
-    def run(self, turn: Turn) -> Outcome:
+    def run(self, cycle: Cycle) -> Done:
         conditions = [
             worker_rows.c[column] == self.asked[column]
             for column in ("service_id", "resource_type", "resource_id")
             if self.asked.get(column) is not None
         ]
-        turn.flush()
+        cycle.flush()
         failed = workers.clean_up(
-            turn.db, sa.and_(worker_rows.c.updated_at <= self.until, *conditions), turn.now
+            cycle.db, sa.and_(worker_rows.c.updated_at <= self.until, *conditions), cycle.now
         )
         text, extra = (
             "Cleaned up after service %s; set %d volumes to error",
             {"context": self.message.identity()},
         )
-        return Outcome(
+        return Done(
             afterwards=[partial(LOG.info, text, self.asked.get("service_id"), len(failed), extra=extra)]
         )
 
@@ -63,28 +64,28 @@ def _as_object(row: sa.RowMapping) -> Envelope:
 class WorkCleanup(_Cleanup):
     """Sends do_cleanup for each matching service that has somebody alive to do it."""
 
-    def run(self, turn: Turn) -> Outcome:
-        if not versions.read_pins(turn.db).allow(wire.SCHEDULER, wire.RPC_VERSION):
+    def run(self, cycle: Cycle) -> Done:
+        if not versions.read_pins(cycle.db).allow(wire.SCHEDULER, wire.RPC_VERSION):
             text = "Workers cannot be cleaned up while schedulers are being upgraded."
             raise wire.cinder_error("UnavailableDuringUpgrade", text, 400, action="workers cleanup")
         rows = (
-            turn.db.execute(sa.select(services).where(live(services)).order_by(services.c.id))
+            cycle.db.execute(sa.select(services).where(live(services)).order_by(services.c.id))
             .mappings()
             .all()
         )
         disabled_clusters = {
             (row.name, row.binary)
-            for row in turn.db.execute(sa.select(clusters).where(live(clusters)))
+            for row in cycle.db.execute(sa.select(clusters).where(live(clusters)))
             if row.disabled
         }
-        alive = {_group(row) for row in rows if row["updated_at"] and row["updated_at"] >= turn.alive_since}
-        outcome, cleaning, unavailable = Outcome(), [], []
+        alive = {_group(row) for row in rows if row["updated_at"] and row["updated_at"] >= cycle.alive_since}
+        outcome, cleaning, unavailable = Done(), [], []
         for row in rows:
             disabled = _group(row) in disabled_clusters if row["cluster_name"] else bool(row["disabled"])
-            if not self._matches(row, disabled, turn.alive_since):
+            if not self._matches(row, disabled, cycle.alive_since):
                 continue
             if row["binary"] == wire.SCHEDULER or _group(row) in alive:
-                outcome.send.append(self._order(turn, row))
+                outcome.send.append(self._order(cycle, row))
                 cleaning.append(_as_object(row))
             else:
                 unavailable.append(_as_object(row))
@@ -99,7 +100,7 @@ class WorkCleanup(_Cleanup):
             _is_named(row[column], asked.get(column)) for column in ("host", "cluster_name")
         )
 
-    def _order(self, turn: Turn, row: sa.RowMapping) -> Outgoing:
+    def _order(self, cycle: Cycle, row: sa.RowMapping) -> Outgoing:
         request = OBJECTS.patched(
             self.message.args["cleanup_request"],
             service_id=row["id"],
@@ -108,9 +109,9 @@ class WorkCleanup(_Cleanup):
         )
         if row["binary"] == wire.SCHEDULER:
             return self.message.cast(wire.SCHEDULER, "do_cleanup", "3.4", {"cleanup_request": request})
-        if not turn.state.pins.allow(wire.VOLUME, "3.7"):
+        if not cycle.state.pins.allow(wire.VOLUME, "3.7"):
             raise wire.cinder_error("ServiceTooOld", "A cinder-volume service is too old to clean up.", 400)
-        return turn.state.pins.to_volume(
+        return cycle.state.pins.to_volume(
             self.message, _group(row)[0], "do_cleanup", "3.7", cleanup_request=request
         )
 

@@ -6,18 +6,18 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from schedsvc.cinder import directory, specs, tables, user_messages
-from schedsvc.cinder.creations import Creation
-from schedsvc.cinder.operations.base import AttemptsSpent, Scheduling, Unwanted, detail_of
-from schedsvc.cinder.progress import BACKUP_ID, Work
-from schedsvc.cinder.turn import Turn
-from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.worker import NotYet, Outcome
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import services, tables, user_messages
+from schedsvc.cinder.db.new_volumes import NewVolume
+from schedsvc.cinder.db.progress import BACKUP_ID, Work
+from schedsvc.cinder.operations.base import AttemptsSpent, SchedulingOperation, Unwanted, detail_of
 from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.envelopes import object_time
 from schedsvc.engine.text import plain, quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.rpc.objects import object_time
-from schedsvc.volume import names
+from schedsvc.service.loop import Done, NotYet
+from schedsvc.volume import names, specs
+from schedsvc.volume.cinder_objects import OBJECTS
 from schedsvc.volume.pool import Pool
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ LOG = logging.getLogger(__name__)
 _LONGEST_DOUBT_SECONDS = 300
 
 
-class CreateVolume(Scheduling):
+class CreateVolume(SchedulingOperation):
     name = "create_volume"
     subject = "volume"
     _has_run = False
@@ -53,9 +53,9 @@ class CreateVolume(Scheduling):
             extra = {"context": self.message.identity()}
             LOG.warning("Volume %s came back: %s", self.resource_id, self._last_error, extra=extra)
 
-    def _ours_to_place(self, turn: Turn, volume_id: str) -> Creation:
+    def _ours_to_place(self, cycle: Cycle, volume_id: str) -> NewVolume:
         """cinder-volume would build a volume twice if told twice, so a repeat must stop here."""
-        creation = turn.creations.get(volume_id)
+        creation = cycle.creations.get(volume_id)
         if creation is None:
             raise self.row_missing()
         if creation.dealt_with:
@@ -68,7 +68,7 @@ class CreateVolume(Scheduling):
                 self.wait_for_replication()
             raise Unwanted("it has been placed already")
         if creation.deleted or not self._may_be_placed(creation, handed_back):
-            turn.creations.drop_worker(creation)
+            cycle.creations.drop_worker(creation)
             raise Unwanted(
                 "it was deleted" if creation.deleted else f"its status is {quoted(creation.status)}"
             )
@@ -76,7 +76,7 @@ class CreateVolume(Scheduling):
             raise Unwanted("it has been placed already")
         return creation
 
-    def _may_be_placed(self, creation: Creation, handed_back: bool) -> bool:
+    def _may_be_placed(self, creation: NewVolume, handed_back: bool) -> bool:
         """cinder-volume hands a volume back with whatever status the failed attempt left.
 
         That is `downloading` after an image's download, `reserved` if Nova has begun to attach it meanwhile,
@@ -88,28 +88,28 @@ class CreateVolume(Scheduling):
             return creation.status in ("creating", "downloading")
         return creation.status not in {"deleting", "error"} - {self.given("volume", "status")}
 
-    def require_cast_lost(self, turn: Turn) -> None:
+    def require_cast_lost(self, cycle: Cycle) -> None:
         """A backend's first act is to take the worker row, so a cast that arrived soon shows."""
         assert self.resource_id is not None
-        creation = self._ours_to_place(turn, self.resource_id)
-        retried = any(c.message_id != self.message.id for c in turn.claims.of_resource(self.resource_id))
+        creation = self._ours_to_place(cycle, self.resource_id)
+        retried = any(c.message_id != self.message.id for c in cycle.claims.of_resource(self.resource_id))
         if retried or not creation.host:
             raise Unwanted("its backend has received it already, and handed it back")
         if self._cast_was_lost:
             return None
         backend = names.backend_of(creation.host)
-        heartbeat = directory.last_heartbeat(turn.db, backend)
-        is_up = heartbeat is not None and (heartbeat >= turn.alive_since or turn.heartbeats_in_doubt)
+        heartbeat = services.last_heartbeat(cycle.db, backend)
+        is_up = heartbeat is not None and (heartbeat >= cycle.alive_since or cycle.heartbeats_in_doubt)
         in_time = time.monotonic() < self.message.arrived + _LONGEST_DOUBT_SECONDS
         # In a cluster one member would answer, while another may hold the cast.
         if heartbeat is None or not (is_up and in_time) or creation.cluster_name:
-            return super().require_cast_lost(turn)
+            return super().require_cast_lost(cycle)
         if self._heartbeat_at_answer is None:
-            if turn.state.queue_probes.answered_since(backend, self.message.arrived):
+            if cycle.state.queue_probes.answered_since(backend, self.message.arrived):
                 self._heartbeat_at_answer = heartbeat
             raise NotYet
         # Heartbeats show that the backend's writes reach us, so its taking of the row would have too.
-        if heartbeat < self._heartbeat_at_answer + turn.settings.down_time:
+        if heartbeat < self._heartbeat_at_answer + cycle.settings.down_time:
             raise NotYet
         self._cast_was_lost = True
         text = "Placing volume %s again: %s has worked through its queue and never received it"
@@ -119,29 +119,29 @@ class CreateVolume(Scheduling):
     def has_spent(self, attempts: int) -> bool:
         return 1 < attempts <= self._earlier_attempts
 
-    def release_earlier_claims(self, turn: Turn) -> None:
-        turn.claims.release(
-            c for c in turn.claims.of_resource(self.resource_id or "") if c.work == Work.CREATE
+    def release_earlier_claims(self, cycle: Cycle) -> None:
+        cycle.claims.release(
+            c for c in cycle.claims.of_resource(self.resource_id or "") if c.work == Work.CREATE
         )
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         # With no batch to share the read, a first request is presumed new. If it is not, the next run reads.
-        known = self._has_run or self.repeated or self.request.tried or turn.claims.of_resource(resource_id)
+        known = self._has_run or self.repeated or self.request.tried or cycle.claims.of_resource(resource_id)
         self._has_run = True
-        creation = None if turn.is_one_create and not known else self._ours_to_place(turn, resource_id)
-        if self.has_spent(most := turn.settings.max_attempts):
+        creation = None if cycle.is_one_create and not known else self._ours_to_place(cycle, resource_id)
+        if self.has_spent(most := cycle.settings.max_attempts):
             raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
-        pool = self.place(turn)
-        turn.place(resource_id, creation, pool)
+        pool = self.place(cycle)
+        cycle.place(resource_id, creation, pool)
         backup_id = specs.identifier(self.given("request_spec", "backup_id"))
         detail = {BACKUP_ID: backup_id} if backup_id else None
-        self.claim(turn, pool, Work.CREATE, self.request.size, self.request.size, detail)
+        self.claim(cycle, pool, Work.CREATE, self.request.size, self.request.size, detail)
         return pool.name, [
-            turn.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **self._cast(turn, pool))
+            cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **self._cast(cycle, pool))
         ]
 
-    def _cast(self, turn: Turn, pool: Pool) -> dict[str, Any]:
+    def _cast(self, cycle: Cycle, pool: Pool) -> dict[str, Any]:
         assert self.request is not None
         placed = partial(
             OBJECTS.saved,
@@ -149,7 +149,7 @@ class CreateVolume(Scheduling):
             host=pool.host,
             cluster_name=pool.cluster_name,
             availability_zone=pool.availability_zone,
-            scheduled_at=object_time(turn.now),
+            scheduled_at=object_time(cycle.now),
         )
         spec: Any = self.args.get("request_spec")
         if OBJECTS.is_envelope(spec) and OBJECTS.is_envelope(inner := self.given("request_spec", "volume")):
@@ -158,7 +158,7 @@ class CreateVolume(Scheduling):
         else:
             volume = placed(self.args["volume"])
         properties = {key: value for key, value in self._properties.items() if key != "retry"}
-        if turn.settings.max_attempts > 1:
+        if cycle.settings.max_attempts > 1:
             tried = [*self.request.tried, pool.name]
             properties["retry"] = {
                 "num_attempts": self._earlier_attempts + 1,
@@ -172,10 +172,10 @@ class CreateVolume(Scheduling):
             "allow_reschedule": True,
         }
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        creation = self._ours_to_place(turn, resource_id)
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        creation = self._ours_to_place(cycle, resource_id)
         values = {"status": "error", "host": None, "cluster_name": None}
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, values, status=creation.status)
-        turn.creations.drop_worker(creation)
-        self.tell_user(turn, user_messages.SCHEDULE_VOLUME, detail_of(error), creation.project_id)
-        self.notify_failure(turn, outcome, error, "error")
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, values, status=creation.status)
+        cycle.creations.drop_worker(creation)
+        self.tell_user(cycle, user_messages.SCHEDULE_VOLUME, detail_of(error), creation.project_id)
+        self.notify_failure(cycle, outcome, error, "error")

@@ -2,17 +2,18 @@
 
 from itertools import zip_longest
 
-from schedsvc.cinder import specs, tables
-from schedsvc.cinder.deciding import Question
-from schedsvc.cinder.operations.base import Refusal, Scheduling
-from schedsvc.cinder.operations.rows import Creating
-from schedsvc.cinder.progress import Work
-from schedsvc.cinder.turn import Turn
-from schedsvc.cinder.wire import OBJECTS
-from schedsvc.daemon.worker import Outcome
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import tables
+from schedsvc.cinder.db.progress import Work
+from schedsvc.cinder.operations.base import Refusal, SchedulingOperation
+from schedsvc.cinder.operations.creating import Creating
+from schedsvc.cinder.scheduling import Question
 from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.envelopes import object_time
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.rpc.objects import object_time
+from schedsvc.service.loop import Done
+from schedsvc.volume import specs
+from schedsvc.volume.cinder_objects import OBJECTS
 
 
 class CreateGroup(Creating):
@@ -35,23 +36,23 @@ class CreateGroup(Creating):
         )
         self.request = self._members[0]
 
-    def question(self, turn: Turn) -> Question:
-        first, *rest, whole = (self.informed(turn, each) for each in (*self._members, self._whole))
-        return Question(first, method=lambda placer, request: placer.group([request, *rest], whole))
+    def question(self, cycle: Cycle) -> Question:
+        first, *rest, whole = (self.informed(cycle, each) for each in (*self._members, self._whole))
+        return Question(first, method=lambda selector, request: selector.group([request, *rest], whole))
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        self.check_wanted(turn, resource_id)
-        pool = self.place(turn)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        self.check_wanted(cycle, resource_id)
+        pool = self.place(cycle)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
-        tables.update(turn.db, self.table, resource_id, turn.now, where)
-        group = OBJECTS.saved(self.args["group"], updated_at=object_time(turn.now), **where)
-        return pool.name, [turn.state.pins.to_volume(self.message, pool.name, self.name, "3.0", group=group)]
+        tables.update(cycle.db, self.table, resource_id, cycle.now, where)
+        group = OBJECTS.saved(self.args["group"], updated_at=object_time(cycle.now), **where)
+        return pool.name, [cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", group=group)]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        self.set_error(turn, resource_id)
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        self.set_error(cycle, resource_id)
 
 
-class ValidateHostCapacity(Scheduling):
+class ValidateHostCapacity(SchedulingOperation):
     """The API asks before it copies a group, and then does the rest itself."""
 
     name = "validate_host_capacity"
@@ -67,12 +68,12 @@ class ValidateHostCapacity(Scheduling):
             "create_group", self.args.get("request_spec"), self.args.get("filter_properties")
         )
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
-        pool = self.place(turn)
-        self.claim(turn, pool, Work.GROUP, self.request.size)
+        pool = self.place(cycle)
+        self.claim(cycle, pool, Work.GROUP, self.request.size)
         return pool.name, self.message.reply(True)
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
         if isinstance(error, Refusal):
             outcome.send += self.message.reply(False)

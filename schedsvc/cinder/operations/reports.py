@@ -7,21 +7,23 @@ from functools import partial
 
 from oslo_utils.strutils import bool_from_string
 
-from schedsvc.cinder import lookups, specs, usage
-from schedsvc.cinder.operations.base import Operation
-from schedsvc.cinder.turn import Turn
-from schedsvc.daemon.worker import Outcome
+from schedsvc.cinder import usage
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import lookups
+from schedsvc.cinder.operations.base import CinderOperation
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.sending import admin_context
+from schedsvc.service.loop import Done
 from schedsvc.store.reports import Arrival
+from schedsvc.volume import specs
 from schedsvc.volume.reports import MAX_NAME
 from schedsvc.volume.request import VolumeRequest
 
 LOG = logging.getLogger(__name__)
 
 
-class _Report(Operation):
+class _Report(CinderOperation):
     def decode(self) -> None:
         args = self.message.args
         self.service = args.get("service_name")
@@ -51,29 +53,29 @@ class UpdateServiceCapabilities(_Report):
         whose = (str(self.service), self.backend, self.sender, self.message.id)
         return Arrival(*whose, self.capabilities, self.stamp, self.message.received_at, overlap)
 
-    def run(self, turn: Turn) -> Outcome:
-        arrival = self.arrival(turn.settings.report_overlap)
-        if arrival.service not in ("volume", "backup") or not turn.state.ledger.reports.is_new(arrival):
-            return Outcome()
-        claims = turn.claims.on_backend(arrival.service, self.backend)
+    def run(self, cycle: Cycle) -> Done:
+        arrival = self.arrival(cycle.settings.report_overlap)
+        if arrival.service not in ("volume", "backup") or not cycle.state.ledger.reports.is_new(arrival):
+            return Done()
+        claims = cycle.claims.on_backend(arrival.service, self.backend)
         # A backend reports after a delete, which is when claims on the deleted volume can go.
-        turn.review(claims)
+        cycle.review(claims)
         if arrival.service == "volume" and self.backend != self.sender:
-            counted = usage.with_cluster_allocation(turn, self.backend, self.capabilities)
+            counted = usage.with_cluster_allocation(cycle, self.backend, self.capabilities)
             arrival = replace(arrival, capabilities=counted)
-        with usage.finishing_claims_shown(turn, claims):
-            turn.state.ledger.accept(turn.db, arrival)
+        with usage.finishing_claims_shown(cycle, claims):
+            cycle.state.ledger.accept(cycle.db, arrival)
         LOG.debug("Took the %s report of %s", arrival.service, self.backend)
-        return Outcome()
+        return Done()
 
 
 class NotifyServiceCapabilities(_Report):
-    def run(self, turn: Turn) -> Outcome:
-        wanted = self.service == "volume" and turn.state.outlet.notifying
-        return Outcome(afterwards=[partial(self._announce, turn)] if wanted else [])
+    def run(self, cycle: Cycle) -> Done:
+        wanted = self.service == "volume" and cycle.state.outlet.notifying
+        return Done(afterwards=[partial(self._announce, cycle)] if wanted else [])
 
-    def _announce(self, turn: Turn) -> None:
-        state, ratio = turn.state, turn.settings.default_ratio
+    def _announce(self, cycle: Cycle) -> None:
+        state, ratio = cycle.state, cycle.settings.default_ratio
         for event, payload in state.capacity_events.announce(
             self.backend, self.capabilities, self.stamp, ratio
         ):
@@ -87,28 +89,28 @@ def _matches(reported: object, asked: object) -> bool:
     return reported == bool_from_string(asked) if isinstance(reported, bool) else str(asked) == str(reported)
 
 
-class GetPools(Operation):
-    def run(self, turn: Turn) -> Outcome:
+class GetPools(CinderOperation):
+    def run(self, cycle: Cycle) -> Done:
         filters = dict(specs.fields(self.message.args.get("filters"), "filters", optional=True))
         name, type_name = filters.pop("name", None), filters.pop("volume_type", None)
-        pools = turn.catalog.fleet.hosts()
+        pools = cycle.pool_cache.fleet.hosts()
         if name:
             pools = pools.where(pools.named([str(name)]))
         if type_name:
-            volume_type = lookups.volume_type(turn.db, str(type_name))
+            volume_type = lookups.volume_type(cycle.db, str(type_name))
             request = VolumeRequest(
                 0,
                 "get_pools",
                 volume_type=volume_type,
                 extra_specs=volume_type["extra_specs"],
                 properties={"size": 0},
-                config_options=turn.settings.json_config.read(),
+                config_options=cycle.settings.json_config.read(),
                 origin={"context": self.message.context},
             )
-            pools = turn.settings.policy.screen(pools, request).hosts
+            pools = cycle.settings.policy.screen(pools, request).hosts
         listed = [
             {"name": pool.name, "capabilities": pool.capabilities}
             for pool in pools
             if all(_matches(pool.capabilities.get(key), asked) for key, asked in filters.items())
         ]
-        return Outcome(self.message.reply(listed))
+        return Done(self.message.reply(listed))

@@ -1,11 +1,12 @@
 """A snapshot stays with its volume, so the only question is whether there is room."""
 
-from schedsvc.cinder import specs, tables, workers
-from schedsvc.cinder.operations.rows import Creating
-from schedsvc.cinder.progress import Work
-from schedsvc.cinder.turn import Turn
-from schedsvc.daemon.worker import Outcome
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import tables, workers
+from schedsvc.cinder.db.progress import Work
+from schedsvc.cinder.operations.creating import Creating
 from schedsvc.rpc.messages import Outgoing
+from schedsvc.service.loop import Done
+from schedsvc.volume import specs
 
 
 class _OnSnapshot(Creating):
@@ -20,32 +21,32 @@ class _OnSnapshot(Creating):
         spec = self.args.get("request_spec") or {"volume_properties": {"size": volume.get("size")}}
         self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
 
-    def send_on(self, turn: Turn, resource_id: str, **args: object) -> tuple[str, list[Outgoing]]:
+    def send_on(self, cycle: Cycle, resource_id: str, **args: object) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
-        self.check_wanted(turn, resource_id)
-        pool = self.place(turn)
-        self.claim(turn, pool, Work.SNAPSHOT, self.request.size)
+        self.check_wanted(cycle, resource_id)
+        pool = self.place(cycle)
+        self.claim(cycle, pool, Work.SNAPSHOT, self.request.size)
         snapshot = self.args["snapshot"]
         return pool.name, [
-            turn.state.pins.to_volume(self.message, self.home, self.name, "3.0", snapshot=snapshot, **args)
+            cycle.state.pins.to_volume(self.message, self.home, self.name, "3.0", snapshot=snapshot, **args)
         ]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        self.set_error(turn, resource_id)
-        self.notify_failure(turn, outcome, error, "error")
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        self.set_error(cycle, resource_id)
+        self.notify_failure(cycle, outcome, error, "error")
 
 
 class CreateSnapshot(_OnSnapshot):
     name = "create_snapshot"
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        result = self.send_on(turn, resource_id)
-        workers.assign(turn.db, "Snapshot", resource_id, None, turn.now)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        result = self.send_on(cycle, resource_id)
+        workers.assign(cycle.db, "Snapshot", resource_id, None, cycle.now)
         return result
 
 
 class ManageExistingSnapshot(_OnSnapshot):
     name = "manage_existing_snapshot"
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        return self.send_on(turn, resource_id, ref=self.args.get("ref"))
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        return self.send_on(cycle, resource_id, ref=self.args.get("ref"))

@@ -6,21 +6,23 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import quota, specs, tables, user_messages, wire
-from schedsvc.cinder.deciding import Question
-from schedsvc.cinder.operations.base import Refusal, Scheduling, Unwanted, detail_of
-from schedsvc.cinder.progress import EARLIER_TARGETS, Work, migration_targets
-from schedsvc.cinder.turn import Turn
-from schedsvc.daemon.worker import Outcome
+from schedsvc.cinder import wire
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db import quota, tables, user_messages
+from schedsvc.cinder.db.progress import EARLIER_TARGETS, Work, migration_targets
+from schedsvc.cinder.operations.base import Refusal, SchedulingOperation, Unwanted, detail_of
+from schedsvc.cinder.scheduling import Question
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.volume import names
-from schedsvc.volume.placement import Placer
+from schedsvc.service.loop import Done
+from schedsvc.volume import names, specs
+from schedsvc.volume.cinder_objects import OBJECTS
 from schedsvc.volume.pool import Pool
+from schedsvc.volume.selector import PoolSelector
 
 
-class _OnVolume(Scheduling):
+class _OnVolume(SchedulingOperation):
     subject = "volume"
     pending: tuple[str, tuple[str, ...]]
     """The column, and its values, by which the API marks that this request is under way."""
@@ -34,10 +36,10 @@ class _OnVolume(Scheduling):
         }
         self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
 
-    def row(self, turn: Turn, volume_id: str) -> sa.RowMapping:
-        row = self.find_row(turn, tables.volumes, volume_id)
+    def row(self, cycle: Cycle, volume_id: str) -> sa.RowMapping:
+        row = self.find_row(cycle, tables.volumes, volume_id)
         if row["deleted"]:
-            self.roll_back_quota(turn)
+            self.roll_back_quota(cycle)
             raise Unwanted("it was deleted")
         column, values = self.pending
         if row[column] not in values:
@@ -49,29 +51,29 @@ class _OnVolume(Scheduling):
     def reservations(self) -> object:
         return None
 
-    def roll_back_quota(self, turn: Turn) -> None:
+    def roll_back_quota(self, cycle: Cycle) -> None:
         listed = self.reservations()
         uuids = [each for each in listed if specs.identifier(each)] if isinstance(listed, list) else []
         # The API reserves an extend's quota after it has set the status.
-        if not quota.all_known(turn.db, uuids):
+        if not quota.all_known(cycle.db, uuids):
             self.wait_for_replication()
-        quota.roll_back(turn.db, uuids, turn.now)
+        quota.roll_back(cycle.db, uuids, cycle.now)
 
-    def to_home(self, turn: Turn, method: str, version: str, /, **args: Any) -> Outgoing:
+    def to_home(self, cycle: Cycle, method: str, version: str, /, **args: Any) -> Outgoing:
         args = {"volume": self.args["volume"], **args}
-        return turn.state.pins.to_volume(self.message, self.home, method, version, **args)
+        return cycle.state.pins.to_volume(self.message, self.home, method, version, **args)
 
-    def claim_destination(self, turn: Turn, pool: Pool, work: Work, row: sa.RowMapping) -> None:
+    def claim_destination(self, cycle: Cycle, pool: Pool, work: Work, row: sa.RowMapping) -> None:
         assert self.request is not None
-        earlier = [target["id"] for target in migration_targets(turn.db, row)]
-        self.claim(turn, pool, work, self.request.size, detail={EARLIER_TARGETS: earlier})
+        earlier = [target["id"] for target in migration_targets(cycle.db, row)]
+        self.claim(cycle, pool, work, self.request.size, detail={EARLIER_TARGETS: earlier})
 
-    def move_to(self, turn: Turn, method: str, pool: Pool, /, **args: Any) -> Outgoing:
+    def move_to(self, cycle: Cycle, method: str, pool: Pool, /, **args: Any) -> Outgoing:
         """A move is the source backend's work."""
         host = {"host": pool.host, "capabilities": pool.capabilities}
-        if not turn.state.pins.allow(wire.VOLUME, "3.5"):
-            return self.to_home(turn, method, "3.0", host=host, **args)
-        return self.to_home(turn, method, "3.5", host={**host, "cluster_name": pool.cluster_name}, **args)
+        if not cycle.state.pins.allow(wire.VOLUME, "3.5"):
+            return self.to_home(cycle, method, "3.0", host=host, **args)
+        return self.to_home(cycle, method, "3.5", host={**host, "cluster_name": pool.cluster_name}, **args)
 
 
 class ExtendVolume(_OnVolume):
@@ -89,21 +91,21 @@ class ExtendVolume(_OnVolume):
     def reservations(self) -> object:
         return self.args.get("reservations")
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
-        self.row(turn, resource_id)
-        pool = self.place(turn)
-        self.claim(turn, pool, Work.EXTEND, self.request.size, goal=self.new_size)
-        cast = self.to_home(turn, self.name, "3.0", new_size=self.new_size, reservations=self.reservations())
+        self.row(cycle, resource_id)
+        pool = self.place(cycle)
+        self.claim(cycle, pool, Work.EXTEND, self.request.size, goal=self.new_size)
+        cast = self.to_home(cycle, self.name, "3.0", new_size=self.new_size, reservations=self.reservations())
         return pool.name, [cast]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        row = self.row(turn, resource_id)
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        row = self.row(cycle, resource_id)
         state = {"status": row["previous_status"] or "available", "previous_status": None}
-        self.roll_back_quota(turn)
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, state, status="extending")
-        self.tell_user(turn, user_messages.EXTEND_VOLUME, detail_of(error), row["project_id"])
-        self.notify_failure(turn, outcome, error, state)
+        self.roll_back_quota(cycle)
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state, status="extending")
+        self.tell_user(cycle, user_messages.EXTEND_VOLUME, detail_of(error), row["project_id"])
+        self.notify_failure(cycle, outcome, error, state)
 
 
 class Retype(_OnVolume):
@@ -124,21 +126,23 @@ class Retype(_OnVolume):
         """The second place is that of our own cast, should it prove undeliverable."""
         return self.given("request_spec", "quota_reservations") or self.args.get("reservations")
 
-    def question(self, turn: Turn) -> Question:
-        return Question(self.informed(turn), self.target, partial(Placer.retype, may_move=not self.target))
+    def question(self, cycle: Cycle) -> Question:
+        return Question(
+            self.informed(cycle), self.target, partial(PoolSelector.retype, may_move=not self.target)
+        )
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        row = self.row(turn, resource_id)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        row = self.row(cycle, resource_id)
         try:
-            pool = self.place(turn)
+            pool = self.place(cycle)
         except Refusal as refusal:
             if not self.target:
                 raise
             raise Refusal(f"the migration policy is never, and {refusal}") from None
         if not names.covers(self.home, pool.name):
-            self.claim_destination(turn, pool, Work.RETYPE, row)
+            self.claim_destination(cycle, pool, Work.RETYPE, row)
         cast = self.move_to(
-            turn,
+            cycle,
             self.name,
             pool,
             new_type_id=self.new_type_id,
@@ -148,11 +152,11 @@ class Retype(_OnVolume):
         )
         return pool.name, [cast]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        state = {"status": self.row(turn, resource_id)["previous_status"] or "available"}
-        self.roll_back_quota(turn)
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, state, status="retyping")
-        self.notify_failure(turn, outcome, error, state)
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        state = {"status": self.row(cycle, resource_id)["previous_status"] or "available"}
+        self.roll_back_quota(cycle)
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state, status="retyping")
+        self.notify_failure(cycle, outcome, error, state)
 
 
 class MigrateVolume(_OnVolume):
@@ -166,36 +170,36 @@ class MigrateVolume(_OnVolume):
         self.target = specs.name(self.args.get("backend", self.args.get("host")), "the destination")
         self._force_copy = self.args.get("force_copy", self.args.get("force_host_copy", False))
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        row = self.row(turn, resource_id)
-        pool = self.place(turn)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        row = self.row(cycle, resource_id)
+        pool = self.place(cycle)
         if pool.name != self.home:
-            self.claim_destination(turn, pool, Work.MIGRATE, row)
-        return pool.name, [self.move_to(turn, self.name, pool, force_host_copy=self._force_copy)]
+            self.claim_destination(cycle, pool, Work.MIGRATE, row)
+        return pool.name, [self.move_to(cycle, self.name, pool, force_host_copy=self._force_copy)]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        row, state = self.row(turn, resource_id), {"migration_status": "error"}
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        row, state = self.row(cycle, resource_id), {"migration_status": "error"}
         if row["status"] == "maintenance":
             state["status"] = row["previous_status"] or "maintenance"
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, state)
-        self.notify_failure(turn, outcome, error, state, "migrate_volume_to_host")
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state)
+        self.notify_failure(cycle, outcome, error, state, "migrate_volume_to_host")
 
 
 class ManageExisting(_OnVolume):
     name = "manage_existing"
     pending = ("status", ("managing", "creating"))
 
-    def schedule(self, turn: Turn, resource_id: str) -> tuple[str, list[Outgoing]]:
-        self.row(turn, resource_id)
-        pool = self.place(turn)
+    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+        self.row(cycle, resource_id)
+        pool = self.place(cycle)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, where)
-        volume = wire.OBJECTS.saved(self.args["volume"], **where)
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, where)
+        volume = OBJECTS.saved(self.args["volume"], **where)
         return pool.name, [
-            self.to_home(turn, self.name, "3.0", volume=volume, ref=self.given("request_spec", "ref"))
+            self.to_home(cycle, self.name, "3.0", volume=volume, ref=self.given("request_spec", "ref"))
         ]
 
-    def give_up(self, turn: Turn, resource_id: str, error: Exception, outcome: Outcome) -> None:
-        self.row(turn, resource_id)
-        tables.update(turn.db, tables.volumes, resource_id, turn.now, {"status": "error_managing"})
-        self.notify_failure(turn, outcome, error, {"status": "error"})
+    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+        self.row(cycle, resource_id)
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, {"status": "error_managing"})
+        self.notify_failure(cycle, outcome, error, {"status": "error"})

@@ -7,12 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import tables
+from schedsvc.cinder.db import tables
+from schedsvc.cinder.db.progress import Work
 from schedsvc.cinder.operations import create, groups, snapshots, volumes
-from schedsvc.cinder.operations.base import Scheduling
-from schedsvc.cinder.progress import Work
+from schedsvc.cinder.operations.base import SchedulingOperation
 
-WORK: Mapping[type[Scheduling], Work | None] = {
+WORK: Mapping[type[SchedulingOperation], Work | None] = {
     create.CreateVolume: Work.CREATE,
     volumes.ExtendVolume: Work.EXTEND,
     volumes.Retype: Work.RETYPE,
@@ -43,12 +43,14 @@ class Outcome:
 REFUSED, FAILED = Outcome(None), Outcome(None, certain=False)
 
 
-def read(db: sa.Connection, operations: Sequence[Scheduling]) -> dict[Scheduling, Outcome | None]:
+def read(
+    db: sa.Connection, operations: Sequence[SchedulingOperation]
+) -> dict[SchedulingOperation, Outcome | None]:
     """For those that have ended. None where the resource went before the answer was seen."""
-    by_subject: defaultdict[str, list[Scheduling]] = defaultdict(list)
+    by_subject: defaultdict[str, list[SchedulingOperation]] = defaultdict(list)
     for operation in operations:
         by_subject[operation.subject].append(operation)
-    ended: dict[Scheduling, Outcome | None] = {}
+    ended: dict[SchedulingOperation, Outcome | None] = {}
     for subject, listed in by_subject.items():
         name, *columns = _COLUMNS[subject]
         table = sa.table(name, *map(sa.column, ("id", "status", "deleted", *columns)))
@@ -66,7 +68,7 @@ def read(db: sa.Connection, operations: Sequence[Scheduling]) -> dict[Scheduling
     return ended
 
 
-def _outcome(operation: Scheduling, row: Mapping[Any, Any]) -> Outcome | None:
+def _outcome(operation: SchedulingOperation, row: Mapping[Any, Any]) -> Outcome | None:
     status, there = row["status"], Outcome(row.get("host") and (row["cluster_name"] or row["host"]))
     if isinstance(operation, create.CreateVolume | groups.CreateGroup):
         return there if there.pool or status == "error" else None

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import Candidate
-from schedsvc.nova.calls import Call
-from schedsvc.nova.cloud import Cloud
-from schedsvc.nova.progress import AWAITING_A_HOST
-from schedsvc.nova.servers import Server
+from schedsvc.nova.clients import NovaClients
+from schedsvc.nova.db.servers import Server
+from schedsvc.nova.request import Call
+from schedsvc.nova.reservations.progress import AWAITING_A_HOST
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Outcome:
     """False if the servers went, or failed, before their hosts were seen."""
 
 
-def read(cloud: Cloud, call: Call, source: str | None) -> Outcome | None:
+def read(cloud: NovaClients, call: Call, source: str | None) -> Outcome | None:
     """None while stock is still at work. `source` is the node on which the server was when the call came."""
     last = call.servers[-1]
     # The row first: a server that has moved on from waiting has its allocation by then, if it got one.
@@ -43,11 +43,11 @@ def read(cloud: Cloud, call: Call, source: str | None) -> Outcome | None:
     return Outcome() if server.exists and call.is_move and server.task_state is None else None
 
 
-def _nodes(cloud: Cloud) -> Mapping[str, Host]:
+def _nodes(cloud: NovaClients) -> Mapping[str, Host]:
     return {host.uuid: host for cell in cloud.cells.all() for host in cell.nodes.hosts()}
 
 
-def _pick(cloud: Cloud, call: Call, server: str) -> tuple[Host, Candidate] | None:
+def _pick(cloud: NovaClients, call: Call, server: str) -> tuple[Host, Candidate] | None:
     if not (held := cloud.placement.holding(server).allocations):
         return None
     nodes = _nodes(cloud)
@@ -60,7 +60,7 @@ def _pick(cloud: Cloud, call: Call, server: str) -> tuple[Host, Candidate] | Non
     return (host, {"allocations": taken, "mappings": {"": list(taken)}}) if host else None
 
 
-def _of_rebuild(cloud: Cloud, server: Server) -> Outcome:
+def _of_rebuild(cloud: NovaClients, server: Server) -> Outcome:
     if server.vm_state == "error" and server.task_state is None:
         return Outcome()
     own = [host for host in _nodes(cloud).values() if (host.host, host.node) == (server.host, server.node)]

@@ -14,7 +14,7 @@ from schedsvc.engine.contracts import SKIP, Filter, Rejection, Weigher
 from schedsvc.engine.driver import ChanceScheduler, Driver, Filters, Weighers
 from schedsvc.engine.fleet import Floats, Hosts, Mask
 from schedsvc.engine.requirements import FitsWhenEmpty
-from schedsvc.standalone.kinds import AnyHost, AnyRequest, forced_host, used_gb
+from schedsvc.standalone.model import AnyHost, AnyRequest, forced_host, used_gb
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 

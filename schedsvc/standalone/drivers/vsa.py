@@ -8,7 +8,7 @@ from oslo_config import cfg
 from schedsvc.engine.contracts import SKIP, Filter, InvalidRequest, Rejection, Weigher
 from schedsvc.engine.driver import Driver, Filters, Weighers
 from schedsvc.engine.text import quoted
-from schedsvc.standalone.kinds import USED_BY_BACKEND, SetRequest
+from schedsvc.standalone.model import USED_BY_BACKEND, SetRequest
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 

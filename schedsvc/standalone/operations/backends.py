@@ -5,15 +5,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from schedsvc.compute.reading import BadField
-from schedsvc.daemon.worker import Outcome
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain, quoted
-from schedsvc.standalone import orders, outcomes, reports
-from schedsvc.standalone.operations.base import Operation, fault_of
+from schedsvc.service.loop import Done
+from schedsvc.standalone import outcomes, reports, request
+from schedsvc.standalone.cycle import Cycle
+from schedsvc.standalone.operations.base import StandaloneOperation, fault_of
 from schedsvc.standalone.outcomes import DONE, FAULT, PLACED, Row
 from schedsvc.standalone.policies import TOPICS
 from schedsvc.standalone.settings import Settings
-from schedsvc.standalone.turn import Turn
 from schedsvc.store.reports import Arrival
 
 LOG = logging.getLogger(__name__)
@@ -27,27 +27,27 @@ def _stamp(value: object) -> datetime | None:
         raise BadField("timestamp", "a time in ISO 8601", value) from None
 
 
-class _Reporting(Operation):
+class _Reporting(StandaloneOperation):
     def decode(self, settings: Settings) -> None:
         self.host = reports.host_of(self.args.get("host"))
         self.stamp = _stamp(self.args.get("timestamp")) or self.message.received_at
 
-    def take_report(self, turn: Turn, topic: str, backend: str) -> InvalidRequest | None:
+    def take_report(self, cycle: Cycle, topic: str, backend: str) -> InvalidRequest | None:
         """A bad report is stored too, so that every replica sets its host aside. Gives its flaw."""
-        capabilities, state, message = self.args.get("capabilities"), turn.state, self.message
+        capabilities, state, message = self.args.get("capabilities"), cycle.state, self.message
         arrival = Arrival(topic, backend, backend, message.id, capabilities, self.stamp, message.received_at)
         before, fault_id = state.flaw(topic, backend), f"{topic}:{backend}"
-        taken = state.ledger.accept(turn.db, arrival)
+        taken = state.ledger.accept(cycle.db, arrival)
         flaw = InvalidRequest(text) if (text := state.flaw(topic, backend)) else None
         if flaw is not None and text != before:
             LOG.warning("A bad %s report from %s: %s", topic, plain(backend), flaw)
             row = Row(fault_id, FAULT, message.id, topic, host=self.host, fault=fault_of(flaw))
-            outcomes.save(turn.db, [row], turn.now)
+            outcomes.save(cycle.db, [row], cycle.now)
         elif flaw is None and before:
-            outcomes.forget(turn.db, [fault_id])
-        if taken and flaw is None and (claims := turn.claims.on_backend(topic, backend)):
+            outcomes.forget(cycle.db, [fault_id])
+        if taken and flaw is None and (claims := cycle.claims.on_backend(topic, backend)):
             listed = reports.listed_ids(topic, self.args["capabilities"])
-            turn.claims.release(claim for claim in claims if claim.resource_id in listed)
+            cycle.claims.release(claim for claim in claims if claim.resource_id in listed)
         return flaw
 
 
@@ -60,20 +60,20 @@ class UpdateServiceCapabilities(_Reporting):
         self._backend = reports.backend_of(self._topic, self.host, self.args.get("capabilities"))
         self.series = self._topic, self._backend
 
-    def run(self, turn: Turn) -> Outcome:
-        self._applied(turn)
-        flaw = self.take_report(turn, self._topic, self._backend)
+    def run(self, cycle: Cycle) -> Done:
+        self._applied(cycle)
+        flaw = self.take_report(cycle, self._topic, self._backend)
         if flaw is not None and self.message.reply_queue:
-            return self.fail(turn, flaw)
-        return Outcome(self.message.reply(None))
+            return self.fail(cycle, flaw)
+        return Done(self.message.reply(None))
 
-    def fail(self, turn: Turn, error: Exception) -> Outcome:
-        self._applied(turn)
-        return super().fail(turn, error)
+    def fail(self, cycle: Cycle, error: Exception) -> Done:
+        self._applied(cycle)
+        return super().fail(cycle, error)
 
-    def _applied(self, turn: Turn) -> None:
+    def _applied(self, cycle: Cycle) -> None:
         if self.receipt is None:
-            turn.around.reports_applied = max(turn.around.reports_applied, self.message.arrived)
+            cycle.around.reports_applied = max(cycle.around.reports_applied, self.message.arrived)
 
 
 class FinishRequest(_Reporting):
@@ -81,24 +81,24 @@ class FinishRequest(_Reporting):
 
     def decode(self, settings: Settings) -> None:
         super().decode(settings)
-        self._id = orders.identifier(self.args.get("id"), "id")
+        self._id = request.identifier(self.args.get("id"), "id")
 
-    def run(self, turn: Turn) -> Outcome:
-        row = outcomes.find(turn.db, [self._id]).get(self._id)
+    def run(self, cycle: Cycle) -> Done:
+        row = outcomes.find(cycle.db, [self._id]).get(self._id)
         if row is None or row.host != self.host:
             return self.fail(
-                turn, InvalidRequest(f"id {quoted(self._id)} is not placed on {quoted(self.host)}")
+                cycle, InvalidRequest(f"id {quoted(self._id)} is not placed on {quoted(self.host)}")
             )
         topic, reported = str(row.topic), None
         if (capabilities := self.args.get("capabilities")) is not None:
             backend = reports.backend_of(topic, self.host, capabilities)
             # A report that is not taken has been overtaken by a later one, which counts the work too.
-            reported = backend if self.take_report(turn, topic, backend) is None else None
-        for claim in turn.claims.of_resource(self._id):
+            reported = backend if self.take_report(cycle, topic, backend) is None else None
+        for claim in cycle.claims.of_resource(self._id):
             if claim.backend == reported:
-                turn.claims.release([claim])
+                cycle.claims.release([claim])
             elif claim.finished_at is None:
-                turn.claims.finish(claim, turn.now)
+                cycle.claims.finish(claim, cycle.now)
         if row.state == PLACED:
-            outcomes.save(turn.db, [replace(row, state=DONE)], turn.now)
-        return Outcome(self.message.reply(None))
+            outcomes.save(cycle.db, [replace(row, state=DONE)], cycle.now)
+        return Done(self.message.reply(None))

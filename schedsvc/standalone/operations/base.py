@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from schedsvc.daemon.worker import Outcome, SetAside, Task
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import RemoteError
-from schedsvc.standalone import orders, outcomes
+from schedsvc.service.loop import Done, Operation, PoisonMessage
+from schedsvc.standalone import outcomes, request
+from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.outcomes import FAULT, Row
 from schedsvc.standalone.settings import Settings
-from schedsvc.standalone.turn import Turn
 
 NO_VALID_HOST = "NoValidHost"
 
@@ -30,10 +30,10 @@ def fault_of(error: Exception) -> dict[str, str]:
         return fault("InvalidRequest", error)
     if isinstance(error, RemoteError):
         return fault(error.name, error)
-    return fault("Error", error if isinstance(error, SetAside) else "The scheduler failed; see its log.")
+    return fault("Error", error if isinstance(error, PoisonMessage) else "The scheduler failed; see its log.")
 
 
-class Operation(Task[Turn]):
+class StandaloneOperation(Operation[Cycle]):
     def decode(self, settings: Settings) -> None:
         """Check the arguments, on the thread that received them."""
 
@@ -50,15 +50,15 @@ class Operation(Task[Turn]):
         """Where the sender of a cast will look for its fault, besides under the context's request id."""
         return ()
 
-    def fail(self, turn: Turn, error: Exception) -> Outcome:
+    def fail(self, cycle: Cycle, error: Exception) -> Done:
         """A caller gets the error. For a cast it is kept, but never in place of a request that was placed."""
         if self.message.reply_queue is None:
             request_id = self.message.caller("request_id")
-            ids = [*self.fault_ids(), request_id if orders.is_id(request_id) else self.message.id]
-            taken = {row.id for row in outcomes.find(turn.db, ids).values() if row.state != FAULT}
+            ids = [*self.fault_ids(), request_id if request.is_id(request_id) else self.message.id]
+            taken = {row.id for row in outcomes.find(cycle.db, ids).values() if row.state != FAULT}
             free = [each for each in dict.fromkeys(ids) if each not in taken]
             rows = [Row(each, FAULT, self.message.id, fault=fault_of(error)) for each in free]
-            outcomes.save(turn.db, rows, turn.now)
+            outcomes.save(cycle.db, rows, cycle.now)
         if isinstance(error, InvalidRequest):
             error = remote("InvalidRequest", plain(error, _LONGEST_FAULT))
-        return Outcome(self.message.reply_failure(error))
+        return Done(self.message.reply_failure(error))

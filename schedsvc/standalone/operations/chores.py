@@ -1,25 +1,25 @@
 """Work that no message asks for."""
 
-from schedsvc.daemon.worker import Outcome
 from schedsvc.rpc.messages import Message
-from schedsvc.standalone.operations.base import Operation
-from schedsvc.standalone.turn import Turn
+from schedsvc.service.loop import Done
+from schedsvc.standalone.cycle import Cycle
+from schedsvc.standalone.operations.base import StandaloneOperation
 
 
-class Tidy(Operation):
+class Tidy(StandaloneOperation):
     """Also keeps an idle replica's view, and so its metrics, current."""
 
     def __init__(self) -> None:
         super().__init__(Message("tidying of claims", {}))
 
-    def run(self, turn: Turn) -> Outcome:
-        turn.state.refresh(turn.now)
-        turn.state.ledger.prune_releases(turn.db)
-        if max_age := turn.settings.claim_max_age:
-            for claim in turn.claims.next_unfinished(len(turn.claims)):
-                if claim.created_at < turn.now - max_age:
-                    turn.claims.finish(claim, turn.now)
-        return Outcome()
+    def run(self, cycle: Cycle) -> Done:
+        cycle.state.refresh(cycle.now)
+        cycle.state.ledger.prune_releases(cycle.db)
+        if max_age := cycle.settings.claim_max_age:
+            for claim in cycle.claims.next_unfinished(len(cycle.claims)):
+                if claim.created_at < cycle.now - max_age:
+                    cycle.claims.finish(claim, cycle.now)
+        return Done()
 
-    def fail(self, turn: Turn, error: Exception) -> Outcome:
-        return Outcome()
+    def fail(self, cycle: Cycle, error: Exception) -> Done:
+        return Done()

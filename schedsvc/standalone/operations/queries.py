@@ -5,15 +5,15 @@ from concurrent.futures import Future
 from typing import Any
 
 from schedsvc.compute.reading import BadField, whole
-from schedsvc.daemon.worker import NotYet, Outcome
 from schedsvc.engine.contracts import Rejection
-from schedsvc.standalone import contest, outcomes
-from schedsvc.standalone.operations.base import NO_VALID_HOST, Operation, remote
-from schedsvc.standalone.operations.deciding import Deciding
-from schedsvc.standalone.orders import METHOD_OF, TOPIC_OF
+from schedsvc.service.loop import Done, NotYet
+from schedsvc.standalone import outcomes, zone_ranking
+from schedsvc.standalone.cycle import Cycle
+from schedsvc.standalone.operations.base import NO_VALID_HOST, StandaloneOperation, remote
+from schedsvc.standalone.operations.scheduling import Deciding
 from schedsvc.standalone.policies import TOPICS
+from schedsvc.standalone.request import METHOD_OF, TOPIC_OF
 from schedsvc.standalone.settings import Settings
-from schedsvc.standalone.turn import Turn
 from schedsvc.standalone.zones import MAX_DEPTH, ChildZone
 
 _LONGEST_ID = 300
@@ -22,7 +22,7 @@ _LONGEST_ID = 300
 class _Relay:
     """One question to a child zone."""
 
-    def __init__(self, operation: Operation, zone: ChildZone, **args: object) -> None:
+    def __init__(self, operation: StandaloneOperation, zone: ChildZone, **args: object) -> None:
         self.zone = zone.name
         self._answer: Future[Any] = zone.call(operation.caller_context, operation.message.method, **args)
         self._due = time.monotonic() + zone.timeout
@@ -36,7 +36,7 @@ class _Relay:
         return self._answer.result() if usable else None
 
     def from_here(self, theirs: dict[str, Any]) -> dict[str, Any]:
-        return {**theirs, "zone": contest.MARK.join(filter(None, (self.zone, theirs.get("zone"))))}
+        return {**theirs, "zone": zone_ranking.MARK.join(filter(None, (self.zone, theirs.get("zone"))))}
 
 
 def _choice_of(value: object, where: str, valid: dict[str, str]) -> str:
@@ -52,27 +52,27 @@ class SelectDestinations(Deciding):
         method = METHOD_OF[_choice_of(self.args.get("topic"), "topic", METHOD_OF)]
         self._order = self.read_order(method, self.args, settings)
 
-    def run(self, turn: Turn) -> Outcome:
+    def run(self, cycle: Cycle) -> Done:
         order = self._order
         if self._relay is not None:
             if theirs := self._relay.answer():
-                return Outcome(self.message.reply([self._relay.from_here(each) for each in theirs]))
+                return Done(self.message.reply([self._relay.from_here(each) for each in theirs]))
             self.declined[self._relay.zone], self._relay = Rejection("zone_declined"), None
-        verdict = self.decide(turn, order)
+        verdict = self.decide(cycle, order)
         if (refusal := verdict.refusal) is not None:
             error = remote("InvalidRequest" if refusal.blames_request else NO_VALID_HOST, refusal.cause())
-            step = self.recording(turn, order.items[0], None, cause=refusal.cause(), record=refusal)
-            return Outcome(self.message.reply_failure(error), [step])
+            step = self.recording(cycle, order.items[0], None, cause=refusal.cause(), record=refusal)
+            return Done(self.message.reply_failure(error), [step])
         if verdict.zone is not None:
             args = {"topic": order.topic, "depth": self.depth + 1, **order.arguments()}
-            self._relay = _Relay(self, turn.around.zones[verdict.zone], **args)
+            self._relay = _Relay(self, cycle.around.zones[verdict.zone], **args)
             raise NotYet
-        outcome, answer = Outcome(), []
+        outcome, answer = Done(), []
         for item, where, record in zip(
             order.items, verdict.own.destinations, verdict.own.records, strict=True
         ):
             answer.append({"id": item.id, "host": where.host, **where.terms, "zone": None})
-            outcome.afterwards.append(self.recording(turn, item, where.target, record=record))
+            outcome.afterwards.append(self.recording(cycle, item, where.target, record=record))
         outcome.send = self.message.reply(answer)
         return outcome
 
@@ -84,17 +84,17 @@ class OfferHosts(Deciding):
         method = _choice_of(self.args.get("operation"), "operation", TOPIC_OF)
         self._order = self.read_order(method, self.args, settings)
 
-    def run(self, turn: Turn) -> Outcome:
-        verdict, topic = self.decide(turn, self._order), self._order.topic
+    def run(self, cycle: Cycle) -> Done:
+        verdict, topic = self.decide(cycle, self._order), self._order.topic
         if verdict.refusal is not None:
-            return Outcome(self.message.reply({"hosts": [], "cause": verdict.refusal.cause()}))
-        held = verdict.contest or contest.hold(turn.state, topic, verdict.own, [])
+            return Done(self.message.reply({"hosts": [], "cause": verdict.refusal.cause()}))
+        held = verdict.contest or zone_ranking.hold(cycle.state, topic, verdict.own, [])
         by_name = {host.name: host for host in held.passing}
-        hosts = [contest.describe(by_name[leader.host]) for leader in held.record.leaders]
-        return Outcome(self.message.reply({"hosts": hosts, "cause": None}))
+        hosts = [zone_ranking.describe(by_name[leader.host]) for leader in held.record.leaders]
+        return Done(self.message.reply({"hosts": hosts, "cause": None}))
 
 
-class GetOutcome(Operation):
+class GetOutcome(StandaloneOperation):
     _relay: _Relay | None = None
 
     def decode(self, settings: Settings) -> None:
@@ -103,28 +103,28 @@ class GetOutcome(Operation):
             raise BadField("id", "an id", given)
         self._id, self._depth = given, whole(self.args.get("depth"), "depth", 0)
 
-    def run(self, turn: Turn) -> Outcome:
-        row = outcomes.find(turn.db, [self._id]).get(self._id)
+    def run(self, cycle: Cycle) -> Done:
+        row = outcomes.find(cycle.db, [self._id]).get(self._id)
         if row is not None and row.state == outcomes.OFFERED:
             row = None  # Undecided: the zone may yet decline.
-        zone = turn.around.zones.get(row.zone or "") if row and row.state == outcomes.DELEGATED else None
+        zone = cycle.around.zones.get(row.zone or "") if row and row.state == outcomes.DELEGATED else None
         if zone is not None and zone.online and self._depth < MAX_DEPTH:
             self._relay = self._relay or _Relay(self, zone, id=self._id, depth=self._depth + 1)
             if theirs := self._relay.answer():
-                return Outcome(self.message.reply(self._relay.from_here(theirs)))
-        return Outcome(self.message.reply(row and row.outcome()))
+                return Done(self.message.reply(self._relay.from_here(theirs)))
+        return Done(self.message.reply(row and row.outcome()))
 
 
-class GetSummary(Operation):
+class GetSummary(StandaloneOperation):
     """What a parent polls."""
 
-    def run(self, turn: Turn) -> Outcome:
-        turn.state.refresh(turn.now)
-        hosts = {topic: len(turn.state.fleet(topic).hosts()) for topic in TOPICS}
-        zones = {name: "online" if zone.online else "offline" for name, zone in turn.around.zones.items()}
-        return Outcome(self.message.reply({"hosts": hosts, "claims": len(turn.claims), "zones": zones}))
+    def run(self, cycle: Cycle) -> Done:
+        cycle.state.refresh(cycle.now)
+        hosts = {topic: len(cycle.state.fleet(topic).hosts()) for topic in TOPICS}
+        zones = {name: "online" if zone.online else "offline" for name, zone in cycle.around.zones.items()}
+        return Done(self.message.reply({"hosts": hosts, "claims": len(cycle.claims), "zones": zones}))
 
 
-class Ping(Operation):
-    def run(self, turn: Turn) -> Outcome:
-        return Outcome(self.message.reply("pong"))
+class Ping(StandaloneOperation):
+    def run(self, cycle: Cycle) -> Done:
+        return Done(self.message.reply("pong"))

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from schedsvc.cinder import tables
+from schedsvc.cinder.db import tables
 from schedsvc.store import schema
 from schedsvc.store.database import utcnow
 from tests.lab.cinder.messages import PROJECT, new_id

@@ -108,12 +108,12 @@ class NovaCloud:
         where = ("--bootstrap-region-id", "RegionOne", "--bootstrap-public-url", self.login["auth_url"])
         self._manage("keystone", conf, "bootstrap", "--bootstrap-password", PASSWORD, *where)
         # Before Keystone starts, so that no cached catalog lacks them.
-        catalog = {
+        pool_cache = {
             "placement": self.url("placement"),
             "image": self.url("glance"),
             "network": self.neutron.url,
         }
-        for kind, address in {**catalog, "compute": self.url("api") + "/v2.1"}.items():
+        for kind, address in {**pool_cache, "compute": self.url("api") + "/v2.1"}.items():
             service = "INSERT INTO service (id, type, enabled, extra) VALUES (:kind, :kind, 1, :extra)"
             sql(self.db["keystone"], service, kind=kind, extra=json.dumps({"name": kind}))
             endpoint = (

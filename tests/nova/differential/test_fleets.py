@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from schedsvc.compute import aggregates, reading
-from schedsvc.compute.census import Census
-from schedsvc.compute.planning import Planner
+from schedsvc.compute.host_cache import HostCache
+from schedsvc.compute.selector import HostSelector
 from schedsvc.config import compute
-from schedsvc.insight import hosts
-from schedsvc.insight.cases import configuration
+from schedsvc.snapshot import hosts
+from schedsvc.snapshot.cases import configuration
 from tests.nova.differential import random_fleets
 from tests.nova.differential.oracle import ask_stock
 
@@ -40,16 +40,16 @@ def decide_all(sections, cases):
             compute.hardware_settings(conf),
         )
     for case in cases:
-        census, request, recording = (
-            Census(hardware),
+        host_cache, request, recording = (
+            HostCache(hardware),
             reading.read_request(case["request"]),
             Recording(policy),
         )
-        request = replace(request, facts=hosts.from_case(case, policy, census, ratios).facts(request))
-        plan = Planner(recording, census).plan(
+        request = replace(request, facts=hosts.from_case(case, policy, host_cache, ratios).facts(request))
+        plan = HostSelector(recording, host_cache).plan(
             request, case["servers"], sections["scheduler"]["max_attempts"] - 1
         )
-        assert all(census.fleet.get(name) is host for name, host in census.reported.items())
+        assert all(host_cache.fleet.get(name) is host for name, host in host_cache.reported.items())
         case["our_picks"] = {pick.request.server: pick.chosen.host.uuid for pick in plan.picks}
         yield case, plan, recording.rounds
 

@@ -7,13 +7,14 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from schedsvc.compute.host import Aggregate, Host
+from schedsvc.compute.query.prefilters import Switches
+from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.nova import calls, notifications
-from schedsvc.nova.aggregates import Aggregates
+from schedsvc.nova import notifications, request
+from schedsvc.nova.db.aggregates import Aggregates
 from schedsvc.nova.neutron import Neutron
-from schedsvc.nova.query.prefilters import Switches
-from schedsvc.nova.refusal import Refusal
-from schedsvc.nova.survey import Surveyor
+from schedsvc.nova.scheduling import no_valid_host
+from schedsvc.nova.scheduling.gather import Gatherer
 from schedsvc.rpc.messages import Message
 from tests.lab.environments import install
 from tests.nova.differential import random_queries
@@ -45,9 +46,9 @@ def ours(case, call, version):
     aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
     cloud = SimpleNamespace(neutron=GivenNeutron(case["network"]))
     try:
-        queries = Surveyor(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
+        queries = Gatherer(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
     except Refusal as refusal:
-        return {"refused": str(refusal.for_caller())}
+        return {"refused": str(no_valid_host.error_for_caller(refusal))}
     except InvalidRequest as error:
         return {"invalid": str(error)}
     return {"queries": [[list(pair) for pair in query.parameters()] for query in queries]}
@@ -78,7 +79,7 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
     cases = [random_queries.case(seed) for seed in range(count)]
     outcomes, parameters = Counter(), set()
     for case, stock in zip(cases, ask_stock(nova_env, "stock_queries.py", cases, tmp_path), strict=True):
-        call = calls.decode(Message("select_destinations", {"spec_obj": stock["spec"]}))
+        call = request.decode(Message("select_destinations", {"spec_obj": stock["spec"]}))
         check_notifications(call, stock)
         (outcome,) = stock.keys() & {"queries", "refused", "invalid"}
         outcomes[outcome] += 1
@@ -119,7 +120,9 @@ def test_the_query_equals_that_of_the_clouds_own_release(nova_env, tmp_path, nov
         assert stock["version"] == version
         if "spec" not in stock:
             continue
-        found = ours(case, calls.decode(Message("select_destinations", {"spec_obj": stock["spec"]})), version)
+        found = ours(
+            case, request.decode(Message("select_destinations", {"spec_obj": stock["spec"]})), version
+        )
         if "queries" in stock:
             assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
             compared += 1

@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from schedsvc.insight import offline
-from schedsvc.insight.cases import CaseError
-from schedsvc.insight.inventory import demand_of
-from schedsvc.nova.query import image_properties
-from schedsvc.nova.wire import OBJECTS
+from schedsvc.compute.nova_objects import OBJECTS
+from schedsvc.compute.query import image_properties
+from schedsvc.frontends import offline
+from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.inventory import demand_of
 from tests.cli.samples import host
 from tests.nova.differential.oracle import ask_stock
 from tests.nova.differential.random_queries import EXTRA_SPECS, PROPERTIES, TRUTH, some

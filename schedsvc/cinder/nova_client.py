@@ -1,0 +1,73 @@
+"""Ask Nova where a server is, for the hint `local_to_instance`."""
+
+from keystoneauth1 import adapter, exceptions, identity
+from keystoneauth1 import loading as keystone
+from keystoneauth1.plugin import BaseAuthPlugin
+from oslo_config import cfg
+
+from schedsvc.config.loading import ConfigError, validate
+from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.text import describe
+from schedsvc.rpc.messages import Message
+from schedsvc.volume.request import Fact
+from schedsvc.volume.selector import VolumePolicy
+
+_TIMEOUT_SECONDS = 5
+_HOST = "OS-EXT-SRV-ATTR:host"
+
+
+class Compute:
+    """Uses the account in [nova] or, without one, the caller's token."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._section = conf.nova
+        try:
+            self._account = keystone.load_auth_from_conf_options(conf, "nova")
+        except (exceptions.ClientException, cfg.Error) as error:
+            validate(conf)
+            raise ConfigError(f"[nova] auth_type: {describe(error)}") from None
+        self._session = keystone.load_session_from_conf_options(
+            conf, "nova", timeout=conf.nova.timeout or _TIMEOUT_SECONDS
+        )
+
+    def host_of(self, server_id: str, message: Message) -> str | None:
+        try:
+            nova = adapter.Adapter(
+                self._session,
+                auth=self._account or self._as_caller(message),
+                service_type="compute",
+                interface=self._section.interface,
+                region_name=self._section.region_name,
+                global_request_id=message.caller_text("global_request_id")
+                or message.caller_text("request_id"),
+            )
+            server = nova.get(f"/servers/{server_id}", log=False).json()["server"]
+        except exceptions.NotFound:
+            raise InvalidRequest(f"Nova has no server {server_id} for the hint local_to_instance") from None
+        except (exceptions.ClientException, KeyError, TypeError, ValueError) as error:
+            raise InvalidRequest(f"cannot ask Nova about server {server_id}: {describe(error)}") from None
+        if _HOST not in server:
+            raise InvalidRequest(
+                "Nova hides the server's host from this user; put a privileged account in [nova]"
+            )
+        return server[_HOST] and str(server[_HOST])
+
+    def _as_caller(self, message: Message) -> BaseAuthPlugin:
+        urls = [
+            endpoint.get(f"{self._section.interface}URL")
+            for service in message.caller("service_catalog") or ()
+            if service.get("type") == "identity"
+            for endpoint in service["endpoints"]
+            if self._section.region_name in (None, "", endpoint.get("region"))
+        ]
+        url = self._section.token_auth_url or next(filter(None, urls), None)
+        if not url:
+            raise ValueError(
+                "[nova] has neither auth_type nor token_auth_url, and the catalog has no Keystone"
+            )
+        return identity.Token(url, message.caller("auth_token"), project_id=message.caller("project_id"))
+
+
+def compute_for(conf: cfg.ConfigOpts, policy: VolumePolicy) -> Compute | None:
+    """None unless a plugin needs to know where servers are."""
+    return Compute(conf) if Fact.SERVER_HOST in policy.needs else None

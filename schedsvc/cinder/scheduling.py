@@ -1,0 +1,149 @@
+"""Decide, and do not refuse while a refusal might only be for want of news."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import islice
+
+from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.db.services import SERVICE_DOWN
+from schedsvc.engine.policy import Decision
+from schedsvc.rpc.messages import Message
+from schedsvc.service.loop import NotYet
+from schedsvc.service.recorder import observer_for
+from schedsvc.store import journal
+from schedsvc.store.claims import Claim
+from schedsvc.volume import names
+from schedsvc.volume.causes import diagnosed
+from schedsvc.volume.pool import Pool
+from schedsvc.volume.request import VolumeRequest
+from schedsvc.volume.selector import PoolSelector
+
+_MOST_BACKENDS_ASKED = 8
+_MOST_SETTLE_TIMEOUTS = 3
+_ASK_AGAIN_AFTER = timedelta(seconds=30)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What an operation asks of the engine. It can be put to any pools, any number of times."""
+
+    request: VolumeRequest
+    target: str | None = None
+    """The backend or pool to which the answer is confined."""
+    method: Callable[[PoolSelector, VolumeRequest], Decision[Pool]] | None = None
+    """For more than placing one volume."""
+
+    def ask(self, selector: PoolSelector) -> Decision[Pool]:
+        return (
+            self.method(selector, self.request) if self.method else selector.place(self.request, self.target)
+        )
+
+
+def decide(cycle: Cycle, message: Message, question: Question) -> Decision[Pool]:
+    """Raises NotYet where waiting a little could give a better answer."""
+    decision = _on_recent_services(cycle, message, question) or _on_current_services(cycle, message, question)
+    pool_cache = cycle.state.pool_cache
+    record = replace(decision.record, absent=pool_cache.absent(question.target))
+    if decision.host is None:
+        record = diagnosed(record, cycle.settings.policy, pool_cache, decision.request, question.target)
+    return replace(decision, record=record)
+
+
+def _on_recent_services(cycle: Cycle, message: Message, question: Question) -> Decision[Pool] | None:
+    """A create with no batch to share the cost reads only the service that it chose. It never refuses."""
+    state = cycle.state
+    worth_it = cycle.is_one_create and question.method is None and state.service_cache.is_large_and_recent
+    if not worth_it or state.just_started(cycle.settings.startup_grace):
+        return None
+    decision = question.ask(
+        PoolSelector(cycle.settings.policy, state.pool_cache.fleet.hosts(), observer_for(message))
+    )
+    holds = decision.host and state.service_cache.still_usable(
+        cycle.db, cycle.alive_since, decision.host.backend
+    )
+    return decision if holds else None
+
+
+def _on_current_services(cycle: Cycle, message: Message, question: Question) -> Decision[Pool]:
+    pool_cache, settings, state, target = cycle.pool_cache, cycle.settings, cycle.state, question.target
+    awaited = names.backend_of(target) in pool_cache.silent if target else bool(pool_cache.silent)
+    if awaited and state.just_started(settings.startup_grace):
+        raise NotYet
+
+    def attempt() -> Decision[Pool]:
+        return question.ask(PoolSelector(settings.policy, pool_cache.fleet.hosts(), observer_for(message)))
+
+    decision = attempt()
+    if decision.host is None and not decision.record.blames_request:
+        if awaited and state.just_started(settings.init_wait):
+            raise NotYet
+        if cycle.heartbeats_in_doubt and any(
+            m.rejection.code == SERVICE_DOWN for m in pool_cache.absent(target)
+        ):
+            raise NotYet
+        backends = _full_only_of_claims(cycle, question)
+        if cycle.review(claim for backend in backends for claim in _claims(cycle, backend)):
+            decision = attempt()
+        if decision.host is None and _may_wait(cycle, message, backends) and _start_settling(cycle, backends):
+            raise NotYet
+    return decision
+
+
+def _claims(cycle: Cycle, backend: str) -> list[Claim]:
+    return list(cycle.claims.on_backend("volume", backend))
+
+
+def _full_only_of_claims(cycle: Cycle, question: Question) -> list[str]:
+    """The backends that would take the request if nothing were in flight."""
+    if not cycle.claims:
+        return []
+    unclaimed = question.ask(PoolSelector(cycle.settings.policy, cycle.pool_cache.reported.hosts()))
+    return list(dict.fromkeys(pool.backend for pool in unclaimed.passing))
+
+
+def _may_wait(cycle: Cycle, message: Message, backends: list[str]) -> bool:
+    """Whether there is time left for claims to settle. It runs from the latest one to start or finish."""
+    settings = cycle.settings
+    # No claim can be settled until the overlap has passed, so that comes on top.
+    patience = settings.settle_timeout and settings.settle_timeout + settings.report_overlap.total_seconds()
+    waited = time.monotonic() - message.arrived
+    if waited < patience:
+        return True
+    # After a database outage, most of that time was spent waiting for the database.
+    if waited > _MOST_SETTLE_TIMEOUTS * patience and not cycle.heartbeats_in_doubt:
+        return False
+    recent = cycle.now - timedelta(seconds=patience)
+    return any((c.finished_at or c.created_at) > recent for name in backends for c in _claims(cycle, name))
+
+
+def _start_settling(cycle: Cycle, backends: list[str]) -> bool:
+    """Ask for the reports that would settle finished claims. False if no claim is likely to go soon."""
+    claims = [claim for backend in backends for claim in _claims(cycle, backend)]
+    ripe_before = cycle.now - cycle.settings.report_overlap
+    ripe = dict.fromkeys(c.backend for c in claims if c.finished_at and c.finished_at < ripe_before)
+    for backend in islice(ripe, _MOST_BACKENDS_ASKED):
+        _ask_for_report(cycle, backend)
+    recent = cycle.now - timedelta(seconds=cycle.settings.settle_timeout)
+    return any(claim.finished_at or claim.created_at > recent for claim in claims)
+
+
+def _ask_for_report(cycle: Cycle, backend: str) -> None:
+    """One question at a time from all replicas, or the backend would gather reports that overlap."""
+    state, service = cycle.state, cycle.pool_cache.service(backend)
+    if service is None or backend in cycle.asked_about:
+        return
+    cycle.asked_about.add(backend)
+    key = hashlib.sha256(backend.encode()).hexdigest()
+    if noted := journal.events(cycle.db, key).get(journal.ASKED):
+        asked_at, heard_at = (
+            datetime.fromisoformat(noted),
+            state.ledger.reports.received_at("volume", backend),
+        )
+        if not (heard_at and heard_at > asked_at) and cycle.now < asked_at + _ASK_AGAIN_AFTER:
+            return
+    journal.note(cycle.db, key, journal.ASKED, cycle.now, cycle.now.isoformat())
+    # Of a cluster, always the same member: it takes two reports from one sender to settle a claim.
+    state.outlet.ask_for_report(*state.pins.volume_target(service.host))

@@ -1,0 +1,99 @@
+"""The PCI requests that nova-api works out from a flavor's `pci_passthrough:alias`."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import os_resource_classes
+import os_traits
+from oslo_utils.strutils import bool_from_string
+
+from schedsvc.compute import reading
+from schedsvc.compute.nova_objects import OBJECTS
+from schedsvc.compute.query.features import Features
+from schedsvc.compute.reading import BadField
+from schedsvc.compute.request import Flavor
+from schedsvc.engine.envelopes import Envelope
+
+_SPEC = "pci_passthrough:alias"
+_OPTION = "[pci] alias"
+_POLICIES = ("required", "legacy", "preferred", "socket")
+_MOST_DEVICES = 1024
+
+
+@dataclass(slots=True)
+class Alias:
+    numa_policy: str = "legacy"
+    specs: list[dict[str, str]] = field(default_factory=list)
+    """A device that matches any one of them will do."""
+
+
+def read_aliases(lines: Sequence[str]) -> dict[str, Alias]:
+    aliases: dict[str, Alias] = {}
+    for line in lines:
+        try:
+            spec = reading.text_values(json.loads(line), _OPTION)
+            name = spec.pop("name").strip()
+        except (ValueError, KeyError, RecursionError):
+            raise BadField(_OPTION, "a JSON object of text values, with a name", line) from None
+        if "device_type" in spec:
+            spec["dev_type"] = spec.pop("device_type")
+        if "live_migratable" in spec:
+            spec["live_migratable"] = str(bool_from_string(spec["live_migratable"])).lower()
+        aliases.setdefault(name, Alias(spec.pop("numa_policy", "legacy"))).specs.append(spec)
+    return aliases
+
+
+def wanted_by(flavor: Flavor) -> list[tuple[str, int]]:
+    """Each alias, with the number of devices."""
+    if _SPEC not in flavor.extra_specs:
+        return []
+    pairs = [each.partition(":") for each in flavor.extra_specs[_SPEC].split(",")]
+    wanted = [(name.strip(), reading.whole(count, f"the count in {_SPEC}")) for name, _, count in pairs]
+    if sum(count for _, count in wanted) > _MOST_DEVICES:
+        raise BadField(_SPEC, f"at most {_MOST_DEVICES} devices", flavor.extra_specs[_SPEC])
+    return wanted
+
+
+def _resource_class(spec: dict[str, str]) -> str | None:
+    if name := spec.get("resource_class", "").upper():
+        known = name in os_resource_classes.STANDARDS or os_resource_classes.is_custom(name)
+        return name if known else str(os_resource_classes.normalize_name(name))
+    if "vendor_id" in spec and "product_id" in spec:
+        return f"CUSTOM_PCI_{spec['vendor_id']}_{spec['product_id']}".upper()
+    return None
+
+
+def _traits(spec: dict[str, str]) -> list[str]:
+    standard, others = os_traits.check_traits(spec["traits"].split(",") if spec.get("traits") else [])
+    custom = (n if os_traits.is_custom(n) else os_traits.normalize_name(n) for n in map(str.upper, others))
+    return sorted({*standard, *custom})
+
+
+def requests(
+    features: Features, alias_lines: Sequence[str], in_placement: bool
+) -> tuple[Envelope, list[dict[str, Any]]]:
+    """A request spec's `pci_requests`, and the request groups that Placement is asked for.
+
+    An alias that is not defined stands for any device, because only nova-api's file need define it.
+    """
+    wanted = wanted_by(features.flavor)
+    aliases = read_aliases(alias_lines) if wanted else {}
+    policy = features.value("hw:pci_numa_affinity_policy", _POLICIES)
+    made, groups = [], []
+    for number, (name, count) in enumerate(wanted):
+        alias, request_id = aliases.get(name, Alias(specs=[{}])), str(uuid.UUID(int=number))
+        fields = {
+            "count": count,
+            "spec": alias.specs,
+            "alias_name": name,
+            "numa_policy": policy or alias.numa_policy,
+            "request_id": request_id,
+        }
+        made.append(OBJECTS.make("InstancePCIRequest", "1.4", fields))
+        if in_placement and (resource := _resource_class(alias.specs[0])):
+            group = {"resources": {resource: 1}, "required_traits": _traits(alias.specs[0])}
+            groups += [{**group, "requester_id": f"{request_id}-{device}"} for device in range(count)]
+    return OBJECTS.make("InstancePCIRequests", "1.1", {"requests": made}), groups

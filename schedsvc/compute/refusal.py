@@ -1,0 +1,54 @@
+"""NoValidHost, with one text for the operator and another for the tenant."""
+
+from __future__ import annotations
+
+from schedsvc.compute.query.model import Query
+from schedsvc.compute.selector import HostChoices
+from schedsvc.engine.record import Record
+from schedsvc.engine.text import plain
+
+EMPTY = "placement_empty"
+NOT_OFFERED = "not_offered_by_placement"
+
+_NOT_ENOUGH = "There are not enough hosts available."
+
+
+class Refusal(Exception):
+    """It has a `record` if the hosts went through the funnel, and otherwise a `code`."""
+
+    def __init__(
+        self,
+        cause: str,
+        record: Record | None = None,
+        *,
+        code: str | None = None,
+        told: str = _NOT_ENOUGH,
+        query: Query | None = None,
+        plan: HostChoices | None = None,
+    ) -> None:
+        super().__init__(plain(cause, 2000))
+        self.record = record
+        self.code = code
+        self.told = told
+        """What the tenant reads. It names no figure, and no host but one that was asked for."""
+        self.query = query
+        """The query that Placement refused, or had nothing for."""
+        self.plan = plan
+        """How far the request got, if it reached the filters."""
+
+    @classmethod
+    def by_prefilter(cls, code: str, cause: str, told: str) -> Refusal:
+        return cls(cause, code=code, told=f"Scheduling failed: {plain(told)}")
+
+    @classmethod
+    def by_empty_answer(cls, query: Query) -> Refusal:
+        return cls(
+            f"Placement has no candidate, and why is not known; the query was {query}",
+            code=EMPTY,
+            told="",
+            query=query,
+        )
+
+    @property
+    def can_be_diagnosed(self) -> bool:
+        return self.plan is not None or self.code == EMPTY

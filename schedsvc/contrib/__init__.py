@@ -1,0 +1,1 @@
+"""Plugins that do I/O of their own."""

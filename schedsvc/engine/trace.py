@@ -1,0 +1,27 @@
+"""Watch a dry run host by host, which a record does not."""
+
+from dataclasses import dataclass, field
+
+from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.record import Leader, Score
+
+
+@dataclass
+class DecisionTrace:
+    rejected: dict[str, tuple[str, Rejection]] = field(default_factory=dict)
+    """By host, the stage and the reason."""
+    _scores: dict[str, dict[str, Score]] = field(default_factory=dict)
+
+    def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
+        # Each server of a request has its own round, and the last one counts.
+        if rejection is None:
+            self.rejected.pop(host, None)
+        else:
+            self.rejected[host] = stage, rejection
+
+    def weighed(self, host: str, score: Score) -> None:
+        self._scores.setdefault(host, {})[score.weigher] = score
+
+    def standing(self, host: str) -> Leader:
+        scores = tuple(self._scores.get(host, {}).values())
+        return Leader(host, sum(score.weighted for score in scores), scores)

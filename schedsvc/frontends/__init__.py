@@ -1,0 +1,1 @@
+"""Find the front end that a configuration or a snapshot belongs to."""

@@ -1,0 +1,89 @@
+"""Tell which service a set of configuration files is for."""
+
+import pkgutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from schedsvc.config import loading
+from schedsvc.config.loading import ConfigError
+from schedsvc.insight.check import conf_lines
+from schedsvc.insight.check.conf_lines import files_of
+from schedsvc.insight.inspector import Inspector, is_unborn
+from schedsvc.store import database
+
+_USUAL_FILES = {
+    "cinder": "/etc/cinder/cinder.conf",
+    "nova": "/etc/nova/nova.conf",
+    "standalone": "/etc/schedsvc/schedsvc.conf",
+}
+_INSPECTORS = {
+    "cinder": "schedsvc.cinder.inspector:CinderInspector",
+    "nova": "schedsvc.nova.inspector.live:NovaInspector",
+    "standalone": "schedsvc.standalone.inspector.live:StandaloneInspector",
+}
+_NOVA_SECTIONS = {"api_database", "placement"}
+_CINDER_OPTIONS = {
+    "enabled_backends",
+    "auth_strategy",
+    "rootwrap_config",
+    "api_paste_config",
+    "osapi_volume_listen",
+}
+
+
+def as_written(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
+    """By section, the last value of every option in the files, known or not."""
+    sections: dict[str, dict[str, str]] = {}
+    for line in conf_lines.read(files_of(conf)):
+        sections.setdefault(line.section, {})[line.name] = line.value
+    return sections
+
+
+def _by_tables(conf: cfg.ConfigOpts) -> str | None:
+    try:
+        conf.register_opts(database.OPTIONS, group="database")
+        engine = database.connect(conf)
+        tables = [] if is_unborn(engine) else sa.inspect(engine).get_table_names()
+        engine.dispose()
+    except (ConfigError, cfg.Error, ValueError, sa.exc.SQLAlchemyError):
+        return None
+    return "cinder" if "volumes" in tables else "standalone" if "schedsvc_decisions" in tables else None
+
+
+def _guess(argv: Sequence[str], online: bool) -> str:
+    if not argv:
+        present = [name for name, path in _USUAL_FILES.items() if Path(path).exists()]
+        if len(present) != 1:
+            found = (
+                f"this host has files for {' and '.join(present)}"
+                if present
+                else "none is in the usual places"
+            )
+            raise ConfigError(f"name a configuration with --config-file or --service; {found}")
+        return present[0]
+    conf = cfg.ConfigOpts()
+    loading.parse(conf, argv, default_config_files=[], default_config_dirs=[])
+    sections = as_written(conf)
+    headings = set(conf.list_all_sections())
+    if _NOVA_SECTIONS & headings:
+        return "nova"
+    if online and (known := _by_tables(conf)):
+        return known
+    if _CINDER_OPTIONS & sections.get("DEFAULT", {}).keys():
+        return "cinder"
+    url = sections.get("database", {}).get("connection", "")
+    for words in ([path.name for path in files_of(conf)], [url.rpartition("/")[2]]):
+        for word, service in (*((name, name) for name in _USUAL_FILES), ("schedsvc", "standalone")):
+            if any(word in each.lower() for each in words):
+                return service
+    return "nova" if "filter_scheduler" in headings and "database" not in headings else "cinder"
+
+
+def open_inspector(argv: Sequence[str], service: str | None = None, online: bool = True) -> Inspector:
+    """`argv` holds --config-file and --config-dir. Unless `online`, no server is asked."""
+    # Only the one that is needed is imported, because each takes a while.
+    inspector: type[Inspector] = pkgutil.resolve_name(_INSPECTORS[service or _guess(argv, online)])
+    return inspector(argv)

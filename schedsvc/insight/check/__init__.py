@@ -1,0 +1,1 @@
+"""What `schedsvc check` looks at."""

@@ -1,1 +1,0 @@
-"""The three services that the commands can look into."""

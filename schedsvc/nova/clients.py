@@ -1,0 +1,68 @@
+"""The ways to the rest of the cloud. Safe from any thread; nothing connects until it is used."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from oslo_config import cfg
+from sqlalchemy import exc
+
+from schedsvc.nova.db import liveness, reads
+from schedsvc.nova.db.aggregates import AggregateReader
+from schedsvc.nova.db.cells import Cells
+from schedsvc.nova.db.servers import Servers
+from schedsvc.nova.neutron import Neutron
+from schedsvc.nova.placement.cache import CandidateCache
+from schedsvc.nova.placement.client import Placement
+from schedsvc.service import metrics
+from schedsvc.store import database
+
+T = TypeVar("T")
+
+_HEARTBEATS_TO_RECOVER = 3
+_OUTAGE_PAUSE = 0.5
+
+
+class NovaClients:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self.api = reads.pooled_engine(conf, "api_database")
+        self.liveness = liveness.from_options(conf)
+        self.cells = Cells(conf, self.api, self.liveness)
+        self.aggregates = AggregateReader(self.api).latest
+        self.servers = Servers(self.api, self.cells)
+        self.placement = Placement(conf)
+        self.answers = CandidateCache(self.placement)
+        self.neutron = Neutron(conf, self.placement)
+        self._recovery_seconds = _HEARTBEATS_TO_RECOVER * conf.report_interval
+        self._recovered_at = 0.0
+
+    def patiently(self, work: Callable[[], T], check_wanted: Callable[[], None]) -> T:
+        """Do the work again while the API database is away or busy, until `check_wanted` raises."""
+        held = False
+        while True:
+            check_wanted()
+            try:
+                result = work()
+            except exc.SQLAlchemyError as error:
+                if database.is_disconnect(error):
+                    metrics.VITALS.database.failed(database.brief(error))
+                    self.note_outage()
+                    held = True
+                elif not (database.is_conflict(error) or isinstance(error, exc.TimeoutError)):
+                    raise
+            else:
+                if held:
+                    metrics.VITALS.database.answered()
+                return result
+            time.sleep(_OUTAGE_PAUSE)
+
+    def note_outage(self) -> None:
+        self._recovered_at = time.monotonic() + self._recovery_seconds
+
+    @property
+    def recovering(self) -> bool:
+        """After a database outage, computes look down until their next heartbeat, and Placement may lag."""
+        now = time.monotonic()
+        recovered = (cell for cell in self.cells.all() if now < cell.recovered_at + self._recovery_seconds)
+        services = (host.service for cell in recovered for host in cell.nodes.hosts())
+        return now < self._recovered_at or any(not (each.up or each.forced_down) for each in services)

@@ -1,0 +1,1 @@
+"""Nova's API and cell databases."""

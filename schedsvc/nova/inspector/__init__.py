@@ -1,0 +1,1 @@
+"""Read a live Nova for the `schedsvc` command. Nothing here writes."""

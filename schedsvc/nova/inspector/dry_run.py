@@ -1,0 +1,82 @@
+"""The live cloud as the daemon would see it now, and dry runs on that. It writes nothing."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from schedsvc.compute.query.demands import STAGE
+from schedsvc.compute.refusal import Refusal
+from schedsvc.compute.selector import HostChoices
+from schedsvc.engine.filtering import Observer
+from schedsvc.nova import request, settings
+from schedsvc.nova.clients import NovaClients
+from schedsvc.nova.db.cell_reads import CellReads, list_nodes
+from schedsvc.nova.db.cells import Cell
+from schedsvc.nova.placement.client import Refused, Unavailable
+from schedsvc.nova.scheduling import diagnosis, no_valid_host
+from schedsvc.nova.scheduling.gather import Gatherer
+from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.state import State
+from schedsvc.rpc.messages import Message
+from schedsvc.store import schema
+from schedsvc.store.claims import Claims
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    plan: HostChoices | None
+    """None if the hosts never reached the filters."""
+    refusal: Refusal | None = None
+    hints: tuple[str, ...] = ()
+
+
+class Preview:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self.settings = settings.read(conf)
+        self.cloud = NovaClients(conf)
+        self.state = State(self.settings, Claims(lambda *_: None))
+        self._diagnostician = diagnosis.Diagnostician(self.cloud.placement)
+
+    def read(self) -> Mapping[Cell, str]:
+        """Fill `state`, work in flight included. Returns the cells that failed, with the cause."""
+        cloud, now = self.cloud, time.monotonic()
+        with cloud.api.connect() as db:
+            if sa.inspect(db).has_table(schema.claims.name):
+                self.state.reservations.claims.load(db, None)
+        cloud.cells.mappings.since(now).result()
+        failures = list_nodes(cloud.cells.all(), now)
+        self.state.take_in(cloud.cells.all(), cloud.aggregates.since(now).result())
+        return failures
+
+    def try_request(self, spec: Mapping[str, Any], count: int = 1, observer: Observer | None = None) -> Trial:
+        """Place `count` new servers. `spec` is a request spec, as an envelope or as plain data."""
+        servers = [str(uuid.uuid4()) for _ in range(count)]
+        call = request.decode(Message("select_destinations", {"spec_obj": spec, "instance_uuids": servers}))
+        reads = CellReads(self.read())
+        try:
+            survey = Gatherer(self.cloud, self.settings, call, reads).survey(call.message.arrived)
+        except Unavailable as error:
+            return Trial(None, no_valid_host.because_of_placement(error))
+        except Refusal as early:
+            with suppress(Unavailable, Refused):
+                if early.query is not None:
+                    return Trial(None, early, diagnosis.why_refused(self.cloud.placement, early.query))
+            return Trial(None, early)
+        chooser = Chooser(self.state, self.settings, call, survey)
+        plan = chooser.plan(chooser.offer(set()), observer)
+        refusal = chooser.refusal(plan) if plan.refusal else None
+        if refusal or observer:
+            with suppress(Unavailable, Refused):
+                picks = plan.picks if refusal else ()
+                findings = self._diagnostician.findings(survey, self.settings, call.message.arrived, picks)
+                for name, why in findings.not_offered.items():
+                    if observer is not None:
+                        observer.filtered(STAGE, name, why)
+                refusal = refusal and diagnosis.diagnosed(chooser, refusal, findings)
+        return Trial(plan, refusal)

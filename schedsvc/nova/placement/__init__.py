@@ -1,0 +1,1 @@
+"""Read allocation candidates from Placement, and write allocations to it."""

@@ -1,0 +1,161 @@
+"""One answer from Placement, and what has been claimed out of it since."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from schedsvc.compute.host import Host
+from schedsvc.compute.query.model import Query
+from schedsvc.compute.request import Candidate
+from schedsvc.engine.fleet import Floats, Hosts, Mask
+from schedsvc.nova.placement.client import Allocations, Slim, amounts
+
+SHARING = "MISC_SHARES_VIA_AGGREGATE"
+
+_next_serial = itertools.count()
+_serials: dict[str, int] = {}
+
+
+def _serial(provider: str) -> int:
+    """A small number for life, which lines an answer's arrays up with the fleet's."""
+    found = _serials.get(provider)
+    return _serials.setdefault(provider, next(_next_serial)) if found is None else found
+
+
+def _host_serial(host: Host) -> float:
+    return _serial(host.uuid)
+
+
+def _watched(query: Query) -> frozenset[str]:
+    return frozenset({*query.traits, SHARING})
+
+
+def slimmer(query: Query) -> Slim:
+    """A large cloud's answer is mostly traits that nobody asked about, and amounts that repeat."""
+    watched, shared = _watched(query), dict[object, Any]()
+
+    def slim(found: dict[str, Any]) -> Any:
+        if isinstance(traits := found.get("traits"), list) and "resources" in found:
+            kept = watched.intersection(traits)
+            found["traits"] = shared.setdefault(kept, kept)
+        elif type(next(iter(found.values()), None)) is int:
+            return shared.setdefault(tuple(found.items()), found)
+        return found
+
+    return slim
+
+
+class AllocationCandidates:
+    """Built on any thread; after that only the deciding thread changes it.
+
+    It is `flat` if each candidate is one whole host. Then no candidate is stored, and the answer
+    serves any amounts at least as large as those that were asked for.
+    """
+
+    def __init__(self, query: Query, body: Mapping[str, Any], asked_at: float, asked_on: datetime) -> None:
+        self.query = query
+        self.asked_at = asked_at
+        self.asked_on = asked_on
+        """The same moment as `asked_at`, by the clock that replicas share."""
+        summaries, candidates = body["provider_summaries"], body["allocation_requests"]
+        self.size = len(candidates)
+        self._row = {provider: row for row, provider in enumerate(summaries)}
+        classes = sorted({name for group in query.groups.values() for name in group.resources})
+        self._column = {name: column for column, name in enumerate(classes)}
+        self._free = np.zeros((len(classes), len(summaries)))
+        self._spent = np.zeros_like(self._free)
+        self._shunned: dict[str, set[str]] = {}
+        self.watched_traits = _watched(query)
+        self._traits: list[frozenset[str]] = []
+        self._roots: dict[str, str] = {}
+        self.with_pcpu = {provider for provider, each in summaries.items() if "PCPU" in each["resources"]}
+        self._read_summaries(summaries)
+        self.flat = bool(query.amounts) and not any(
+            len(each["allocations"]) > 1 or each["allocations"].keys() & self._roots for each in candidates
+        )
+        self._by_host: dict[str, list[Candidate]] = {}
+        self._index(candidates)
+
+    def _read_summaries(self, summaries: Mapping[str, Any]) -> None:
+        shared: dict[frozenset[str], frozenset[str]] = {}
+        for row, (provider, summary) in enumerate(summaries.items()):
+            for name, column in self._column.items():
+                if figures := summary["resources"].get(name):
+                    self._free[column, row] = figures["capacity"] - figures["used"]
+            traits = self.watched_traits.intersection(summary["traits"])
+            self._traits.append(shared.setdefault(traits, traits))
+            if summary["parent_provider_uuid"]:
+                self._roots[provider] = summary["root_provider_uuid"]
+
+    def _index(self, candidates: Sequence[Candidate]) -> None:
+        owners, entries = [], []
+        for number, candidate in enumerate(candidates):
+            for provider, resources in amounts(candidate["allocations"]).items():
+                if provider not in self._roots:
+                    owners.append((number, _serial(provider), self._row[provider]))
+                if not self.flat:
+                    self._by_host.setdefault(provider, []).append(candidate)
+                    entries += [
+                        (number, self._column[n], self._row[provider], a) for n, a in resources.items()
+                    ]
+        self._owners = np.array(owners, dtype=np.intp).reshape(-1, 3).T.copy()
+        self._entries = np.array(entries, dtype=np.int64).reshape(-1, 4).T.copy()
+        self._offered = {provider for each in candidates for provider in each["allocations"]}
+
+    def traits(self, provider: str) -> frozenset[str]:
+        """Those among `watched_traits` that the provider had."""
+        return self._traits[self._row[provider]]
+
+    def root(self, provider: str) -> str:
+        return self._roots.get(provider, provider)
+
+    def candidates(self, host: Host, wanted: Query) -> Sequence[Candidate]:
+        if not self.flat:
+            return self._by_host.get(host.uuid, ())
+        if host.uuid not in self._offered:
+            return ()
+        resources = dict(sorted(wanted.amounts.items()))
+        return [{"allocations": {host.uuid: {"resources": resources}}, "mappings": {"": [host.uuid]}}]
+
+    def room(self, provider: str, resource: str, count_spent: bool) -> float:
+        where = self._column[resource], self._row[provider]
+        return float(self._free[where] - (self._spent[where] if count_spent else 0))
+
+    def spend(self, allocations: Allocations, sign: int) -> None:
+        for provider, resources in allocations.items():
+            for name, amount in resources.items() if provider in self._row else ():
+                if name in self._column:
+                    self._spent[self._column[name], self._row[provider]] += sign * amount
+
+    def shunned(self, wanted: Query) -> set[str]:
+        """The providers on which Placement has since refused a claim of this size."""
+        return self._shunned.get(str(wanted.amounts), set())
+
+    def exclude(self, wanted: Query, providers: set[str]) -> None:
+        """From any thread."""
+        self._shunned[str(wanted.amounts)] = self.shunned(wanted) | providers
+
+    def has_room(self, hosts: Hosts[Host], wanted: Query, count_spent: bool, barred: set[str]) -> Mask:
+        """True for the hosts with a candidate that fits and uses no `barred` provider."""
+        room: Floats = self._free - self._spent if count_spent else self._free
+        if rows := [self._row[provider] for provider in barred if provider in self._row]:
+            room = room.copy()
+            room[:, rows] = -1
+        numbers, serials, host_rows = self._owners
+        if self.flat:
+            enough = np.ones(room.shape[1], dtype=np.bool_)
+            for name, amount in wanted.amounts.items():
+                enough &= room[self._column[name]] >= amount
+            fits = enough.take(host_rows)
+        else:
+            of_entry, column, row, needed = self._entries
+            fits = (np.bincount(of_entry[room[column, row] < needed], minlength=self.size) == 0).take(numbers)
+        asked = hosts.column(_host_serial).astype(np.intp)
+        by_serial = np.zeros(max(asked.max(initial=0), serials.max(initial=0)) + 1, dtype=np.bool_)
+        by_serial[serials.compress(fits)] = True
+        return by_serial.take(asked)

@@ -1,0 +1,98 @@
+"""Read every provider's inventory, usage and traits, in as few requests as Placement's API allows."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from schedsvc.compute.host import Host
+from schedsvc.compute.query.demands import Provider, Supply, Tree
+from schedsvc.nova.placement.candidates import SHARING
+from schedsvc.nova.placement.client import Placement
+
+# A query for candidates describes the whole tree of each host that has any of the class left.
+_COMMON_CLASSES = ("MEMORY_MB", "VCPU")
+_WORTH_A_QUERY = 10
+_MOST_READ_SINGLY = 100
+
+
+class ProviderTrees:
+    """One reading of Placement. Its methods may ask for more, and remember the answers."""
+
+    def __init__(self, client: Placement, most_read_singly: float = _MOST_READ_SINGLY) -> None:
+        self._most_read_singly = most_read_singly
+        self._client = client
+        listed = client.get("/resource_providers")["resource_providers"]
+        self._roots = {each["uuid"]: each["root_provider_uuid"] for each in listed}
+        self._trees: defaultdict[str, list[str]] = defaultdict(list)
+        for uuid, root in sorted(self._roots.items(), key=lambda pair: pair[0] != pair[1]):
+            self._trees[root].append(uuid)
+        self._providers: dict[str, Provider] = {}
+        self._exact: set[str] = set()
+        self._members: dict[frozenset[str], set[str]] = {}
+        self._trait_sets: dict[frozenset[str], frozenset[str]] = {}
+        for number, name in enumerate(_COMMON_CLASSES):
+            if not number or len(self._roots) - len(self._providers) > _WORTH_A_QUERY:
+                self._take(client.candidates(f"resources={name}:1")["provider_summaries"])
+        for uuid in sorted(client.providers(f"required={SHARING}") & self._roots.keys()):
+            self._read(uuid)
+            reach = client.of_provider(uuid, "aggregates")
+            for root in self.members(reach) - {self._roots[uuid]} if reach else ():
+                self._trees[root].append(uuid)
+
+    def _take(self, summaries: Mapping[str, Any]) -> None:
+        for uuid, summary in summaries.items():
+            resources = {
+                n: Supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()
+            }
+            traits = frozenset(summary["traits"])
+            self._providers[uuid] = Provider(uuid, self._trait_sets.setdefault(traits, traits), resources)
+
+    def _read(self, uuid: str) -> None:
+        path = f"/resource_providers/{uuid}"
+        used = self._client.get(f"{path}/usages")["usages"]
+        resources = {
+            name: Supply(
+                int((each["total"] - each["reserved"]) * each["allocation_ratio"]),
+                used.get(name, 0),
+                each["max_unit"],
+            )
+            for name, each in self._client.get(f"{path}/inventories")["inventories"].items()
+        }
+        traits = self._client.of_provider(uuid, "traits") or frozenset()
+        self._providers[uuid] = Provider(uuid, traits, resources)
+        self._exact.add(uuid)
+
+    def members(self, aggregates: Collection[str]) -> set[str]:
+        """The roots of the providers in any of these aggregates."""
+        if (key := frozenset(aggregates)) not in self._members:
+            found = self._client.providers(f"member_of=in:{','.join(sorted(key))}")
+            self._members[key] = {self._roots.get(uuid, uuid) for uuid in found}
+        return self._members[key]
+
+    def read_exactly(self, host: Host) -> bool:
+        """Three requests for each provider, which give `max_unit` too. False past the limit."""
+        unread = [uuid for uuid in self._trees.get(host.uuid, ()) if uuid not in self._exact]
+        if unread and len(self._exact) >= self._most_read_singly:
+            return False
+        for uuid in unread:
+            self._read(uuid)
+        return True
+
+    def of(self, host: Host) -> Tree | None:
+        """None if its figures are not known, and empty if Placement does not have the host."""
+        uuids = self._trees.get(host.uuid, [])
+        if not all(uuid in self._providers for uuid in uuids) and not self.read_exactly(host):
+            return None
+        return [self._limited(self._providers[uuid], host) for uuid in uuids]
+
+    def _limited(self, provider: Provider, host: Host) -> Provider:
+        """A summary lacks `max_unit`. Nova sets it to the host's physical size."""
+        if provider.uuid in self._exact or provider.uuid != host.uuid:
+            return provider
+        physical = {"VCPU": host.vcpus, "MEMORY_MB": host.memory_mb, "DISK_GB": host.local_gb}
+        resources = {
+            name: Supply(each.capacity, each.used, physical.get(name) or each.max_unit)
+            for name, each in provider.resources.items()
+        }
+        return replace(provider, resources=resources)

@@ -1,0 +1,124 @@
+"""Whether chosen providers still have the traits and aggregates for which an older answer offered them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from urllib.parse import urlencode
+
+from schedsvc.compute.query.model import UNSUFFIXED, Query
+from schedsvc.compute.request import Candidate
+from schedsvc.nova.placement.candidates import SHARING, AllocationCandidates
+from schedsvc.nova.placement.client import Placement, Refused
+from schedsvc.service.plugin_lookups import DaemonExecutor
+
+# A request costs Placement about as much as listing this many providers does.
+_ROWS_PER_REQUEST = 150
+# A call by itself has this many hosts in its reply. Lists can be slow however short they are.
+_ALWAYS_SINGLY = 3
+_MOST_SIZES_KEPT = 256
+_MOST_READS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Offered:
+    """A candidate in a reply, and why it was on offer."""
+
+    root: str
+    candidate: Candidate
+    wanted: Query
+    answer: AllocationCandidates
+    hosts: int
+    """In the whole cloud."""
+    request_id: str | None
+
+
+def _holds(client: Placement, offered: Offered) -> bool:
+    """What cannot be shown to hold counts as broken."""
+    root, candidate, answer = offered.root, offered.candidate, offered.answer
+    read = cache(partial(client.of_provider, request_id=offered.request_id))
+
+    def aggregates(provider: str) -> frozenset[str]:
+        return read(provider, "aggregates") or frozenset()
+
+    mappings = candidate.get("mappings") or {}
+    involved = {root, *candidate["allocations"]}.union(*mappings.values())
+    for provider in involved:
+        traits = read(provider, "traits")
+        if traits is None or traits & answer.watched_traits != answer.traits(provider):
+            return False
+    in_tree = {provider for provider in involved if answer.root(provider) == root}
+    for provider in involved - in_tree:
+        reach = frozenset().union(*map(aggregates, in_tree))
+        if SHARING not in answer.traits(provider) or reach.isdisjoint(aggregates(provider)):
+            return False
+    for suffix, group in offered.wanted.groups.items():
+        for provider in mappings.get(suffix, involved) if group.member_of or group.not_member_of else ():
+            own = aggregates(provider)
+            with_root = own | aggregates(root) if provider in in_tree else own
+            counted = with_root if suffix == UNSUFFIXED else own
+            if any(map(counted.isdisjoint, group.member_of)) or with_root & group.not_member_of:
+                return False
+    return True
+
+
+def list_filters(wanted: Query) -> tuple[str, list[str]]:
+    """For a plain query: the filter that lists the providers that suit it, and those that list the rest."""
+    group = wanted.groups[UNSUFFIXED]
+    has = [("required", trait, True) for trait in sorted(group.required | wanted.root_required)]
+    has += [("required", trait, False) for trait in sorted(group.forbidden | wanted.root_forbidden)]
+    has += [("member_of", "in:" + ",".join(sorted(any_of)), True) for any_of in group.member_of]
+    has += [("member_of", "in:" + ",".join(sorted(group.not_member_of)), False)] * bool(group.not_member_of)
+    terms = [(name, value if needed else f"!{value}") for name, value, needed in has]
+    traits = ",".join(value for name, value in terms if name == "required")
+    suiting = [("required", traits)] * bool(traits) + [term for term in terms if term[0] != "required"]
+    return urlencode(suiting), [urlencode({name: f"!{v}" if needed else v}) for name, v, needed in has]
+
+
+class Providers:
+    """Many choices with the same query are checked against lists, where that costs Placement less."""
+
+    def __init__(self, client: Placement) -> None:
+        self._client = client
+        self._readers = DaemonExecutor("providers", _MOST_READS_AT_ONCE)
+        self._sizes: dict[str, int] = {}
+
+    def broken(self, choices: Iterable[Offered]) -> set[Offered]:
+        by_shape: defaultdict[object, list[Offered]] = defaultdict(list)
+        for each in choices:
+            by_shape[each.wanted.shape if each.answer.flat else each].append(each)
+        jobs = [job for alike in by_shape.values() for job in self._cheapest(alike)]
+        if len(jobs) == 1:
+            return set(jobs[0]())
+        return {each for future in list(map(self._readers.submit, jobs)) for each in future.result()}
+
+    def _cheapest(self, alike: Sequence[Offered]) -> list[Callable[[], list[Offered]]]:
+        first, by_root = alike[0], defaultdict[str, list[Offered]](list)
+        for each in alike:
+            by_root[each.root].append(each)
+        if len(by_root) > _ALWAYS_SINGLY:
+            suiting, unsuited = list_filters(first.wanted)
+            of_suiting = self._cost(suiting, first.answer.size)
+            of_unsuited = sum(self._cost(each, max(first.hosts - first.answer.size, 0)) for each in unsuited)
+            singly = _ROWS_PER_REQUEST * len(by_root) * (1 + first.wanted.names_aggregates)
+            if of_unsuited < min(of_suiting, singly):
+                return [partial(self._by_list, alike, each, suit=False) for each in unsuited]
+            if of_suiting < singly:
+                return [partial(self._by_list, alike, suiting, suit=True)]
+        return [partial(self._alone, same) for same in by_root.values()]
+
+    def _cost(self, query: str, likely_size: int) -> int:
+        return _ROWS_PER_REQUEST + self._sizes.get(query, likely_size)
+
+    def _alone(self, on_one_host: list[Offered]) -> list[Offered]:
+        return [] if _holds(self._client, on_one_host[0]) else on_one_host
+
+    def _by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
+        try:
+            listed = self._client.providers(query)
+        except Refused:
+            return list(alike)
+        if len(self._sizes) >= _MOST_SIZES_KEPT:
+            self._sizes.clear()
+        self._sizes[query] = len(listed)
+        return [each for each in alike if (each.root in listed) != suit]

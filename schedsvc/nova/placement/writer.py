@@ -1,0 +1,143 @@
+"""Write claims to Placement, one request to it at a time, and as many claims in each as are waiting.
+
+Placement can overcommit a provider when two claims reach it at once, and a batch costs it far less
+than its claims would one by one. So does confirming the batch's providers, which is done just before.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from schedsvc.engine.text import describe
+from schedsvc.nova.placement.client import Placement, Refused
+from schedsvc.nova.placement.providers import Offered, Providers
+from schedsvc.nova.reservations.model import Reservation
+from schedsvc.service import metrics
+from schedsvc.store.database import utcnow
+
+LOG = logging.getLogger(__name__)
+
+MOST_PER_BATCH = 64
+_TRIES = 5
+
+
+class NotWritten(Exception):
+    """Nothing was sent to Placement."""
+
+
+class LeaseTooShort(NotWritten):
+    """The claim waited so long that its lease might end before Placement had finished."""
+
+
+class Overtaken(NotWritten):
+    """A provider has changed since it was offered, or that could not be ruled out."""
+
+
+@dataclass(slots=True, eq=False)
+class _Order:
+    reservations: Sequence[Reservation]
+    request_id: str | None
+    unconfirmed: Sequence[Offered]
+    future: Future[None] = field(default_factory=Future)
+
+    def is_named_in(self, refusal: Refused) -> bool:
+        return any(not refusal.uuids.isdisjoint([r.server, *r.intent.taken]) for r in self.reservations)
+
+
+class AllocationWriter:
+    def __init__(self, client: Placement) -> None:
+        self.providers = Providers(client)
+        self._placement = client
+        self._orders: deque[_Order] = deque()
+        self._wake = threading.Condition()
+        threading.Thread(target=self._loop, name="claims", daemon=True).start()
+
+    def claim(
+        self, reservations: Sequence[Reservation], request_id: str | None, unconfirmed: Sequence[Offered] = ()
+    ) -> None:
+        """All of them or none."""
+        order = _Order(reservations, request_id, unconfirmed)
+        with self._wake:
+            self._orders.append(order)
+            self._wake.notify()
+        order.future.result()
+
+    def _loop(self) -> None:
+        while True:
+            batch = self._next_batch()
+            try:
+                self._write(self._confirmed(batch))
+            except Exception as error:
+                for order in batch:
+                    if not order.future.done():
+                        order.future.set_exception(error)
+
+    def _next_batch(self) -> list[_Order]:
+        with self._wake:
+            self._wake.wait_for(lambda: self._orders)
+            batch = [self._orders.popleft()]
+            servers = {each.server for each in batch[0].reservations}
+            while self._orders:
+                more = {each.server for each in self._orders[0].reservations}
+                if len(servers) + len(more) > MOST_PER_BATCH or servers & more:
+                    break
+                batch.append(self._orders.popleft())
+                servers |= more
+        return batch
+
+    def _confirmed(self, batch: list[_Order]) -> list[_Order]:
+        choices = [each for order in batch for each in order.unconfirmed]
+        try:
+            broken = self.providers.broken(choices)
+        except Exception as error:
+            # The fresh look that follows needs no confirming, and reports an outage as such.
+            LOG.warning("Cannot confirm the chosen providers: %s", describe(error))
+            broken = set(choices)
+        for order in batch:
+            if not broken.isdisjoint(order.unconfirmed):
+                order.future.set_exception(Overtaken())
+        return [order for order in batch if not order.future.done()]
+
+    def _in_time(self, batch: list[_Order]) -> list[_Order]:
+        timeout = self._placement.write_timeout(sum(len(order.reservations) for order in batch))
+        done_by = utcnow() + timedelta(seconds=timeout)
+        for order in batch:
+            if order.reservations[0].lease_ends < done_by:
+                order.future.set_exception(LeaseTooShort())
+        return [order for order in batch if not order.future.done()]
+
+    def _write(self, batch: list[_Order], tries: int = _TRIES) -> None:
+        if not (batch := self._in_time(batch)):
+            return
+        consumers = {each.server: each.intent.consumer for order in batch for each in order.reservations}
+        try:
+            self._placement.write(consumers, batch[0].request_id if len(batch) == 1 else None)
+        except Refused as refusal:
+            metrics.CONFLICTS.inc()
+            self._after_refusal(batch, refusal, tries - 1)
+        else:
+            for order in batch:
+                order.future.set_result(None)
+
+    def _after_refusal(self, batch: list[_Order], refusal: Refused, tries: int) -> None:
+        """One refused claim must not fail the others."""
+        if len(batch) > 1:
+            named = [order for order in batch if order.is_named_in(refusal)]
+            apart = named if 0 < len(named) < len(batch) else batch[len(batch) // 2 :]
+            self._write([order for order in batch if order not in apart])
+            self._write(apart)
+        elif refusal.worth_repeating and tries:
+            time.sleep(random.uniform(0, 0.05))
+            self._write(batch, tries)
+        else:
+            batch[0].future.set_exception(refusal)
+
+
+def is_held(client: Placement, reservation: Reservation, request_id: str | None = None) -> bool:
+    return client.holding(reservation.server, request_id).allocations == reservation.allocations

@@ -1,0 +1,1 @@
+"""Servers in flight: the reservations that all replicas share, and how each ends."""

@@ -1,0 +1,198 @@
+"""Servers in flight, shared by all replicas.
+
+A reservation is a claim in the ledger. It is written before Placement is asked, and then it is
+- pending: its providers are leased, so that only one claim at a time reaches each;
+- granted: Placement has the allocation, and the reply may go out;
+- landed: the cell shows the server. It lingers for requests that read the cell just before.
+A pending one is abandoned if its claim may have been written, but will never be granted. One whose server
+stopped short of its host is kept for as long as Placement has the allocation.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from schedsvc.compute.host_cache import AssumedUsage, HostCache
+from schedsvc.engine.envelopes import Envelope
+from schedsvc.nova.placement.candidates import AllocationCandidates
+from schedsvc.nova.placement.client import Allocations, amounts
+from schedsvc.store.claims import Claim, Claims
+
+SERVICE = "nova"
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """Stored as a claim's detail: add fields with defaults, never rename them."""
+
+    owner: str
+    """The process that is making the claim."""
+    host: str
+    node: str
+    group: str | None
+    flavor_id: object
+    consumer: Mapping[str, Any]
+    """The server's part of the write to Placement."""
+    taken: Allocations
+    """What is new in that."""
+    previous: Allocations
+    """What to put back in order to undo it."""
+    selections: list[Envelope]
+    lease_seconds: float
+    abandoned: bool = False
+    landed_at: str | None = None
+    request_id: str | None = None
+    """The conductor's, under which Nova records the server's action."""
+    kept_because: str | None = None
+    """Set while the allocation may be unused, but nothing proves it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    claim: Claim
+    intent: Intent
+
+    @classmethod
+    def of(cls, claim: Claim) -> Reservation:
+        detail = claim.detail or {}
+        return cls(claim, Intent(**{name: detail[name] for name in Intent.__slots__ if name in detail}))
+
+    @property
+    def server(self) -> str:
+        return self.claim.resource_id
+
+    @property
+    def is_move(self) -> bool:
+        return self.claim.work == "move"
+
+    @property
+    def granted(self) -> bool:
+        return self.claim.finished_at is not None
+
+    @property
+    def in_flight(self) -> bool:
+        return not (self.intent.abandoned or self.intent.landed_at or self.intent.kept_because)
+
+    @property
+    def allocations(self) -> Allocations:
+        """All that the server holds once the claim is written."""
+        return amounts(self.intent.consumer["allocations"])
+
+    @property
+    def owner(self) -> dict[str, str]:
+        """The server's project and user, as Placement wants them in a write."""
+        return {key: self.intent.consumer[key] for key in ("project_id", "user_id")}
+
+    @property
+    def written_by(self) -> datetime | None:
+        """From when Placement certainly counts the allocation. None while that is unknown."""
+        return self.claim.finished_at or (self.lease_ends if self.intent.kept_because else None)
+
+    def is_part_of(self, allocations: Allocations) -> bool:
+        taken = self.intent.taken
+        return bool(taken) and all(allocations.get(provider) == each for provider, each in taken.items())
+
+    @property
+    def lease_ends(self) -> datetime:
+        return self.claim.created_at + timedelta(seconds=self.intent.lease_seconds)
+
+    def changed(self, claim: Mapping[str, Any] | None = None, **intent: Any) -> Claim:
+        new = replace(self.intent, **intent)
+        return replace(
+            self.claim, **(claim or {}), detail={name: getattr(new, name) for name in Intent.__slots__}
+        )
+
+
+class Reservations:
+    """Keeps the census and Placement's answers in step with the claims, on the deciding thread."""
+
+    def __init__(self, claims: Claims, host_cache: HostCache) -> None:
+        self.claims = claims
+        self.by_id: dict[str, Reservation] = {}
+        self.local_charges: dict[str, AssumedUsage] = {}
+        """By claim id, for the claims of this process. They know about NUMA and PCI."""
+        self._host_cache = host_cache
+        self._by_group: dict[str, dict[str, Reservation]] = {}
+        self._pending: dict[str, Reservation] = {}
+        self._spent: dict[str, tuple[Allocations, datetime | None]] = {}
+        self._answers: weakref.WeakKeyDictionary[AllocationCandidates, set[str]] = weakref.WeakKeyDictionary()
+        claims.watchers.append(self._on_change)
+
+    def of_servers(self, servers: Iterable[str]) -> list[Reservation]:
+        claims = (claim for server in servers for claim in self.claims.of_resource(server))
+        return [self.by_id[claim.id] for claim in claims if claim.service == SERVICE]
+
+    def of_group(self, group: str) -> list[Reservation]:
+        return list(self._by_group.get(group, {}).values())
+
+    def kept(self) -> list[Reservation]:
+        """From any thread."""
+        return [each for each in list(self.by_id.values()) if each.intent.kept_because]
+
+    def leases_against(self, owner: str, now: datetime) -> list[Reservation]:
+        """A process's own claims reach Placement one at a time anyway, unless it has lost track of one."""
+        return [
+            each
+            for each in self._pending.values()
+            if (each.intent.owner != owner or each.intent.abandoned) and now < each.lease_ends
+        ]
+
+    def any_awaits_rollback(self) -> bool:
+        """Whether an abandoned reservation is holding room that it will soon give up."""
+        return any(each.intent.abandoned and not each.intent.kept_because for each in self._pending.values())
+
+    def track(self, answer: AllocationCandidates) -> None:
+        """From now on, take from the answer whatever Placement may not have counted in it."""
+        if answer not in self._answers:
+            counted = self._answers[answer] = set()
+            for claim_id, (allocations, granted_at) in self._spent.items():
+                if granted_at is None or granted_at >= answer.asked_on:
+                    counted.add(claim_id)
+                    answer.spend(allocations, 1)
+
+    def forget_spending_before(self, moment: datetime) -> None:
+        self._spent = {key: each for key, each in self._spent.items() if not each[1] or each[1] >= moment}
+        self.local_charges = {key: each for key, each in self.local_charges.items() if key in self.by_id}
+
+    def _on_change(self, old: Claim | None, new: Claim | None) -> None:
+        if old is not None and old.service == SERVICE:
+            self._remove(self.by_id.pop(old.id), for_good=new is None)
+        if new is not None and new.service == SERVICE:
+            self._add(Reservation.of(new))
+
+    def _remove(self, old: Reservation, for_good: bool) -> None:
+        key, group = old.claim.id, old.intent.group
+        self._host_cache.discharge(old.claim.target, key)
+        self._pending.pop(key, None)
+        if group is not None:
+            del self._by_group[group][key]
+            if not self._by_group[group]:
+                del self._by_group[group]
+        if for_good and not old.granted:
+            self._spent.pop(key, None)
+            for answer, counted in self._answers.items():
+                if key in counted:
+                    counted.remove(key)
+                    answer.spend(old.intent.taken, -1)
+
+    def _add(self, new: Reservation) -> None:
+        claim, intent = new.claim, new.intent
+        self.by_id[claim.id] = new
+        if claim.amounts:
+            vcpus, memory_mb, disk_gb = (claim.amounts[key] for key in ("vcpus", "memory_mb", "disk_gb"))
+            shared = AssumedUsage(new.server, intent.flavor_id, vcpus, memory_mb, disk_gb)
+            charge = self.local_charges.get(claim.id, shared)
+            self._host_cache.charge(claim.target, claim.id, charge)
+        if not new.granted:
+            self._pending[claim.id] = new
+        if intent.group is not None:
+            self._by_group.setdefault(intent.group, {})[claim.id] = new
+        self._spent[claim.id] = (intent.taken, written_by := new.written_by)
+        for answer, counted in self._answers.items():
+            if claim.id not in counted and (written_by is None or written_by >= answer.asked_on):
+                counted.add(claim.id)
+                answer.spend(intent.taken, 1)

@@ -1,0 +1,203 @@
+"""End reservations as their servers land, and deal with the allocations of those that do not.
+
+Once a reply may have left, the allocation is Nova's. It is removed only on `progress.proof_of_disuse`.
+Any other that seems unused is kept, and its reservation stays so that the operator can see it.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from schedsvc.nova.clients import NovaClients
+from schedsvc.nova.db import actions
+from schedsvc.nova.db.actions import MoveAction
+from schedsvc.nova.db.cell_reads import CellReads
+from schedsvc.nova.db.servers import Server
+from schedsvc.nova.desk import Desk
+from schedsvc.nova.placement import client
+from schedsvc.nova.placement.client import Holding, Refused, Unavailable
+from schedsvc.nova.reservations import progress
+from schedsvc.nova.reservations.model import Reservation
+from schedsvc.nova.reservations.progress import Progress
+from schedsvc.service import metrics
+from schedsvc.service.shared_read import SharedRead
+from schedsvc.store.claims import Claim
+from schedsvc.store.database import utcnow
+
+LOG = logging.getLogger(__name__)
+
+LINGER = timedelta(seconds=30)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+# Nova frees most allocations itself, a moment after it has recorded the failure.
+_PAUSE_BEFORE_LISTING = 8.0
+_MOST_CHECKS_PER_REVIEW = 50
+_MAPPINGS_GOOD_FOR = 60
+_REMOVED = metrics.counter("allocations_removed", "Allocations removed from Placement, on proof of disuse.")
+
+Change = tuple[Reservation, Claim | None]
+
+
+@dataclass(frozen=True, slots=True)
+class _NextCheck:
+    """When to ask Placement about a reservation again, unless its progress changes first."""
+
+    progress: Progress
+    at: float
+    pause: float
+
+
+class ReservationReconciler:
+    """Every replica reviews every reservation, so those of a dead one end too."""
+
+    def __init__(self, cloud: NovaClients, desk: Desk) -> None:
+        self.latest = SharedRead("review", self._review_all)
+        self._cloud = cloud
+        self._desk = desk
+        self._next_checks: dict[str, _NextCheck] = {}
+
+    def _review_all(self) -> None:
+        now, due, expired = utcnow(), [], list[Change]()
+        known = dict(self._desk.state.reservations.by_id)
+        self._next_checks = {key: each for key, each in dict(self._next_checks).items() if key in known}
+        for key, each in known.items():
+            if landed_at := each.intent.landed_at:
+                if now > datetime.fromisoformat(landed_at) + LINGER:
+                    expired.append((each, None))
+            elif each.intent.kept_because:
+                if key not in self._next_checks or time.monotonic() >= self._next_checks[key].at:
+                    due.append(each)
+            elif each.granted or now > each.lease_ends:
+                due.append(each)
+        self.review(due, expired)
+
+    def review(self, reservations: Sequence[Reservation], other_changes: Sequence[Change] = ()) -> None:
+        """These now, whatever their leases."""
+        changes, unsettled = list(other_changes), []
+        servers, now = self._look_up(reservations), utcnow()
+        for each in reservations:
+            if (server := servers.get(each.server, Server())).unsure:
+                continue
+            verdict = progress.judge(each, server, now)
+            if (changed := _as_of(verdict, each, now)) != each.claim:
+                changes.append((each, changed))
+            elif verdict is Progress.STOPPED or (verdict is Progress.GOING_ON and each.is_move):
+                unsettled.append((each, verdict))
+        # Placement comes second, so that trouble there holds up no reservation that does not need it.
+        self._apply(changes)
+        self._apply(self._check_allocations(unsettled))
+
+    def _look_up(self, reservations: Sequence[Reservation]) -> dict[str, Server]:
+        if reservations:
+            self._cloud.cells.mappings.since(time.monotonic() - _MAPPINGS_GOOD_FOR).result()
+        return self._cloud.servers.look_up([each.server for each in reservations])
+
+    def _check_allocations(self, unsettled: Sequence[tuple[Reservation, Progress]]) -> list[Change]:
+        """The longest overdue go first, so one that always fails never keeps the others waiting."""
+        now, changes = time.monotonic(), []
+        checks = [(self._next_check(each, verdict), each) for each, verdict in unsettled]
+        for check, each in sorted(checks, key=lambda pair: pair[0].at)[:_MOST_CHECKS_PER_REVIEW]:
+            if check.at > now:
+                break
+            longer = min(2 * check.pause, _LONGEST_PAUSE)
+            self._next_checks[each.claim.id] = _NextCheck(check.progress, now + check.pause, longer)
+            try:
+                if check.progress is Progress.STOPPED or self._action(each).failed:
+                    changes.append((each, self._settle(each, overdue=check.pause >= _PAUSE_BEFORE_LISTING)))
+            except (Unavailable, Refused) as error:
+                LOG.debug("Cannot check the allocation of server %s yet: %s", each.server, error)
+                break
+        return [(each, changed) for each, changed in changes if changed != each.claim]
+
+    def _next_check(self, reservation: Reservation, verdict: Progress) -> _NextCheck:
+        check = self._next_checks.get(reservation.claim.id)
+        return check if check and check.progress is verdict else _NextCheck(verdict, 0, _FIRST_PAUSE)
+
+    def _action(self, reservation: Reservation) -> MoveAction:
+        cell = self._cloud.cells.by_uuid.get(reservation.claim.backend) if reservation.is_move else None
+        return actions.read(cell, reservation.server, reservation.intent.request_id, CellReads())
+
+    def _settle(self, reservation: Reservation, overdue: bool) -> Claim | None:
+        """What the reservation becomes: None once Placement no longer has its allocation."""
+        # Placement is read before Nova. If Nova then puts the allocation to use, its generation moves on.
+        held = self._cloud.placement.holding(reservation.server)
+        if not reservation.is_part_of(held.allocations):
+            return None
+        server = self._cloud.servers.look_up([reservation.server])[reservation.server]
+        proof = progress.proof_of_disuse(reservation, server, self._action(reservation))
+        if proof and (server.gone or held.allocations == reservation.allocations):
+            return self._remove(reservation, server, held, proof)
+        if not overdue or progress.judge(reservation, server, utcnow()) is not Progress.STOPPED:
+            return reservation.claim
+        return _kept(reservation, progress.describe_state(reservation, server))
+
+    def _remove(self, reservation: Reservation, server: Server, held: Holding, proof: str) -> Claim | None:
+        if not server.gone and self._desk.do("check of reservations", partial(self._has_rival, reservation)):
+            return reservation.claim
+        remaining = {} if server.gone else reservation.intent.previous
+        left = client.consumer(remaining, held.generation, reservation.owner)
+        try:
+            self._cloud.placement.write({reservation.server: left})
+        except Refused as refusal:
+            if refusal.consumer_changed:
+                return reservation.claim
+            return _kept(reservation, f"{proof}, but Placement refuses to remove it: {refusal}")
+        _REMOVED.inc()
+        where = reservation.intent.host
+        LOG.info("Removed the allocation of server %s on %s, because %s", reservation.server, where, proof)
+        return None
+
+    def _has_rival(self, reservation: Reservation) -> bool:
+        """Whether another claim for the same server is under way."""
+        others = self._desk.state.reservations.of_servers([reservation.server])
+        return any(each.in_flight and each.claim.id != reservation.claim.id for each in others)
+
+    def _apply(self, changes: Sequence[Change]) -> None:
+        if not changes:
+            return
+        # The hosts' own figures must take over from the charges without a gap.
+        charged = [each.claim for each, _ in changes if each.claim.amounts]
+        hosts, cells = {claim.target for claim in charged}, {claim.backend for claim in charged}
+        CellReads().ask(
+            [cell for cell in self._cloud.cells.all() if cell.uuid in cells],
+            lambda cell: cell.ask(partial(cell.nodes.read, names=hosts)),
+        )
+        self._desk.do("review of reservations", partial(self._write, changes))
+
+    def _write(self, changes: Sequence[Change]) -> None:
+        reservations = self._desk.state.reservations
+        for seen, new in changes:
+            current = reservations.by_id.get(seen.claim.id)
+            if current is None or current.claim != seen.claim:
+                continue
+            if new is None:
+                reservations.claims.release([seen.claim])
+            else:
+                reservations.claims.add(new)
+
+
+def _as_of(verdict: Progress, reservation: Reservation, now: datetime) -> Claim | None:
+    """What the reservation becomes, as far as Nova's rows alone can tell."""
+    if verdict is Progress.NOT_NOVAS or (verdict is Progress.LANDED and not reservation.granted):
+        return None
+    if verdict is Progress.LANDED:
+        return reservation.changed({"amounts": {}}, landed_at=now.isoformat(), kept_because=None)
+    resumed = verdict is Progress.GOING_ON and not reservation.is_move and reservation.intent.kept_because
+    if verdict is Progress.COUNTED or resumed:
+        return reservation.changed({"amounts": {}}, kept_because=None)
+    return reservation.claim
+
+
+def _kept(reservation: Reservation, why: str) -> Claim:
+    if reservation.intent.kept_because is None:
+        LOG.warning(
+            "Keeping the allocation of server %s on %s, which may be unused: %s. "
+            "`schedsvc fleet` lists it with the command that frees it",
+            reservation.server,
+            reservation.intent.host,
+            why,
+        )
+    return reservation.changed({"amounts": {}}, kept_because=why)

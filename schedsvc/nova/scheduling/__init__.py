@@ -1,0 +1,1 @@
+"""The steps of a `select_destinations` call. Start with `operation`."""

@@ -1,0 +1,61 @@
+"""One read at a time, shared by everybody for whom it is recent enough."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class SharedRead(Generic[T]):
+    def __init__(self, name: str, read: Callable[[], T]) -> None:
+        self.began = -float("inf")
+        """When the last good read began, by the monotonic clock."""
+        self.took = 0.0
+        self._name = name
+        self._read = read
+        self._lock = threading.Lock()
+        self._done: Future[T] | None = None
+        self._running: tuple[float, Future[T]] | None = None
+        self._next: Future[T] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None
+
+    def since(self, moment: float) -> Future[T]:
+        """The result of a read that began at `moment` or later. A failure is not remembered."""
+        with self._lock:
+            if self._done is not None and self.began >= moment:
+                return self._done
+            if self._running is None:
+                self._running = (time.monotonic(), Future())
+                threading.Thread(target=self._loop, name=self._name, daemon=True).start()
+                return self._running[1]
+            if self._running[0] >= moment:
+                return self._running[1]
+            self._next = self._next or Future()
+            return self._next
+
+    def _loop(self) -> None:
+        running = self._running
+        while running is not None:
+            began, future = running
+            try:
+                result = self._read()
+            except Exception as error:
+                running = self._advance()
+                future.set_exception(error)
+            else:
+                with self._lock:
+                    self._done, self.began, self.took = future, began, time.monotonic() - began
+                running = self._advance()
+                future.set_result(result)
+
+    def _advance(self) -> tuple[float, Future[T]] | None:
+        with self._lock:
+            self._running = None if self._next is None else (time.monotonic(), self._next)
+            self._next = None
+            return self._running

@@ -1,0 +1,1 @@
+"""A cloud as a file holds it, and sandboxes in which to decide requests offline."""

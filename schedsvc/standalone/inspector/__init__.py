@@ -1,0 +1,1 @@
+"""Read a standalone service for the `schedsvc` command. Nothing here writes."""

@@ -1,0 +1,168 @@
+"""Decide an order among this service's hosts and its child zones, and do not refuse for want of news."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from schedsvc.compute import reading
+from schedsvc.engine.contracts import InvalidRequest, Rejection
+from schedsvc.engine.entry import Entry
+from schedsvc.engine.policy import Decision
+from schedsvc.engine.record import MAX_REASONS, Miss, Record
+from schedsvc.engine.text import describe, plain
+from schedsvc.rpc.messages import Message
+from schedsvc.rpc.server import Receipt
+from schedsvc.service.loop import NotYet
+from schedsvc.service.plugin_lookups import PluginLookups
+from schedsvc.service.recorder import observer_for
+from schedsvc.standalone import request as orders
+from schedsvc.standalone import selection, zone_ranking
+from schedsvc.standalone.cycle import Cycle
+from schedsvc.standalone.model import AnyHost
+from schedsvc.standalone.operations.base import StandaloneOperation
+from schedsvc.standalone.request import Item, Order
+from schedsvc.standalone.selection import Choice
+from schedsvc.standalone.settings import Settings
+from schedsvc.standalone.zones import MAX_DEPTH
+
+_MOST_BACKENDS_ASKED = 8
+_ASK_AGAIN_AFTER = timedelta(seconds=3)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    own: Choice
+    contest: Decision[Any] | None = None
+    """Where child zones had hosts to offer."""
+    refusal: Record | None = None
+
+    @property
+    def zone(self) -> str | None:
+        """The child that won."""
+        winner = self.contest.record.chosen if self.contest else None
+        zone, mark, _ = (winner or "").partition("#")[0].partition(zone_ranking.MARK)
+        return zone if mark else None
+
+
+class Deciding(StandaloneOperation):
+    def __init__(self, message: Message, receipt: Receipt | None = None) -> None:
+        super().__init__(message, receipt)
+        self.depth = 0
+        """How many parents the request has come through."""
+        self.declined: dict[str, Rejection] = {}
+        """The child zones that will not take it."""
+        self._seed = secrets.randbits(48)
+        self._gatherings: dict[str, PluginLookups] = {}
+        self._offers: dict[str, Future[Any]] | None = None
+        self._offers_due = 0.0
+        self._awaited_report: float | None = None
+
+    def read_order(self, method: str, args: Mapping[str, Any], settings: Settings) -> Order:
+        self.depth = reading.whole(self.args.get("depth"), "depth", 0)
+        if self.depth > MAX_DEPTH:
+            raise InvalidRequest(f"depth must be at most {MAX_DEPTH}")
+        caller = orders.Caller(
+            self.message.caller("is_admin") is True, self.message.caller_text("project_id")
+        )
+        return orders.read(method, args, settings, caller)
+
+    def decide(self, cycle: Cycle, order: Order, ask_zones: bool = True) -> Verdict:
+        """Raises NotYet where waiting a little could give a better answer."""
+        cycle.state.refresh(cycle.now)
+        others = self._hosts_on_offer(cycle, order) if ask_zones else []
+        own = selection.choose(cycle.state, self._gathered(cycle, order), observer_for(self.message))
+        held = zone_ranking.hold(cycle.state, order.topic, own, others) if others else None
+        if own.refusal is None or (held and held.host):
+            return Verdict(own, held)
+        # A parent has other zones to try, and little patience.
+        if not (own.refusal.blames_request or self.depth):
+            self._wait_for_news(cycle, order.topic)
+        zones = [Miss(f"zone {name}", why) for name, why in self.declined.items()]
+        absent = (*own.refusal.absent, *zones[:MAX_REASONS])
+        return Verdict(own, refusal=replace(selection.diagnosed(cycle.state, own), absent=absent))
+
+    def recording(self, cycle: Cycle, item: Item, chosen: str | None, **facts: Any) -> partial[None]:
+        """A step for after the commit."""
+        operation = self.message.method
+        request_id, summary = self.message.caller_text("request_id"), item.request.summary()
+        entry = Entry(cycle.now, operation, request_id, item.id, summary, chosen, **facts)
+        return partial(cycle.around.recorder.record, self.message, item.id, entry)
+
+    def _gathered(self, cycle: Cycle, order: Order) -> Order:
+        policy, fleet = cycle.settings.policies[order.topic], cycle.state.fleet(order.topic)
+
+        def names() -> list[str]:
+            return sorted({host.host if order.topic == "compute" else host.name for host in fleet.hosts()})
+
+        # The servers of an order are all alike, and the planner reads only the first.
+        items, waiting = list(order.items), False
+        for number, item in enumerate(items[:1] if order.topic == "compute" else items):
+            try:
+                found = self._gatherings.setdefault(item.id, PluginLookups()).gathered(
+                    policy, item.request, names
+                )
+            except NotYet:
+                waiting = True
+            else:
+                more: dict[str, Any] = {"gathered": found, "seed": self._seed + number}
+                items[number] = replace(item, request=replace(item.request, **more))
+        if waiting:
+            raise NotYet
+        return replace(order, items=items)
+
+    def _hosts_on_offer(self, cycle: Cycle, order: Order) -> list[AnyHost]:
+        if self._offers is None:
+            self._offers = self._ask_zones(cycle, order)
+        if time.monotonic() < self._offers_due and not all(each.done() for each in self._offers.values()):
+            raise NotYet
+        hosts = []
+        for name, future in self._offers.items():
+            try:
+                if name not in self.declined:
+                    hosts += zone_ranking.offered(order.topic, name, answer := future.result(0))
+                    if not answer["hosts"]:
+                        self.declined[name] = Rejection("zone_has_no_host", plain(answer["cause"]))
+            except Exception as error:
+                future.cancel()
+                self.declined[name] = Rejection("zone_did_not_answer", describe(error))
+        return hosts
+
+    def _ask_zones(self, cycle: Cycle, order: Order) -> dict[str, Future[Any]]:
+        offers = {}
+        # No zone knows where the others have put a group's members.
+        group = getattr(order.items[0].request, "group", None)
+        together = group is not None and group.policy == "affinity"
+        wanted = cycle.settings.asks_zones(order.topic) and self.depth < MAX_DEPTH and not together
+        for name, zone in cycle.around.zones.items() if wanted else ():
+            if not zone.online:
+                self.declined.setdefault(name, Rejection("zone_offline"))
+            elif name not in self.declined:
+                args = {"operation": order.method, "depth": self.depth + 1, **order.arguments()}
+                offers[name] = zone.call(self.caller_context, "offer_hosts", **args)
+                # Each level waits half as long as its parent, so as to answer in time.
+                self._offers_due = time.monotonic() + zone.timeout / 2**self.depth
+        return offers
+
+    def _wait_for_news(self, cycle: Cycle, topic: str) -> None:
+        around, settings, now = cycle.around, cycle.settings, time.monotonic()
+        if self._awaited_report is None:
+            self._awaited_report = around.reports_heard
+        if now < around.deaf_until + settings.startup_grace or around.reports_applied < self._awaited_report:
+            raise NotYet
+        if cycle.hosts_may_be_reconnecting(topic):
+            raise NotYet
+        backends = {claim.backend for claim in cycle.state.unsettled.values() if claim.service == topic}
+        backends -= cycle.state.unusable[topic].keys()
+        if backends and now < self.message.arrived + settings.settle_timeout:
+            for backend in islice(backends, _MOST_BACKENDS_ASKED):
+                asked, answered = around.asked.get((topic, backend)), cycle.state.reports[topic].get(backend)
+                if not asked or (answered and answered[1] > asked) or cycle.now > asked + _ASK_AGAIN_AFTER:
+                    around.asked[topic, backend] = cycle.now
+                    around.ask_for_report(topic, backend.partition("/")[0])
+            raise NotYet

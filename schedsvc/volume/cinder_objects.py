@@ -1,0 +1,5 @@
+"""Cinder's versioned objects."""
+
+from schedsvc.engine.envelopes import Objects
+
+OBJECTS = Objects("versioned_object", "cinder")

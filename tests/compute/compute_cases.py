@@ -1,0 +1,14 @@
+"""The whole plan for a compute case, alternates included."""
+
+from typing import Any
+
+from schedsvc.compute.selector import HostChoices
+from schedsvc.frontends import offline
+from schedsvc.snapshot.hosts import NEW_SERVER, HostSandbox
+
+
+def plan(case: dict[str, Any], servers: list[str] | None = None, alternates: int = 0) -> HostChoices:
+    sandbox = offline.sandbox({**case, "service": "compute"})
+    assert isinstance(sandbox, HostSandbox)
+    request = offline.request_in(case, sandbox)
+    return sandbox.plan(request, servers or [request.server or NEW_SERVER], alternates)
