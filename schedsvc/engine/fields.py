@@ -24,6 +24,11 @@ class BadField(InvalidRequest):
         """Return the reason for excluding the host or pool whose record holds this field."""
         return Rejection(code, self.path, self.wanted, self.found)
 
+    @property
+    def rejection(self) -> Rejection:
+        """The reason for excluding a compute host whose record holds this field."""
+        return self.as_rejection("bad_host_row")
+
 
 def whole(value: object, path: str, default: int | None = None, least: int = 0, most: int = LARGEST) -> int:
     """Accept an integer from `least` to `most`, also in the forms 4.0 and "4", but not a boolean."""
