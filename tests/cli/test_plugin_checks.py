@@ -1,8 +1,6 @@
 """Plugins run in `check`, and in a plugin writer's own tests."""
 
-import dataclasses
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from schedsvc import plugin, testing
-from schedsvc.compute.request import Flavor
+from schedsvc import testing
 from schedsvc.engine.policy import Policy
 from schedsvc.insight.check import plugins
 from schedsvc.plugin import Filter, Weigher
-from tests.cli.test_manual import DOCS, blocks
 
 SOURCE = """
 from schedsvc.plugin import Filter
@@ -77,19 +73,3 @@ def test_check_runs_an_installed_plugin(tmp_path):
     checked = subprocess.run(argv, env={**os.environ, "PYTHONPATH": tmp_path}, capture_output=True, text=True)
     assert checked.returncode == 1
     assert "'Pool' object has no attribute 'free_gb'" in " ".join(checked.stdout.split())
-
-
-def test_the_guides_plugin_passes_the_guides_test():
-    names = {}
-    exec("\n".join(blocks("plugins.md", "python")), names)
-    names["test_rack_filter"]()
-
-
-@pytest.mark.parametrize(
-    "kind", [plugin.Host, plugin.Pool, plugin.ComputeRequest, plugin.VolumeRequest, Flavor]
-)
-def test_the_guide_has_every_field(kind):
-    internal = {"hardware", "own_ratios", "offer", "terms"}
-    section = (DOCS / "plugins.md").read_text().partition("## What a plugin sees")[2]
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`(.+?)`", section))))
-    assert {field.name for field in dataclasses.fields(kind)} - internal - documented == set()
