@@ -1,6 +1,6 @@
 """Make a sandbox of a case or a snapshot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ KINDS = ("volume", "compute")
 _MOST_WARNINGS = 10
 
 
-def kind_of(case: dict[str, Any]) -> str:
+def kind_of(case: Mapping[str, object]) -> str:
     kind = cases.expect(case.get("service"), str, "service").strip().lower()
     if kind not in KINDS:
         raise CaseError(f"service is {quoted(kind)}; it must be {' or '.join(KINDS)}")

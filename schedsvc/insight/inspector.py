@@ -19,7 +19,7 @@ from schedsvc.config.loading import ConfigError
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
 from schedsvc.insight.check.ineffective_options import Mistake, Reader
-from schedsvc.nova.reservations.kept import KeptAllocation
+from schedsvc.nova.reservations.kept import KeptAllocation as KeptAllocation
 from schedsvc.rpc import rabbit
 from schedsvc.service.process import Process
 from schedsvc.service.threads import in_background

@@ -47,7 +47,7 @@ def load(path: str, what: str = "the case") -> dict[str, Any]:
         raise CaseError(f"byte {error.start}: not UTF-8 text") from None
     except (RecursionError, ValueError):
         raise CaseError("nested too deeply, or holds a number with thousands of digits") from None
-    if fault := client_output.recognise(document):
+    if fault := client_output.why_not_a_case(document):
         raise CaseError(fault)
     return expect(document, dict, what)
 
@@ -102,7 +102,7 @@ def no_such(what: str, name: str, known: Collection[str]) -> CaseError:
 
 def hosts(case: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each entry, after its place in the file."""
-    if fault := client_output.recognise(case.get("hosts")):
+    if fault := client_output.why_not_a_case(case.get("hosts")):
         raise CaseError(f"hosts: {fault}")
     for index, entry in enumerate(expect(case.get("hosts"), list, "hosts")):
         yield (where := f"hosts[{index}]"), expect(entry, dict, where)

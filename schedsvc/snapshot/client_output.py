@@ -72,7 +72,7 @@ def volume_type(given: Mapping[str, Any]) -> dict[str, Any]:
     return _renamed(given, _TYPE_NAMES, "volume type")
 
 
-def recognise(document: object) -> str | None:
+def why_not_a_case(document: object) -> str | None:
     """Why this cannot stand for a fleet, if it is one of the client's lists, or an entry of one."""
     if isinstance(document, dict) and document.keys() == {"pools"}:
         document = document["pools"]
