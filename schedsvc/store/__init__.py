@@ -1,1 +1,1 @@
-"""Our own tables: reports, claims and decisions."""
+"""The scheduler's own tables: capability reports, claims, the message journal and decision records."""

@@ -1,4 +1,4 @@
-"""Which daemons are using our tables. A service row does not show that: stock writes the same one."""
+"""Track the running schedsvc daemons. The services table cannot, since the stock scheduler writes it too."""
 
 import json
 import threading
@@ -13,7 +13,7 @@ from schedsvc.store.database import utcnow
 HEARTBEAT_SECONDS = 10
 DOWN_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
-# Kept in the journal, which every release prunes, so that no schema change is needed.
+# Heartbeats go in the journal, which every release already prunes, so they need no table of their own.
 _EVENT = "daemon running"
 
 
@@ -38,7 +38,7 @@ class Heartbeat:
 
 
 def running(db: sa.Connection) -> set[str]:
-    """The `host` of each daemon that has neither stopped nor been silent for long."""
+    """Return the `host` of every daemon that has a recent heartbeat and has not stopped."""
     row = schema.journal.c
     recent = sa.select(row.detail).where(row.created_at > utcnow() - DOWN_AFTER, row.event == _EVENT)
     return set(map(json.loads, db.scalars(recent)))

@@ -1,4 +1,4 @@
-"""What became of a message, for when the broker delivers it again."""
+"""Record what happened to each message, so that a redelivery can be handled safely."""
 
 import json
 from collections.abc import Sequence
@@ -16,22 +16,22 @@ ANSWERED = "answered"
 CRASHES = "crashes"
 ASKED = "asked for a report"
 
-_KEPT_FOR = timedelta(days=7)
+_RETENTION = timedelta(days=7)
 _TABLE = schema.journal
 _ADD = _TABLE.insert()
 _EVENTS = sa.select(_TABLE.c.event, _TABLE.c.detail).where(_TABLE.c.message_id == sa.bindparam("message"))
 
 
 def note(db: sa.Connection, message_id: str, event: str, now: datetime, detail: object = None) -> None:
-    """Replaces an earlier note of the same event."""
+    """Record an event for a message, replacing any earlier record of the same event."""
     values = {"created_at": now, "detail": json.dumps(detail)}
-    same = (_TABLE.c.message_id == message_id) & (_TABLE.c.event == event)
-    if not db.execute(_TABLE.update().where(same).values(values)).rowcount:
+    this_event = (_TABLE.c.message_id == message_id) & (_TABLE.c.event == event)
+    if not db.execute(_TABLE.update().where(this_event).values(values)).rowcount:
         db.execute(_TABLE.insert().values(message_id=message_id, event=event, **values))
 
 
 def add(db: sa.Connection, message_id: str, event: str, now: datetime) -> None:
-    """For an event that the caller knows to be new."""
+    """Insert an event without first trying an update. The caller must know that it is new."""
     db.execute(_ADD, {"message_id": message_id, "event": event, "created_at": now, "detail": "null"})
 
 
@@ -41,7 +41,7 @@ def note_all(
     forget(db, message_ids, event)
     values = {"event": event, "created_at": now, "detail": json.dumps(detail)}
     for ids in chunks(sorted(set(message_ids))):
-        db.execute(_TABLE.insert(), [{"message_id": each, **values} for each in ids])
+        db.execute(_TABLE.insert(), [{"message_id": message_id, **values} for message_id in ids])
 
 
 def forget(db: sa.Connection, message_ids: Sequence[str], event: str) -> None:
@@ -50,7 +50,7 @@ def forget(db: sa.Connection, message_ids: Sequence[str], event: str) -> None:
 
 
 def details(db: sa.Connection, message_ids: Sequence[str], event: str) -> dict[str, Any]:
-    """By message id, for the messages that have that event."""
+    """Return the event's detail by message id, for those of the messages that have the event."""
     query = sa.select(_TABLE.c.message_id, _TABLE.c.detail).where(_TABLE.c.event == event)
     return {
         message_id: json.loads(detail)
@@ -64,4 +64,4 @@ def events(db: sa.Connection, message_id: str) -> dict[str, Any]:
 
 
 def prune(engine: sa.Engine, now: datetime) -> None:
-    delete_in_steps(engine, _TABLE, _TABLE.c.message_id, _TABLE.c.created_at < now - _KEPT_FOR)
+    delete_in_steps(engine, _TABLE, _TABLE.c.message_id, _TABLE.c.created_at < now - _RETENTION)

@@ -1,4 +1,4 @@
-"""A report's capabilities as they are stored: JSON, compressed only where the server would not take it."""
+"""Encode a report's capabilities for storage: as JSON, compressed only if the database requires it."""
 
 import base64
 import json
@@ -14,13 +14,13 @@ LOG = logging.getLogger(__name__)
 
 MAX_BYTES = 8 << 20
 
-# It begins a JSON string, so that a release which does not know it excludes just that backend.
+# The prefix opens a JSON string, so a release without compression excludes only this backend.
 _COMPRESSED = '"compressed to fit max_allowed_packet: '
 _REST_OF_STATEMENT_BYTES = 64 << 10
 
 
 def encode(db: sa.Connection, backend: str, capabilities: object) -> tuple[object, str]:
-    """What counts as the report, and its text. One that is too large is replaced by a sentence saying so."""
+    """Return the capabilities and the text to store. An oversized report is replaced by the reason."""
     text = json.dumps(capabilities)
     size, limit = len(text), sessions.packet_limit(db)
     if size > MAX_BYTES:
@@ -43,6 +43,6 @@ def _fits(text: str, limit: int | None) -> bool:
     return limit is None or len(text) + escapes + _REST_OF_STATEMENT_BYTES <= limit
 
 
-def _too_large(backend: str, why: str) -> tuple[object, str]:
-    LOG.warning("Nothing is placed on %s until a report of it can be stored: it sent %s", plain(backend), why)
-    return why, json.dumps(why)
+def _too_large(backend: str, reason: str) -> tuple[object, str]:
+    LOG.warning("Excluding backend %s until its report can be stored: it sent %s", plain(backend), reason)
+    return reason, json.dumps(reason)

@@ -1,34 +1,33 @@
-"""Our tables. They live in the service's database, so none has a `deleted` column or a foreign key."""
-
-from typing import Any
+"""The scheduler's tables. They share the service's database, so none has `deleted` or a foreign key."""
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 metadata = sa.MetaData()
 
-MYSQL: dict[str, Any] = {
-    f"{dialect}_{option}": value
-    for dialect in ("mysql", "mariadb")
-    for option, value in {"engine": "InnoDB", "charset": "utf8mb4", "collate": "utf8mb4_bin"}.items()
-}
 Instant = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb")
 Document = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
-# One row. Each transaction on reports or claims first raises `version`, and stamps what it writes with it.
-ledger = sa.Table(
+
+def table(name: str, *columns: sa.schema.SchemaItem, metadata: sa.MetaData = metadata) -> sa.Table:
+    """Define a table that on MySQL and MariaDB is transactional and compares text exactly."""
+    defined = sa.Table(name, metadata, *columns)
+    for option, value in {"engine": "InnoDB", "charset": "utf8mb4", "collate": "utf8mb4_bin"}.items():
+        defined.dialect_kwargs[f"mysql_{option}"] = defined.dialect_kwargs[f"mariadb_{option}"] = value
+    return defined
+
+
+# This has one row. A transaction on reports or claims first increments `version`, and tags its rows with it.
+ledger = table(
     "schedsvc_ledger",
-    metadata,
     sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("version", sa.BigInteger, nullable=False),
     sa.Column("releases_pruned_to", sa.BigInteger, nullable=False),
-    **MYSQL,
 )
 
-reports = sa.Table(
+reports = table(
     "schedsvc_reports",
-    metadata,
     sa.Column("service", sa.String(32), primary_key=True),
     sa.Column("backend", sa.String(255), primary_key=True),
     sa.Column("version", sa.BigInteger, nullable=False, index=True),
@@ -36,12 +35,10 @@ reports = sa.Table(
     sa.Column("received_at", Instant, nullable=False),
     sa.Column("capabilities", Document, nullable=False),
     sa.Column("history", Document, nullable=False),
-    **MYSQL,
 )
 
-claims = sa.Table(
+claims = table(
     "schedsvc_claims",
-    metadata,
     sa.Column("id", sa.String(32), primary_key=True),
     sa.Column("version", sa.BigInteger, nullable=False, index=True),
     sa.Column("service", sa.String(32), nullable=False),
@@ -55,32 +52,26 @@ claims = sa.Table(
     sa.Column("created_at", Instant, nullable=False),
     sa.Column("finished_at", Instant),
     sa.Column("detail", Document),
-    **MYSQL,
 )
 
-# How other replicas learn of deleted claims without reading all the rest.
-releases = sa.Table(
+# The ids of deleted claims, so that other replicas can drop them without reading every claim again.
+releases = table(
     "schedsvc_releases",
-    metadata,
     sa.Column("version", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("claim_ids", Document, nullable=False),
-    **MYSQL,
 )
 
-# What is known of a message, for when it is delivered again.
-journal = sa.Table(
+# What happened to each message, for use if the broker redelivers it.
+journal = table(
     "schedsvc_journal",
-    metadata,
     sa.Column("message_id", sa.String(64), primary_key=True),
     sa.Column("event", sa.String(32), primary_key=True),
     sa.Column("created_at", Instant, nullable=False, index=True),
     sa.Column("detail", Document),
-    **MYSQL,
 )
 
-decisions = sa.Table(
+decisions = table(
     "schedsvc_decisions",
-    metadata,
     sa.Column("id", Serial, primary_key=True),
     sa.Column("created_at", Instant, nullable=False, index=True),
     sa.Column("scheduler", sa.String(255), nullable=False),
@@ -89,16 +80,13 @@ decisions = sa.Table(
     sa.Column("operation", sa.String(64), nullable=False),
     sa.Column("chosen", sa.String(255)),
     sa.Column("record", Document, nullable=False),
-    **MYSQL,
 )
 
-# The standalone service's requests: where each went, or why it went nowhere.
-requests = sa.Table(
+# The standalone service's requests, each with its placement or the reason for its refusal.
+requests = table(
     "schedsvc_requests",
-    metadata,
     sa.Column("id", sa.String(300), primary_key=True),
     sa.Column("state", sa.String(16), nullable=False),
     sa.Column("updated_at", Instant, nullable=False, index=True),
     sa.Column("detail", Document, nullable=False),
-    **MYSQL,
 )

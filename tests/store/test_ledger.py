@@ -1,4 +1,4 @@
-"""The transaction that replicas share."""
+"""Tests of the ledger transaction that orders the replicas' changes."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -36,7 +36,7 @@ class Replica:
             return self.claimed, self.report
 
 
-def test_racing_replicas_hand_out_exactly_what_there_is(database_url):
+def test_racing_replicas_claim_exactly_the_capacity(database_url):
     def take_until_full(replica):
         taken = 0
         while True:
@@ -52,7 +52,7 @@ def test_racing_replicas_hand_out_exactly_what_there_is(database_url):
     assert Replica(database_url).current() == (60, None)
 
 
-def test_a_failed_transaction_leaves_memory_as_it_was(database_url):
+def test_a_failed_transaction_rolls_back_the_state_in_memory(database_url):
     def change(db, report, gigabytes):
         replica.ledger.accept(db, Arrival("volume", "a", "a", report, report, NOW, NOW))
         replica.ledger.claims.release(replica.ledger.claims.of_resource("resource"))
@@ -68,21 +68,21 @@ def test_a_failed_transaction_leaves_memory_as_it_was(database_url):
     assert replica.current() == Replica(database_url).current() == (5, "first")
 
 
-def test_a_replica_that_slept_through_pruned_releases_catches_up(database_url):
-    busy, sleeper = Replica(database_url), Replica(database_url)
-    with busy.ledger.transaction():
-        gone, _ = busy.claim(5), busy.claim(7)
-    assert sleeper.current() == (12, None)
-    with busy.ledger.transaction():
-        busy.ledger.claims.release([gone])
+def test_a_replica_that_missed_pruned_releases_catches_up(database_url):
+    active, idle = Replica(database_url), Replica(database_url)
+    with active.ledger.transaction():
+        released, _ = active.claim(5), active.claim(7)
+    assert idle.current() == (12, None)
+    with active.ledger.transaction():
+        active.ledger.claims.release([released])
     for _ in range(2):
-        with busy.ledger.transaction() as db:
-            busy.ledger.prune_releases(db)
+        with active.ledger.transaction() as db:
+            active.ledger.prune_releases(db)
             left = db.scalar(sa.text("SELECT COUNT(*) FROM schedsvc_releases"))
-    assert (left, sleeper.current()) == (0, (7, None))
+    assert (left, idle.current()) == (0, (7, None))
 
 
-def test_the_journal_keeps_a_week(database_url):
+def test_the_journal_keeps_events_for_a_week(database_url):
     engine, ids = Replica(database_url).engine, [f"id{n}" for n in range(2000)]
     with engine.begin() as db:
         journal.note_all(db, ids, journal.CRASHES, datetime(2030, 1, 1), 1)

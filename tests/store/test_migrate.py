@@ -1,4 +1,4 @@
-"""Our tables, on each kind of database, and beside Cinder's own."""
+"""Tests that the scheduler's tables are created on each kind of database, and coexist with Cinder's."""
 
 import subprocess
 import sys
@@ -19,7 +19,7 @@ REPLICA = """
 import sys, sqlalchemy
 from schedsvc.store import database, migrate
 engine = database.create_engine(sqlalchemy.make_url(sys.argv[1]))
-print("set", flush=True)
+print("ready", flush=True)
 sys.stdin.read()
 migrate.upgrade(engine)
 """
@@ -27,19 +27,17 @@ migrate.upgrade(engine)
 
 @pytest.fixture
 def engine(database_url):
-    made = database.create_engine(sa.make_url(database_url))
-    yield made
-    made.dispose()
+    engine = database.create_engine(sa.make_url(database_url))
+    yield engine
+    engine.dispose()
 
 
 def test_replicas_that_start_together_end_with_the_tables_of_the_schema(database_url, engine):
-    argv, pipes = (
-        [sys.executable, "-c", REPLICA, database_url],
-        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE},
-    )
+    argv = [sys.executable, "-c", REPLICA, database_url]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with ExitStack() as stack:
         replicas = [stack.enter_context(subprocess.Popen(argv, **pipes)) for _ in range(3)]
-        assert [replica.stdout.readline() for replica in replicas] == [b"set\n"] * 3
+        assert [replica.stdout.readline() for replica in replicas] == [b"ready\n"] * 3
         for replica in replicas:
             replica.stdin.close()
     assert [replica.returncode for replica in replicas] == [0] * 3
@@ -67,7 +65,9 @@ def test_cinder_manage_works_beside_our_tables(database_url, engine, cinder_env,
     assert sql(database_url, "SELECT id FROM schedsvc_ledger") == [(1,)]
     inspector = sa.inspect(engine)
     for name, table in tables.metadata.tables.items():
-        real = {column["name"]: column["type"].python_type for column in inspector.get_columns(name)}
+        actual = {column["name"]: column["type"].python_type for column in inspector.get_columns(name)}
         for column in table.c:
-            ours = column.type.python_type
-            assert real[column.name] is (int if ours is bool and engine.name == "mysql" else ours), column
+            declared = column.type.python_type
+            assert actual[column.name] is (
+                int if declared is bool and engine.name == "mysql" else declared
+            ), column

@@ -1,1 +1,1 @@
-"""Alembic revisions of our tables."""
+"""Alembic migrations for the scheduler's tables."""

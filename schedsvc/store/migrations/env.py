@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `schedsvc.store.migrate` hands it."""
+"""The Alembic environment. It runs on the connection that `schedsvc.store.migrate` passes in."""
 
 from alembic import context
 

@@ -1,15 +1,13 @@
-"""Migration steps that can be repeated: MySQL cannot roll DDL back, and replicas start together."""
-
-from typing import Any
+"""Idempotent migration steps, needed because MySQL cannot roll back DDL and replicas may start together."""
 
 import sqlalchemy as sa
 from alembic import op
 
-from schedsvc.store.schema import MYSQL
+from schedsvc.store import schema
 
 
-def create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
-    table = sa.Table(name, sa.MetaData(), *columns, **MYSQL)
+def create_table(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+    table = schema.table(name, *columns, metadata=sa.MetaData())
     table.create(op.get_bind(), checkfirst=True)
     for index in table.indexes:
         index.create(op.get_bind(), checkfirst=True)

@@ -1,4 +1,4 @@
-"""Reports, claims, the journal and decisions."""
+"""Create the tables for the ledger, reports, claims, the journal, decisions and standalone requests."""
 
 import sqlalchemy as sa
 from alembic import op
