@@ -1,1 +1,1 @@
-"""Serving and sending over oslo.messaging."""
+"""Receive and send RPC messages and notifications through oslo.messaging."""

@@ -1,4 +1,4 @@
-"""oslo.messaging's RPC messages, as they are on the wire."""
+"""Decode and encode oslo.messaging's RPC wire format."""
 
 from __future__ import annotations
 
@@ -17,15 +17,14 @@ from schedsvc.engine.text import plain, quoted
 from schedsvc.store.database import utcnow
 
 _CONTEXT_PREFIX = "_context_"
-_IDENTITY = ("user_id", "project_id", "project_name", "request_id", "global_request_id")
 
 
 class Undecodable(ValueError):
-    """The body is not an RPC message, so there is nobody to tell."""
+    """The body is not an RPC message, so no error can be sent back."""
 
 
 class RemoteError(Exception):
-    """An exception for the caller to rebuild, as the class `name` of `module`. Raise it before writing."""
+    """An error that the caller re-raises as the class `name` of `module`. Raise it before any write."""
 
     def __init__(self, module: str, name: str, text: str, **kwargs: object) -> None:
         super().__init__(text)
@@ -34,7 +33,7 @@ class RemoteError(Exception):
 
 class Identity(RequestContext):
     def update_store(self) -> None:
-        """A thread's first context would otherwise stay its default, and label unrelated log lines."""
+        """Do nothing, or a thread's first context would stay its default and label unrelated log lines."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ def _text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _wrap(payload: dict[str, Any]) -> bytes:
+def _serialize(payload: dict[str, object]) -> bytes:
     payload["_unique_id"] = uuid.uuid4().hex
     return json.dumps({"oslo.version": "2.0", "oslo.message": json.dumps(payload)}).encode()
 
@@ -60,9 +59,9 @@ class Message:
     version: str = "1.0"
     namespace: str | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """The same on every delivery."""
+    """The id stays the same when the message is redelivered."""
     context: dict[str, Any] = field(default_factory=dict, repr=False)
-    """With its wire prefixes. It holds the user's token: forward it, never log or store it."""
+    """The request context, with its wire prefixes. It holds the user's token, so never log or store it."""
     reply_queue: str | None = None
     call_id: str | None = None
     heartbeat_timeout: float | None = None
@@ -77,9 +76,11 @@ class Message:
             try:
                 payload = json.loads(payload["oslo.message"])
             except (TypeError, ValueError, RecursionError) as error:
-                raise Undecodable(f"its envelope holds no JSON: {type(error).__name__}") from None
+                raise Undecodable(
+                    f"its oslo.message field is not valid JSON: {type(error).__name__}"
+                ) from None
         if not isinstance(payload, dict) or not isinstance(payload.get("method"), str):
-            raise Undecodable("it names no method")
+            raise Undecodable("it has no method name")
         args, timeout = payload.get("args"), payload.get("_timeout")
         message = cls(
             payload["method"],
@@ -105,19 +106,22 @@ class Message:
         return value and plain(value, 250)
 
     def identity(self) -> RequestContext:
-        """Who is asking, without the token: for logs and notifications."""
-        names: dict[str, Any] = {key: self.caller_text(key) for key in _IDENTITY}
+        """Return the caller's context without the token, for logs and notifications."""
         roles = self.caller("roles")
         return Identity(
+            user_id=self.caller_text("user_id"),
+            project_id=self.caller_text("project_id"),
+            project_name=self.caller_text("project_name"),
+            request_id=self.caller_text("request_id"),
+            global_request_id=self.caller_text("global_request_id"),
             is_admin=bool(self.caller("is_admin")),
             roles=roles if isinstance(roles, list) else None,
-            **names,
         )
 
     def check_version(self, served: str) -> None:
         try:
-            asked, ours = version_tuple(self.version), version_tuple(served)
-            supported = asked[0] == ours[0] and asked <= ours
+            requested, implemented = version_tuple(self.version), version_tuple(served)
+            supported = requested[0] == implemented[0] and requested <= implemented
         except ValueError:
             supported = False
         if not supported:
@@ -128,23 +132,22 @@ class Message:
         text = f"Endpoint does not support RPC method {plain(self.method)}"
         return RemoteError("oslo_messaging.rpc.dispatcher", "NoSuchMethod", text)
 
-    def cast(self, routing_key: str, method: str, version: str, args: Mapping[str, Any]) -> Outgoing:
-        """A cast on behalf of the same caller."""
+    def cast(self, routing_key: str, method: str, version: str, args: Mapping[str, object]) -> Outgoing:
+        """Build a cast that carries this message's request context."""
         if not _is_routable(routing_key):
             raise ValueError(f"{quoted(routing_key)} cannot be a routing key")
-        return Outgoing(
-            routing_key, _wrap({"method": method, "args": args, "version": version, **self.context})
-        )
+        payload = {"method": method, "args": args, "version": version, **self.context}
+        return Outgoing(routing_key, _serialize(payload))
 
     def reply(self, result: object, *, ending: bool = True) -> list[Outgoing]:
-        """Empty for a cast."""
-        return self._answer({"result": result, "failure": None, "ending": ending})
+        """Build the reply to a call. The list is empty for a cast, which has no reply."""
+        return self._build_reply({"result": result, "failure": None, "ending": ending})
 
     def reply_failure(self, error: Exception) -> list[Outgoing]:
         if not isinstance(error, RemoteError):
-            kind = "ValueError" if isinstance(error, ValueError) else "RuntimeError"
+            class_name = "ValueError" if isinstance(error, ValueError) else "RuntimeError"
             text = plain(error) if isinstance(error, ValueError) else "The scheduler failed; see its log."
-            error = RemoteError("builtins", kind, text)
+            error = RemoteError("builtins", class_name, text)
         failure = {
             "class": error.name,
             "module": error.module,
@@ -153,12 +156,12 @@ class Message:
             "args": [str(error)],
             "kwargs": error.kwargs,
         }
-        return self._answer({"result": None, "failure": json.dumps(failure), "ending": True})
+        return self._build_reply({"result": None, "failure": json.dumps(failure), "ending": True})
 
-    def _answer(self, payload: dict[str, Any]) -> list[Outgoing]:
+    def _build_reply(self, payload: Mapping[str, object]) -> list[Outgoing]:
         if not (self.reply_queue and self.call_id):
             return []
-        return [Outgoing(self.reply_queue, _wrap({**payload, "_msg_id": self.call_id}), is_reply=True)]
+        return [Outgoing(self.reply_queue, _serialize({**payload, "_msg_id": self.call_id}), is_reply=True)]
 
 
 def _is_routable(key: str) -> bool:

@@ -1,8 +1,8 @@
-"""All that touches the private parts of oslo.messaging's RabbitMQ driver.
+"""RabbitMQ connections. This is the only module that uses private parts of oslo.messaging's driver.
 
-Its own listener acknowledges on receipt and publishes on other connections. We keep its connections
-and its queue declarations, so that TLS, failover and queue types match the rest of the cloud, and
-drive the channel ourselves.
+The driver's listener acknowledges on receipt and publishes on other connections, so it cannot do both in
+one transaction. This module uses the driver's connections and queue declarations, so that TLS, failover
+and queue types match the rest of the cloud, but operates the channel itself.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import amqp
 import oslo_messaging
@@ -24,17 +24,17 @@ from schedsvc.config.loading import ConfigError, option_label, validate
 from schedsvc.engine.text import describe, plain, quoted
 from schedsvc.rpc.messages import Outgoing
 
-Transport = Any
+Transport: TypeAlias = oslo_messaging.Transport
 
-_MOST_TAPPED_BYTES = 64 << 20
+_MAX_TAP_QUEUE_BYTES = 64 << 20
 _TAP_PREFETCH = 8
 _WAIT_STEP_SECONDS = 0.5
-# Well above the time that a quorum queue takes to elect a leader, as giving up leaves a commit in doubt.
+# This far exceeds a quorum queue's leader election, because a timeout leaves a commit's outcome unknown.
 ANSWER_SECONDS = 60
 
 
 def open_transport(conf: cfg.ConfigOpts) -> Transport:
-    """Checks the options; nothing connects yet."""
+    """Validate the messaging options and return a transport, without connecting."""
     label = option_label("transport_url")
     try:
         url = oslo_messaging.TransportURL.parse(conf)
@@ -49,13 +49,13 @@ def open_transport(conf: cfg.ConfigOpts) -> Transport:
         validate(conf)
         raise ConfigError(f"{label}: {describe(error)}") from None
     validate(conf)
-    _check_queue_options(transport._driver.conf.oslo_messaging_rabbit)
+    _check_queue_options(transport)
     return transport
 
 
-def _check_queue_options(options: Any) -> None:
-    """The driver finds these only when it connects, which we retry for ever."""
-    section = "[oslo_messaging_rabbit]"
+def _check_queue_options(transport: Transport) -> None:
+    """Reject invalid combinations early. The driver finds them on connecting, which is retried forever."""
+    section, options = "[oslo_messaging_rabbit]", transport._driver.conf.oslo_messaging_rabbit
     if options.rabbit_ha_queues and (options.rabbit_quorum_queue or options.rabbit_transient_quorum_queue):
         raise ConfigError(f"{section} rabbit_ha_queues: true is not valid together with quorum queues")
     if options.rabbit_stream_fanout and not (
@@ -68,14 +68,16 @@ def _check_queue_options(options: Any) -> None:
 
 
 def addresses(transport: Transport) -> list[str]:
-    """Of the brokers in the URL."""
-    return [f"{host.hostname}:{host.port or 5672}" for host in transport._driver._url.hosts] or [
-        "localhost:5672"
-    ]
+    """Return `host:port` for each broker in the transport URL."""
+    hosts = transport._driver._url.hosts
+    return [f"{host.hostname}:{host.port or 5672}" for host in hosts] or ["localhost:5672"]
 
 
 def count_consumers(transport: Transport, broker: int, queue: str) -> int | None:
-    """Log in once to that one of `addresses`, and declare nothing. None if it has no such queue."""
+    """Return a queue's consumer count, or None if there is no such queue.
+
+    `broker` is an index into `addresses`. This tries to log in once, and declares nothing.
+    """
     url = copy.copy(transport._driver._url)
     url.hosts = url.hosts[broker : broker + 1]
     connection = impl_rabbit.Connection(transport._driver.conf, url, common.PURPOSE_LISTEN, retry=0)
@@ -89,17 +91,17 @@ def count_consumers(transport: Transport, broker: int, queue: str) -> int | None
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether the broker will not take a message: it is too large, or we have no right to send it."""
+    """Return whether the broker refused a publish, because of the message's size or missing permission."""
     refusals = (amqp.AccessRefused, amqp.PreconditionFailed)
     return isinstance(error, refusals) and error.method_sig == spec.Basic.Publish
 
 
 def is_partial_commit(error: BaseException) -> bool:
-    """Whether a transaction took effect, but for a message that some queue rejected."""
+    """Return whether a transaction committed, except for a message that a queue rejected."""
     return isinstance(error, amqp.PreconditionFailed) and error.method_sig == spec.Tx.Commit
 
 
-def _payload(channel: Any, raw: Any) -> object:
+def _payload(channel: amqp.Channel, raw: amqp.Message) -> object:
     message = channel.message_to_python(raw)
     message.accept = {"application/json"}
     return message.payload
@@ -107,7 +109,7 @@ def _payload(channel: Any, raw: Any) -> object:
 
 class _Link:
     def __init__(self, transport: Transport) -> None:
-        """Waits for a broker, by the driver's own rules of retry and failover."""
+        """Connect, blocking until a broker is reachable under the driver's retry and failover settings."""
         self._driver = transport._driver
         self._oslo: impl_rabbit.Connection = self._driver._connection_pool.create(common.PURPOSE_LISTEN)
 
@@ -117,54 +119,60 @@ class _Link:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
-            # Otherwise the broker may still deliver to them, or cancel them, as the channel closes.
+            # Cancel the consumers first, or the broker may deliver to them or cancel them during the close.
             for tag in list(self._oslo.channel.callbacks):
                 self._oslo.channel.basic_cancel(tag)
             self._oslo.close()
 
     def abandon(self) -> None:
-        """Drop the socket without a goodbye that a dead broker would never answer."""
+        """Drop the socket without the closing handshake, which a dead broker would never complete."""
         with contextlib.suppress(Exception):
             self._oslo.connection.collect(socket_timeout=1)
 
 
 class FanoutLink(_Link):
-    """Acknowledges on receipt: the next report makes up for a lost one."""
+    """Consumes fanout casts. It acknowledges on receipt, because the next report replaces a lost one."""
 
     def listen(self, topic: str, on_message: Callable[[object], None]) -> None:
-        def receive(message: Any) -> None:
+        def receive(message: impl_rabbit.RabbitMessage) -> None:
             message.acknowledge()
             on_message(dict(message))
 
         self._oslo.declare_fanout_consumer(topic, receive)
 
     def consume(self, seconds: float) -> bool:
-        """The driver reconnects by itself, which may take any time. False if it has yet to."""
+        """Receive messages and return whether connected. This may block while the driver reconnects."""
         with contextlib.suppress(common.Timeout):
             self._oslo.consume(timeout=seconds)
         return bool(self._oslo.connection.connected and not self._oslo._new_tags)
 
 
 class TapLink(_Link):
-    """Gets copies in a queue of its own. It declares nothing else, and publishes nothing."""
+    """Receives copies of a topic's messages. It declares only its own queue, and publishes nothing."""
 
     def listen(self, topic: str, length: int, on_message: Callable[[Callable[[], object]], None]) -> None:
-        """Raises LookupError until a scheduler has made the exchanges. One queue keeps the order."""
+        """Bind one queue to both exchanges, which preserves order. Raise LookupError if one is missing."""
         channel = self._channel = self._oslo.channel
-        bounds = {"x-max-length": length, "x-max-length-bytes": _MOST_TAPPED_BYTES, "x-overflow": "drop-head"}
+        limits = {
+            "x-max-length": length,
+            "x-max-length-bytes": _MAX_TAP_QUEUE_BYTES,
+            "x-overflow": "drop-head",
+        }
         queue = f"schedsvc-shadow.{topic}.{uuid.uuid4().hex}"
-        channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", **bounds})
+        channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", **limits})
         for exchange in (self._driver._default_exchange, f"{topic}_fanout"):
             try:
                 channel.queue_bind(queue, exchange, topic)
             except amqp.NotFound:
-                raise LookupError(f"no exchange {exchange} yet; is the stock scheduler running?") from None
+                raise LookupError(
+                    f"exchange {exchange} is missing; is the stock scheduler running?"
+                ) from None
 
-        def receive(raw: Any) -> None:
+        def receive(raw: amqp.Message) -> None:
             channel.basic_ack(raw.delivery_tag)
             on_message(partial(_payload, channel, raw))
 
-        # With no acknowledgements the broker would pile copies up outside the queue's bounds.
+        # Without acknowledgements and a prefetch limit, the broker would buffer beyond the queue's limits.
         channel.basic_qos(0, _TAP_PREFETCH, False)
         channel.basic_consume(queue, callback=receive)
 
@@ -174,10 +182,10 @@ class TapLink(_Link):
 
 
 class RequestLink(_Link):
-    """One transactional channel. It never reconnects: after any error its delivery tags are void."""
+    """One transactional channel for requests. It never reconnects, as errors invalidate delivery tags."""
 
     blocked_since: float | None = None
-    """Set while the broker, short of memory or disk, reads nothing from publishers."""
+    """When the broker blocked publishers because of a memory or disk alarm, or None if it has not."""
 
     def listen(
         self,
@@ -186,7 +194,7 @@ class RequestLink(_Link):
         on_message: Callable[[Callable[[], object], int, bool], None],
         on_return: Callable[[Outgoing], None],
     ) -> None:
-        """`on_message` gets a function that decodes the body, the delivery tag and the redelivery flag."""
+        """Start consuming. `on_message` gets a body decoder, the delivery tag and the redelivered flag."""
         self._exchange = self._driver._default_exchange
         for queue in queues:
             self._oslo.declare_topic_consumer(self._exchange, queue)
@@ -197,24 +205,24 @@ class RequestLink(_Link):
         channel.connection.on_blocked = lambda _reason: setattr(self, "blocked_since", time.monotonic())
         channel.connection.on_unblocked = lambda: setattr(self, "blocked_since", None)
 
-        def returned(_error: object, exchange: str, routing_key: str, raw: Any) -> None:
+        def returned(_error: object, exchange: str, routing_key: str, raw: amqp.Message) -> None:
             # kombu expects every message to have this, and a returned one does not.
             raw.delivery_info = {}
             body = channel.message_to_python(raw).body
             on_return(Outgoing(routing_key, body.encode() if isinstance(body, str) else body, not exchange))
 
-        def receive(raw: Any) -> None:
-            again = bool(raw.delivery_info.get("redelivered"))
-            on_message(partial(_payload, channel, raw), raw.delivery_tag, again)
+        def receive(raw: amqp.Message) -> None:
+            redelivered = bool(raw.delivery_info.get("redelivered"))
+            on_message(partial(_payload, channel, raw), raw.delivery_tag, redelivered)
 
-        # The driver's own handler of returned messages raises, which would cost us the connection.
+        # The driver's handler for returned messages raises, which would close the connection.
         channel.events["basic_return"].clear()
         channel.events["basic_return"].add(returned)
         for consumer, tag in self._oslo._consumers.items():
             consumer.queue.consume(callback=receive, consumer_tag=str(tag))
 
     @staticmethod
-    def _transactional_producer(channel: Any) -> Producer:
+    def _transactional_producer(channel: amqp.Channel) -> Producer:
         # The driver turns publisher confirms on, and a channel cannot have both them and transactions.
         channel.basic_publish = channel._basic_publish
         channel.tx_select()
@@ -228,7 +236,7 @@ class RequestLink(_Link):
         return int(self._channel.connection.sock.fileno())
 
     def drain(self) -> None:
-        """Hand over all that has arrived, without waiting."""
+        """Run the callbacks for everything that has arrived, without blocking."""
         with contextlib.suppress(TimeoutError):
             while True:
                 self._channel.connection.drain_events(timeout=0)
@@ -236,19 +244,19 @@ class RequestLink(_Link):
     def publish(self, outgoing: Outgoing) -> None:
         self._publish(self._producer, outgoing)
 
-    def refusal_of(self, outgoing: Outgoing) -> str | None:
-        """Why the broker would not take it. It is tried in a transaction that is never committed."""
+    def refusal_reason(self, outgoing: Outgoing) -> str | None:
+        """Return why the broker would refuse the message, or None, by publishing it and rolling back."""
         channel = self._channel.connection.channel()
         try:
             self._publish(self._transactional_producer(channel), outgoing)
-            self._ask(channel, spec.Tx.Rollback, spec.Tx.RollbackOk)
-            why = None
+            self._call_broker(channel, spec.Tx.Rollback, spec.Tx.RollbackOk)
+            reason = None
         except amqp.ChannelError as error:
             if not is_refusal(error):
                 raise
-            why = plain(error.reply_text)
+            reason = plain(error.reply_text)
         channel.close()
-        return why
+        return reason
 
     def _publish(self, producer: Producer, outgoing: Outgoing) -> None:
         producer.publish(
@@ -265,20 +273,23 @@ class RequestLink(_Link):
         self._channel.basic_ack(tag)
 
     def round_trip(self) -> None:
-        """Returns once the broker has read, and not refused, all that came before. It changes nothing."""
-        self._ask(self._channel, spec.Basic.Qos, spec.Basic.QosOk, "lBb", (0, self._prefetch, False))
+        """Wait until the broker has accepted everything sent so far, using a request with no effect."""
+        self._call_broker(self._channel, spec.Basic.Qos, spec.Basic.QosOk, "lBb", (0, self._prefetch, False))
 
     def commit(self) -> None:
-        self._ask(self._channel, spec.Tx.Commit, spec.Tx.CommitOk)
+        self._call_broker(self._channel, spec.Tx.Commit, spec.Tx.CommitOk)
 
-    def _ask(self, channel: Any, method: object, answer: object, *arguments: object) -> None:
-        """With heartbeats and a time limit, which the library's own calls lack. An alarm does not count."""
+    def _call_broker(self, channel: amqp.Channel, method: object, reply: object, *arguments: object) -> None:
+        """Send an AMQP method and wait for its reply, with the heartbeats and timeout that py-amqp lacks.
+
+        The timeout starts again after a memory or disk alarm.
+        """
         channel.send_method(method, *arguments)
         waited = 0.0
         while waited < ANSWER_SECONDS:
             with contextlib.suppress(TimeoutError):
-                channel.wait(answer, timeout=_WAIT_STEP_SECONDS)
+                channel.wait(reply, timeout=_WAIT_STEP_SECONDS)
                 return
             self.heartbeat()
             waited = waited + _WAIT_STEP_SECONDS if self.blocked_since is None else 0
-        raise TimeoutError(f"the broker has not answered in {ANSWER_SECONDS} s")
+        raise TimeoutError(f"the broker did not respond within {ANSWER_SECONDS} s")

@@ -1,7 +1,6 @@
-"""Messages that belong to no request's transaction: notifications, and casts and calls of our own."""
+"""Send messages outside any request's transaction: notifications, and the scheduler's own casts and calls."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
@@ -17,7 +16,7 @@ def admin_context() -> RequestContext:
 
 
 class _Serializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
-    def serialize_context(self, context: RequestContext) -> dict[str, Any]:
+    def serialize_context(self, context: RequestContext) -> dict[str, object]:
         return {**context.to_dict(), "user_id": context.user_id, "read_deleted": "no"}
 
 
@@ -28,14 +27,19 @@ def _client(transport: Transport, version: str, **target: object) -> oslo_messag
 
 
 def cast(transport: Transport, method: str, version: str, **target: object) -> None:
-    """With no arguments, as an administrator. It blocks while the broker is away, for a few tries."""
+    """Cast a method with no arguments, as an admin. If the broker is down, this blocks for a few retries."""
     _client(transport, version, **target).cast(admin_context(), method)
 
 
 def call(
-    transport: Transport, method: str, version: str, timeout: int, args: Mapping[str, Any], **target: object
+    transport: Transport,
+    method: str,
+    version: str,
+    timeout: int,
+    args: Mapping[str, object],
+    **target: object,
 ) -> object:
-    """As an administrator. It blocks until the reply comes, or raises after `timeout` seconds."""
+    """Call a method as an admin and return its result. Raise if no reply comes within `timeout` seconds."""
     client = _client(transport, version, **target).prepare(timeout=timeout)
     return client.call(admin_context(), method, **args)
 
@@ -53,7 +57,12 @@ class Notifier:
         self._notifier = oslo_messaging.Notifier(transport, serializer=_Serializer(), topics=topics)
 
     def send(
-        self, context: RequestContext, priority: str, publisher: str, event: str, payload: Mapping[str, Any]
+        self,
+        context: RequestContext,
+        priority: str,
+        publisher: str,
+        event: str,
+        payload: Mapping[str, object],
     ) -> None:
-        """It blocks while the broker is away."""
+        """Send a notification. This blocks while the broker is unreachable."""
         getattr(self._notifier.prepare(publisher_id=publisher), priority)(context, event, payload)

@@ -1,4 +1,4 @@
-"""Copies of the messages that another scheduler serves."""
+"""Receive copies of the messages sent to another scheduler, for shadow mode."""
 
 import logging
 import threading
@@ -11,13 +11,13 @@ from schedsvc.rpc.rabbit import TapLink, Transport
 
 LOG = logging.getLogger(__name__)
 
-_MOST_UNREAD = 64
-_TICK = 0.25
-_RECONNECT_PAUSE = 1.0
+_MAX_UNREAD = 64
+_POLL_SECONDS = 0.25
+_RECONNECT_SECONDS = 1.0
 
 
 class Tap:
-    """While its reader is behind, copies wait in the broker, which drops the oldest past `length`."""
+    """Buffers copies for a reader. If it falls behind, the broker keeps only the newest `length`."""
 
     def __init__(self, transport: Transport, topic: str, length: int, stopping: threading.Event) -> None:
         self.listening = False
@@ -26,7 +26,7 @@ class Tap:
         self._unread: SimpleQueue[Message] = SimpleQueue()
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_up, name="tap", daemon=True).start()
+        threading.Thread(target=self._run, name="tap", daemon=True).start()
 
     def take(self, seconds: float) -> Message | None:
         try:
@@ -34,35 +34,35 @@ class Tap:
         except Empty:
             return None
 
-    def _keep_up(self) -> None:
-        complaint = None
+    def _run(self) -> None:
+        last_error = None
         while not self._stopping.is_set():
             try:
-                self._serve()
+                self._consume()
             except Exception as error:
-                if self.listening or complaint != describe(error):
-                    LOG.warning("Not getting copies, and trying again: %s", complaint := describe(error))
-                self.listening = False
-                self._stopping.wait(_RECONNECT_PAUSE)
+                if self.listening or last_error != describe(error):
+                    LOG.warning("Shadow cannot consume from the broker; retrying: %s", describe(error))
+                self.listening, last_error = False, describe(error)
+                self._stopping.wait(_RECONNECT_SECONDS)
 
-    def _serve(self) -> None:
-        link = TapLink(self._transport)
+    def _consume(self) -> None:
+        connection = TapLink(self._transport)
         try:
-            link.listen(self._topic, self._length, self._receive)
+            connection.listen(self._topic, self._length, self._receive)
             self.listening = True
             while not self._stopping.is_set():
-                if self._unread.qsize() < _MOST_UNREAD:
-                    link.consume(_TICK)
+                if self._unread.qsize() < _MAX_UNREAD:
+                    connection.consume(_POLL_SECONDS)
                 else:
-                    self._stopping.wait(_TICK / 10)
-                link.heartbeat()
-            link.close()
+                    self._stopping.wait(_POLL_SECONDS / 10)
+                connection.heartbeat()
+            connection.close()
         finally:
-            link.abandon()
+            connection.abandon()
 
     def _receive(self, payload: Callable[[], object]) -> None:
         try:
             self._unread.put(Message.decode(payload()))
         except Exception as error:
-            # Its text may quote the body, and with it a token.
-            LOG.warning("Cannot read a copy: %s", type(error).__name__)
+            # Log only the type: the error's text may quote the body, which holds a token.
+            LOG.warning("Shadow is skipping a message that it cannot decode: %s", type(error).__name__)

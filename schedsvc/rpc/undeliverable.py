@@ -1,4 +1,4 @@
-"""Messages that the broker returns for want of a queue, or refuses outright."""
+"""Handle messages that the broker returns because their queue is missing, or refuses to accept."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ _SCREENING_SECONDS = 600
 
 
 class Returns:
-    """After a broker restart we may be back before the receiver has declared its queue again."""
+    """Holds returned messages for resending: after a broker restart, a queue may not be redeclared yet."""
 
     def __init__(self, on_undeliverable: Callable[[Outgoing], None]) -> None:
         self._on_undeliverable = on_undeliverable
@@ -24,28 +24,28 @@ class Returns:
     def add(self, outgoing: Outgoing) -> None:
         self._returned.append(outgoing)
 
-    def take_for_resending(self, patience: float) -> list[Outgoing]:
-        """Those that have been coming back for `patience` seconds are given up instead."""
+    def take_for_resending(self, timeout: float) -> list[Outgoing]:
+        """Return the messages to resend. Drop those first returned `timeout` seconds ago or more."""
         now = time.monotonic()
         since = {outgoing: self._first_returned.get(outgoing, now) for outgoing in self._returned}
         self._returned.clear()
         self._first_returned = {}
         for outgoing, first in since.items():
-            if now - first < patience:
+            if now - first < timeout:
                 self._first_returned[outgoing] = first
                 continue
             queue = plain(outgoing.routing_key)
-            LOG.error("Dropping a message: the queue for %s is still missing after %d s", queue, patience)
+            LOG.error("Dropping message: queue %s still missing after %d s", queue, timeout)
             if not outgoing.is_reply:
                 self._on_undeliverable(outgoing)
         return list(self._first_returned)
 
 
 class Refusals:
-    """The broker closes the channel on a message that is too large, or that we may not send.
+    """Finds the messages that the broker refuses because of their size or missing permission.
 
-    That returns every request that we hold, and does not say which message was at fault. So for a while
-    afterwards, each message is first tried on a spare channel.
+    The broker refuses by closing the channel, which requeues every unacknowledged request and does not
+    identify the message. So for a while after a refusal, each message is first tried on a spare channel.
     """
 
     def __init__(self) -> None:
@@ -55,27 +55,29 @@ class Refusals:
         self._screen_until = time.monotonic() + _SCREENING_SECONDS
 
     def screen(
-        self, link: RequestLink, request: Message | None, sends: Sequence[Outgoing]
+        self, connection: RequestLink, request: Message | None, sends: Sequence[Outgoing]
     ) -> tuple[Sequence[Outgoing], list[Outgoing]]:
-        """What to send, with an error in place of a refused reply, and the casts that are refused."""
+        """Return the messages to send and the refused casts. A refused reply becomes an error reply."""
         if time.monotonic() >= self._screen_until:
             return sends, []
         accepted, refused = [], []
         for outgoing in sends:
-            if (why := link.refusal_of(outgoing)) is None:
+            if (reason := connection.refusal_reason(outgoing)) is None:
                 accepted.append(outgoing)
                 continue
             self.note()
             LOG.error(
-                "The broker refuses a message of %d bytes for %s, so it is not sent: %s",
+                "Dropping message of %d bytes for %s: the broker refuses it: %s",
                 len(outgoing.body),
                 plain(outgoing.routing_key),
-                why,
+                reason,
                 extra={"context": request.identity()} if request else None,
             )
             if not outgoing.is_reply:
                 refused.append(outgoing)
             elif request is not None:
                 error = ValueError("The message broker refused the scheduler's reply; see its log.")
-                accepted += [each for each in request.reply_failure(error) if not link.refusal_of(each)]
+                accepted += [
+                    reply for reply in request.reply_failure(error) if not connection.refusal_reason(reply)
+                ]
         return accepted, refused

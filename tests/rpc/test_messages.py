@@ -1,4 +1,4 @@
-"""Our reading and writing of the wire, against oslo.messaging's own."""
+"""Tests that our encoding and decoding of RPC messages agree with oslo.messaging's."""
 
 import contextlib
 import json
@@ -21,13 +21,13 @@ CALL = {
 }
 
 
-def read(outgoing):
+def decode_with_oslo(outgoing):
     return common.deserialize_msg(json.loads(outgoing.body))
 
 
-def test_oslo_reads_our_casts_and_we_read_its():
+def test_casts_are_compatible_with_oslo_in_both_directions():
     message = Message.decode(common.serialize_msg(CALL))
-    cast = read(message.cast("topic", "do", "3.0", {"b": 2}))
+    cast = decode_with_oslo(message.cast("topic", "do", "3.0", {"b": 2}))
     assert (message.args, cast["method"], cast["args"]) == ({"a": 1}, "do", {"b": 2})
     assert (cast["_context_auth_token"], "_reply_q" in cast) == ("secret", False)
     assert "secret" not in repr(message) + repr(message.identity().to_dict())
@@ -39,7 +39,7 @@ def test_oslo_reads_our_casts_and_we_read_its():
 )
 def test_oslo_rebuilds_our_failures(error, kind, text):
     (reply,) = Message.decode(CALL).reply_failure(error)
-    rebuilt = common.deserialize_remote_exception(read(reply)["failure"], [])
+    rebuilt = common.deserialize_remote_exception(decode_with_oslo(reply)["failure"], [])
     assert (reply.routing_key, isinstance(rebuilt, kind), text in str(rebuilt)) == ("replies", True, True)
 
 
