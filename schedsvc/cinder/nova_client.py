@@ -1,4 +1,4 @@
-"""Ask Nova where a server is, for the hint `local_to_instance`."""
+"""Ask Nova which host a server is on, for the `local_to_instance` scheduler hint."""
 
 from keystoneauth1 import adapter, exceptions, identity
 from keystoneauth1 import loading as keystone
@@ -17,12 +17,12 @@ _HOST = "OS-EXT-SRV-ATTR:host"
 
 
 class Compute:
-    """Uses the account in [nova] or, without one, the caller's token."""
+    """Finds servers' hosts, using the credentials in [nova] or, if there are none, the caller's token."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._section = conf.nova
         try:
-            self._account = keystone.load_auth_from_conf_options(conf, "nova")
+            self._auth = keystone.load_auth_from_conf_options(conf, "nova")
         except (exceptions.ClientException, cfg.Error) as error:
             validate(conf)
             raise ConfigError(f"[nova] auth_type: {describe(error)}") from None
@@ -34,7 +34,7 @@ class Compute:
         try:
             nova = adapter.Adapter(
                 self._session,
-                auth=self._account or self._as_caller(message),
+                auth=self._auth or self._caller_auth(message),
                 service_type="compute",
                 interface=self._section.interface,
                 region_name=self._section.region_name,
@@ -47,12 +47,10 @@ class Compute:
         except (exceptions.ClientException, KeyError, TypeError, ValueError) as error:
             raise InvalidRequest(f"cannot ask Nova about server {server_id}: {describe(error)}") from None
         if _HOST not in server:
-            raise InvalidRequest(
-                "Nova hides the server's host from this user; put a privileged account in [nova]"
-            )
+            raise InvalidRequest("Nova hides the host from this user; put a privileged account in [nova]")
         return server[_HOST] and str(server[_HOST])
 
-    def _as_caller(self, message: Message) -> BaseAuthPlugin:
+    def _caller_auth(self, message: Message) -> BaseAuthPlugin:
         urls = [
             endpoint.get(f"{self._section.interface}URL")
             for service in message.caller("service_catalog") or ()
@@ -62,12 +60,10 @@ class Compute:
         ]
         url = self._section.token_auth_url or next(filter(None, urls), None)
         if not url:
-            raise ValueError(
-                "[nova] has neither auth_type nor token_auth_url, and the catalog has no Keystone"
-            )
+            raise ValueError("the service catalog has no Keystone; set [nova] auth_type or token_auth_url")
         return identity.Token(url, message.caller("auth_token"), project_id=message.caller("project_id"))
 
 
 def compute_for(conf: cfg.ConfigOpts, policy: VolumePolicy) -> Compute | None:
-    """None unless a plugin needs to know where servers are."""
+    """Return a Nova client, or None if no plugin needs to know the hosts of servers."""
     return Compute(conf) if Fact.SERVER_HOST in policy.needs else None

@@ -1,4 +1,4 @@
-"""Reconcile the usage that a backend reports with our claims and with Cinder's volumes."""
+"""Reconcile the usage that a backend reports with the scheduler's claims and Cinder's volumes."""
 
 import math
 import uuid
@@ -20,13 +20,13 @@ from schedsvc.volume import capacity, names, reports
 from schedsvc.volume.pool import Pool
 
 _SEEN_IN_REPORT = "seen_in_report"
-"""In a claim's detail: a report has shown its space, so it explains no further growth."""
+"""The key in a claim's detail that says a report includes its space, so it cannot explain later growth."""
 
 
 def _growth(before: Pool, after: Pool) -> int:
-    """How many gigabytes were allocated between two reports; 0 where they do not say."""
+    """Return the gigabytes allocated between two reports, or 0 if the reports do not show it."""
     if before.thin or after.thin:
-        # Its free space, and with `auto` its ratio, also move as guests write.
+        # A thin pool's free space, and its ratio if that is `auto`, also change as guests write.
         grown = after.provisioned_capacity_gb - before.provisioned_capacity_gb
     else:
         grown = capacity.virtual_free(before, thick=True) - capacity.virtual_free(after, thick=True)
@@ -35,10 +35,10 @@ def _growth(before: Pool, after: Pool) -> int:
 
 @contextmanager
 def finishing_claims_shown(cycle: Cycle, claims: Collection[Claim]) -> Iterator[None]:
-    """Around the storing of a report. `claims` are all that its backend had when the report came.
+    """Wrap the storing of a report, and finish the claims whose space the report includes.
 
-    This is for work of which Cinder's rows say nothing until it ends, such as a clone, or a migration
-    that the array does itself.
+    `claims` are all that the backend had when the report arrived. This covers work whose progress Cinder's
+    rows do not show, such as a clone or a migration that the array does itself.
     """
     unseen = [claim for claim in claims if _SEEN_IN_REPORT not in (claim.detail or {})]
     targets = {claim.target for claim in unseen}
@@ -54,29 +54,29 @@ def finishing_claims_shown(cycle: Cycle, claims: Collection[Claim]) -> Iterator[
     waiting = progress.not_started(cycle.db, unseen)
     started = [claim for claim in unseen if claim.id not in waiting]
     for name, growth in grown.items():
-        _finish_shown(cycle, [claim for claim in started if claim.target == name], growth)
+        _finish_reported(cycle, [claim for claim in started if claim.target == name], growth)
 
 
-def _finish_shown(cycle: Cycle, started: Collection[Claim], growth: int) -> None:
-    """Finish as much of each claim as the pool has grown beyond what all the others could explain."""
+def _finish_reported(cycle: Cycle, started: Collection[Claim], growth: int) -> None:
+    """Finish the part of each claim that the pool's growth must include, even if it includes all others."""
     shortfall = max(sum(claim.amounts[GIGABYTES] for claim in started) - growth, 0)
-    # Some have been finished or released since the report came.
-    held = {claim.id: claim for each in started for claim in cycle.claims.of_resource(each.resource_id)}
-    for claim in (held[each.id] for each in started if each.id in held):
-        shown = claim.amounts[GIGABYTES] - shortfall
+    # Some have been finished or released since the report arrived.
+    current = {claim.id: claim for old in started for claim in cycle.claims.of_resource(old.resource_id)}
+    for claim in (current[old.id] for old in started if old.id in current):
+        reported_gb = claim.amounts[GIGABYTES] - shortfall
         seen = replace(claim, finished_at=claim.finished_at or cycle.now, detail={_SEEN_IN_REPORT: True})
         if not shortfall:
             cycle.claims.add(seen)
-        elif shown > 0 and not claim.finished_at:
+        elif reported_gb > 0 and not claim.finished_at:
             cycle.claims.add(replace(claim, amounts={GIGABYTES: shortfall}))
-            cycle.claims.add(replace(seen, id=uuid.uuid4().hex, amounts={GIGABYTES: shown}))
+            cycle.claims.add(replace(seen, id=uuid.uuid4().hex, amounts={GIGABYTES: reported_gb}))
 
 
 def with_cluster_allocation(cycle: Cycle, cluster: str, capabilities: object) -> object:
-    """The report, with `allocated_capacity_gb` counted afresh where it stands in for provisioned capacity.
+    """Return the report with `allocated_capacity_gb` recounted, where it replaces provisioned capacity.
 
-    Each member of an active/active cluster adds only the volumes that it has itself built since it
-    started. The Ceph driver reports no other figure by default.
+    Each member of an active/active cluster adds only the volumes that it has created since it started.
+    By default, the Ceph driver reports no other measure of provisioned capacity.
     """
     allocated = cache(partial(_allocated, cycle, cluster))
     return reports.with_allocated(
@@ -85,7 +85,7 @@ def with_cluster_allocation(cycle: Cycle, cluster: str, capabilities: object) ->
 
 
 def _allocated(cycle: Cycle, cluster: str) -> dict[str, int]:
-    """By pool. A volume that is still being built is left to its claim."""
+    """Return the allocated gigabytes by pool, without volumes being created: their claims count those."""
     cycle.flush()
     query = (
         sa.select(volumes.c.cluster_name, sa.func.sum(volumes.c.size))

@@ -1,1 +1,1 @@
-"""Cinder's own tables."""
+"""Queries on Cinder's own tables."""

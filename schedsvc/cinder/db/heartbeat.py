@@ -1,4 +1,4 @@
-"""This scheduler's row in the services table."""
+"""Maintain this scheduler's row in Cinder's services table."""
 
 import logging
 import math
@@ -22,16 +22,16 @@ class Heartbeat:
         self._overdue_at = math.inf
         self._resumed_at = -math.inf
         self._warned: set[str] = set()
-        self._mine = sa.and_(
+        self._own_row = sa.and_(
             services.c.host == conf.host, services.c.binary == wire.SCHEDULER, live(services)
         )
-        self._find = sa.select(services.c.id).where(self._mine).order_by(services.c.id).limit(1)
+        self._select_id = sa.select(services.c.id).where(self._own_row).order_by(services.c.id).limit(1)
 
     def service_id(self, db: sa.Connection) -> int:
-        """The row is made again if an operator has removed it. Call this inside the ledger's transaction."""
-        found: int | None = db.scalar(self._find)
-        if found is not None:
-            return found
+        """Return the row's id, creating the row if it is missing. Call this in the ledger's transaction."""
+        row_id: int | None = db.scalar(self._select_id)
+        if row_id is not None:
+            return row_id
         db.execute(
             services.insert().values(
                 created_at=utcnow(),
@@ -51,31 +51,31 @@ class Heartbeat:
         return self.service_id(db)
 
     def declare_versions(self, db: sa.Connection) -> None:
-        db.execute(services.update().where(self._mine).values(versions.for_own_row(db)))
+        db.execute(services.update().where(self._own_row).values(versions.for_own_row(db)))
         for warning in set(versions.warnings(db)) - self._warned:
             self._warned.add(warning)
             LOG.warning("The service %s", warning)
 
     def beat(self, engine: sa.Engine) -> bool:
-        """False if the row is gone."""
-        statement = services.update().where(self._mine)
+        """Write a heartbeat. Return False if the row has been deleted."""
+        statement = services.update().where(self._own_row)
         values = {
             "report_count": services.c.report_count + 1,
             "updated_at": utcnow(),
             "availability_zone": self._conf.storage_availability_zone,
         }
         with engine.begin() as db:
-            found = bool(db.execute(statement.values(values)).rowcount)
+            exists = bool(db.execute(statement.values(values)).rowcount)
             self.declare_versions(db)
         if time.monotonic() > self._overdue_at:
             self.note_outage()
         self._overdue_at = time.monotonic() + 2 * self._conf.report_interval
-        return found
+        return exists
 
     def note_outage(self) -> None:
         self._resumed_at = time.monotonic()
 
     def interrupted_within(self, seconds: float) -> bool:
-        """If we could not write our heartbeat, the backends probably could not write theirs."""
+        """Return whether heartbeats failed recently. If so, the backends' probably failed too."""
         now = time.monotonic()
         return now > self._overdue_at or now < self._resumed_at + seconds

@@ -1,7 +1,7 @@
-"""The rows of a batch's new volumes: read in one statement, and written in a few."""
+"""Read the rows of a batch's new volumes in one statement, and write their placements in a few."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -15,7 +15,7 @@ from schedsvc.cinder.db.tables import workers as worker_rows
 from schedsvc.store.database import Conflict
 from schedsvc.volume.pool import Pool
 
-_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
+_IDS: sa.BindParameter[list[str] | list[int]] = sa.bindparam("ids", expanding=True)
 _READ = (
     sa.select(
         *(volumes.c[name] for name in ("id", "project_id", "status", "host", "cluster_name", "deleted")),
@@ -41,7 +41,7 @@ _TAKE_WORKERS = (
     .where(worker_rows.c.id.in_(_IDS), worker_rows.c.race_preventer == sa.bindparam("seen"))
     .values(status="creating", race_preventer=worker_rows.c.race_preventer + 1)
 )
-_PLACE_UNTOUCHED = volumes.update().where(
+_PLACE_IF_UNCHANGED = volumes.update().where(
     volumes.c.id == sa.bindparam("volume"),
     live(volumes),
     volumes.c.status == "creating",
@@ -59,18 +59,14 @@ _TAKE_UNOWNED = (
 
 
 def place_unread(db: sa.Connection, volume_id: str, pool: Pool, now: datetime, owner: int) -> None:
-    """Saves the read, and raises Conflict unless the rows are as cinder-api left them."""
-    where = {
-        "host": pool.host,
-        "cluster_name": pool.cluster_name,
-        "availability_zone": pool.availability_zone,
-    }
+    """Place a volume without reading it. Raise Conflict unless its rows are as cinder-api left them."""
+    location = {"host": pool.host, "cluster_name": pool.cluster_name}
     for statement, values in (
-        (_PLACE_UNTOUCHED, {**where, "scheduled_at": now}),
+        (_PLACE_IF_UNCHANGED, {**location, "availability_zone": pool.availability_zone, "scheduled_at": now}),
         (_TAKE_UNOWNED, {"service_id": owner}),
     ):
         if not db.execute(statement, {"volume": volume_id, "updated_at": now, **values}).rowcount:
-            raise Conflict("a new volume was not as expected")
+            raise Conflict("a new volume's rows changed after cinder-api wrote them")
 
 
 @dataclass(slots=True)
@@ -85,7 +81,7 @@ class NewVolume:
     race_preventer: int | None
     owner_binary: str | None
     dealt_with: bool = False
-    """By an earlier request of this batch."""
+    """An earlier request in this batch has already placed or failed the volume."""
 
     @property
     def pool(self) -> str | None:
@@ -103,42 +99,42 @@ class NewVolumes:
         self._db = db
         self._now = now
         self._owner = owner
-        rows: Iterable[Any] = db.execute(_READ, {"ids": list(ids)})
+        rows: Iterable[Sequence[Any]] = db.execute(_READ, {"ids": list(ids)})
         self._rows = {row[0]: NewVolume(*row) for row in rows}
         self._placed: list[tuple[NewVolume, Pool]] = []
 
     def get(self, volume_id: str) -> NewVolume | None:
         return self._rows.get(volume_id)
 
-    def place(self, creation: NewVolume, pool: Pool) -> None:
-        creation.dealt_with = True
-        self._placed.append((creation, pool))
+    def place(self, volume: NewVolume, pool: Pool) -> None:
+        volume.dealt_with = True
+        self._placed.append((volume, pool))
 
-    def drop_worker(self, creation: NewVolume) -> None:
-        creation.dealt_with = True
-        if creation.worker_id is not None and not creation.with_a_backend:
+    def drop_worker(self, volume: NewVolume) -> None:
+        volume.dealt_with = True
+        if volume.worker_id is not None and not volume.with_a_backend:
             self._db.execute(
                 worker_rows.delete().where(
-                    worker_rows.c.id == creation.worker_id,
-                    worker_rows.c.race_preventer == creation.race_preventer,
+                    worker_rows.c.id == volume.worker_id,
+                    worker_rows.c.race_preventer == volume.race_preventer,
                     worker_rows.c.status.in_(("creating", "downloading")),
                 )
             )
 
     def flush(self) -> None:
         by_pool: defaultdict[tuple[str, str | None, str | None, str | None], list[str]] = defaultdict(list)
-        by_race: defaultdict[int | None, list[int]] = defaultdict(list)
-        for creation, pool in self._placed:
-            by_pool[pool.host, pool.cluster_name, pool.availability_zone, creation.status].append(creation.id)
-            if creation.worker_id is None:
-                workers.assign(self._db, "Volume", creation.id, self._owner(), self._now)
+        by_race_preventer: defaultdict[int | None, list[int]] = defaultdict(list)
+        for volume, pool in self._placed:
+            by_pool[pool.host, pool.cluster_name, pool.availability_zone, volume.status].append(volume.id)
+            if volume.worker_id is None:
+                workers.assign(self._db, "Volume", volume.id, self._owner(), self._now)
             else:
-                by_race[creation.race_preventer].append(creation.worker_id)
+                by_race_preventer[volume.race_preventer].append(volume.worker_id)
         self._placed.clear()
         for (host, cluster, zone, status), ids in by_pool.items():
-            where = {"host": host, "cluster_name": cluster, "availability_zone": zone}
-            self._update_all(_PLACE, ids, seen=status, scheduled_at=self._now, **where)
-        for seen, worker_ids in by_race.items():
+            location = {"host": host, "cluster_name": cluster, "availability_zone": zone}
+            self._update_all(_PLACE, ids, seen=status, scheduled_at=self._now, **location)
+        for seen, worker_ids in by_race_preventer.items():
             self._update_all(_TAKE_WORKERS, worker_ids, seen=seen, service_id=self._owner())
 
     def _update_all(self, statement: sa.Update, ids: list[str] | list[int], **values: object) -> None:

@@ -1,4 +1,4 @@
-"""Follow claimed work through Cinder's rows, to learn when it has its space or will never take it.
+"""Track claimed work in Cinder's tables, to learn when it has allocated its space or never will.
 
 A claim is *finished* once the backend has allocated the space, which can be hours before the work ends.
 Two later reports then release it.
@@ -20,7 +20,7 @@ from schedsvc.store.database import utcnow
 
 
 class Work(enum.StrEnum):
-    """Stored in claims: add values, never rename them."""
+    """The kind of work that a claim is for. The values are stored, so never rename one."""
 
     CREATE = "create"
     EXTEND = "extend"
@@ -31,13 +31,13 @@ class Work(enum.StrEnum):
 
 
 BACKUP_ID = "backup_id"
-"""In a claim's detail: the backup from which the new volume is restored."""
+"""The key in a claim's detail for the backup from which the new volume is restored."""
 EARLIER_TARGETS = "earlier_targets"
-"""In a claim's detail: the target volumes that earlier migrations of the same volume left behind."""
+"""The key in a claim's detail for the target volumes left by earlier migrations of the same volume."""
 
 
 class _State(enum.Enum):
-    GOING_ON = enum.auto()
+    IN_PROGRESS = enum.auto()
     FINISHED = enum.auto()
     GONE = enum.auto()
 
@@ -55,24 +55,24 @@ def _is_on_target(claim: Claim, row: sa.RowMapping) -> bool:
 
 def _state(claim: Claim, row: sa.RowMapping | None) -> _State:
     if row is None:
-        may_be_late = utcnow() < claim.created_at + timedelta(seconds=tables.REPLICATION_LAG_SECONDS)
-        return _State.GOING_ON if may_be_late else _State.GONE
+        may_be_lagging = utcnow() < claim.created_at + timedelta(seconds=tables.REPLICATION_LAG_SECONDS)
+        return _State.IN_PROGRESS if may_be_lagging else _State.GONE
     if row["deleted"]:
         return _State.GONE
     status, on_target = row["status"], claim.work in _TABLES or _is_on_target(claim, row)
     if claim.work == Work.EXTEND:
-        going_on, done = status == "extending" and row["size"] < claim.goal, row["size"] >= claim.goal
+        in_progress, done = status == "extending" and row["size"] < claim.goal, row["size"] >= claim.goal
     elif claim.work in _MOVES:
-        going_on, done = status == "retyping" or row["migration_status"] in _MIGRATING, on_target
+        in_progress, done = status == "retyping" or row["migration_status"] in _MIGRATING, on_target
     else:
-        going_on, done = on_target and status in _BUILDING, on_target and status != "error"
-    if going_on and claim.finished_at is None:
-        return _State.GOING_ON
-    return _State.FINISHED if done or going_on else _State.GONE
+        in_progress, done = on_target and status in _BUILDING, on_target and status != "error"
+    if in_progress and claim.finished_at is None:
+        return _State.IN_PROGRESS
+    return _State.FINISHED if done or in_progress else _State.GONE
 
 
 def migration_targets(db: sa.Connection, volume: sa.RowMapping) -> Sequence[sa.RowMapping]:
-    """The volumes that host-assisted migrations have made to copy this one into."""
+    """Return the temporary volumes that host-assisted migrations created to copy this volume into."""
     # A target has its source's project, and unlike migration_status that column has an index.
     query = sa.select(volumes).where(
         live(volumes),
@@ -83,7 +83,7 @@ def migration_targets(db: sa.Connection, volume: sa.RowMapping) -> Sequence[sa.R
 
 
 def _is_only_copying(db: sa.Connection, claim: Claim, row: sa.RowMapping) -> bool:
-    """Whether the backend has made the volume, and all that is left is to fill it."""
+    """Return whether the backend has created the volume, and is now only copying data into it."""
     detail = claim.detail or {}
     if claim.work in _MOVES:
         return row["migration_status"] == "migrating" and any(
@@ -107,18 +107,18 @@ def _with_rows(db: sa.Connection, claims: Iterable[Claim]) -> Iterator[tuple[Cla
     by_table: defaultdict[sa.Table, list[Claim]] = defaultdict(list)
     for claim in claims:
         by_table[_TABLES.get(claim.work, volumes)].append(claim)
-    for table, listed in by_table.items():
+    for table, table_claims in by_table.items():
         columns = [table.c[name] for name in _COLUMNS if name in table.c]
-        for chunk in chunks(listed):
+        for chunk in chunks(table_claims):
             query = sa.select(*columns).where(table.c.id.in_([claim.resource_id for claim in chunk]))
             rows = {row["id"]: row for row in db.execute(query).mappings()}
             yield from ((claim, rows.get(claim.resource_id)) for claim in chunk)
 
 
-def review(db: sa.Connection, claims: Claims, some: Iterable[Claim]) -> bool:
-    """Mark the finished claims among `some` and release the dead ones. True if any was released."""
+def review(db: sa.Connection, claims: Claims, to_check: Iterable[Claim]) -> bool:
+    """Mark finished claims, and release those whose work failed. Return whether any was released."""
     gone = []
-    for claim, row in _with_rows(db, some):
+    for claim, row in _with_rows(db, to_check):
         state = _state(claim, row)
         if state is _State.GONE:
             gone.append(claim)
@@ -131,14 +131,14 @@ def review(db: sa.Connection, claims: Claims, some: Iterable[Claim]) -> bool:
 
 
 def not_started(db: sa.Connection, claims: Collection[Claim]) -> set[str]:
-    """The ids of the claims whose work still waits for its backend, as far as the rows tell."""
-    untaken = sa.select(workers.c.resource_id).where(
+    """Return the ids of the claims whose work, according to Cinder's rows, no backend has started."""
+    unowned = sa.select(workers.c.resource_id).where(
         sa.or_(
             workers.c.service_id.is_(None),
             workers.c.service_id.in_(sa.select(services.c.id).where(services.c.binary == wire.SCHEDULER)),
         )
     )
-    waiting = set(db.scalars(untaken))
+    waiting = set(db.scalars(unowned))
     migrations = _with_rows(db, (claim for claim in claims if claim.work == Work.MIGRATE))
     waiting.update(row["id"] for _, row in migrations if row and row["migration_status"] == "starting")
     return {claim.id for claim in claims if claim.resource_id in waiting}

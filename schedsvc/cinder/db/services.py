@@ -1,8 +1,7 @@
-"""Which services can take work."""
+"""Find the volume and backup services that can accept work."""
 
 import time
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,16 +13,14 @@ from schedsvc.volume.pool_cache import PoolCache
 
 SERVICE_DOWN = "service_down"
 
-# Only a change of zone or cluster, which takes a restart of that service, can go unseen for this long.
+# The fingerprint misses only a change of zone or cluster, which needs a restart. Rereading catches that.
 _REREAD_SECONDS = 5
-# From this many services on, going through their rows costs more than the rest of a decision.
+# With this many services, scanning their rows costs more than the rest of a decision.
 MANY_SERVICES = 200
 RECENT_SECONDS = 1
 
-_EXTRA_COLUMNS = (
-    *("binary", "topic", "uuid", "disabled", "frozen", "disabled_reason", "replication_status"),
-    *("active_backend_id", "rpc_current_version", "object_current_version"),
-)
+_STATE_COLUMNS = ("disabled", "frozen", "disabled_reason", "replication_status", "active_backend_id")
+_EXTRA_COLUMNS = ("binary", "topic", "uuid", *_STATE_COLUMNS, "rpc_current_version", "object_current_version")
 _WITH_CLUSTERS = services.outerjoin(
     clusters,
     sa.and_(
@@ -33,66 +30,67 @@ _WITH_CLUSTERS = services.outerjoin(
 
 
 def _flag(name: str) -> sa.ColumnElement[bool]:
-    """For a member, the cluster's flag decides."""
+    """Return the service's flag, or its cluster's flag if it is in a cluster."""
     flag = sa.case((services.c.cluster_name.is_(None), services.c[name]), else_=clusters.c[name])
     return sa.func.coalesce(flag, sa.false(), type_=sa.Boolean)
 
 
-def _of_topic(topic: str, *columns: Any) -> sa.Select[Any]:
-    return sa.select(*columns).select_from(_WITH_CLUSTERS).where(services.c.topic == topic, live(services))
-
-
+_VOLUME_SERVICES, _BACKUP_SERVICES = (
+    sa.select().select_from(_WITH_CLUSTERS).where(services.c.topic == topic, live(services))
+    for topic in (wire.VOLUME, wire.BACKUP)
+)
 _ID = sa.cast(services.c.id, sa.BigInteger)
 _ENABLED_AND_UP = sa.and_(
     _flag("disabled") == sa.false(), services.c.updated_at >= sa.bindparam("alive_since")
 )
-_FINGERPRINT = _of_topic(wire.VOLUME, sa.func.count(), sa.func.sum(_ID), sa.func.sum(_ID * _ID)).where(
+_FINGERPRINT = _VOLUME_SERVICES.add_columns(sa.func.count(), sa.func.sum(_ID), sa.func.sum(_ID * _ID)).where(
     _ENABLED_AND_UP, _flag("frozen") == sa.false()
 )
 _FINGERPRINT_OF_ONE = _FINGERPRINT.where(services.c.id == sa.bindparam("id"))
-_ALL = _of_topic(
-    wire.VOLUME, services, _flag("disabled").label("is_disabled"), _flag("frozen").label("is_frozen")
+_ALL = _VOLUME_SERVICES.add_columns(
+    services, _flag("disabled").label("is_disabled"), _flag("frozen").label("is_frozen")
 ).order_by(services.c.id)
-_BACKUP_HOSTS = _of_topic(wire.BACKUP, services.c.host, services.c.availability_zone).where(_ENABLED_AND_UP)
+_BACKUP_HOSTS = _BACKUP_SERVICES.add_columns(services.c.host, services.c.availability_zone).where(
+    _ENABLED_AND_UP
+)
 
 
 class ServiceCache:
-    """Shows the services as they are, for the price of one row unless something changed."""
+    """Keeps the pool cache's services current. Unless one has changed, this reads only a fingerprint."""
 
     def __init__(self, pool_cache: PoolCache) -> None:
         self._pool_cache = pool_cache
         self._fingerprint: tuple[int, ...] = ()
-        self._reread_at = self._looked_at = 0.0
+        self._reread_at = self._checked_at = 0.0
 
     @property
     def is_large_and_recent(self) -> bool:
-        return (
-            self._fingerprint[:1] >= (MANY_SERVICES,) and time.monotonic() < self._looked_at + RECENT_SECONDS
-        )
+        is_large = self._fingerprint[:1] >= (MANY_SERVICES,)
+        return is_large and time.monotonic() < self._checked_at + RECENT_SECONDS
 
     def still_usable(self, db: sa.Connection, alive_since: datetime, backend: str) -> bool:
         service = self._pool_cache.service(backend)
-        return bool(
-            service and db.scalar(_FINGERPRINT_OF_ONE, {"alive_since": alive_since, "id": service.id})
-        )
+        if service is None:
+            return False
+        return bool(db.scalar(_FINGERPRINT_OF_ONE, {"alive_since": alive_since, "id": service.id}))
 
     def refresh(self, db: sa.Connection, alive_since: datetime) -> None:
         began = time.monotonic()
         if began >= self._reread_at or self._has_changed(db, alive_since):
             self._read(db, alive_since)
-        self._looked_at = began
+        self._checked_at = began
 
     def _has_changed(self, db: sa.Connection, alive_since: datetime) -> bool:
         fingerprint = db.execute(_FINGERPRINT, {"alive_since": alive_since}).one()
-        return tuple(int(figure or 0) for figure in fingerprint) != self._fingerprint
+        return tuple(int(value or 0) for value in fingerprint) != self._fingerprint
 
     def _read(self, db: sa.Connection, alive_since: datetime) -> None:
         usable, unusable, unusable_services = [], {}, []
         for row in db.execute(_ALL).mappings():
             columns = {name: row[name] for name in _EXTRA_COLUMNS}
             service = Service(row["id"], row["host"], row["availability_zone"], row["cluster_name"], columns)
-            if why := _why_unusable(row, alive_since):
-                unusable[service.backend] = why
+            if rejection := _why_unusable(row, alive_since):
+                unusable[service.backend] = rejection
                 unusable_services.append(service)
             else:
                 usable.append(service)
@@ -114,14 +112,13 @@ def _why_unusable(row: sa.RowMapping, alive_since: datetime) -> Rejection | None
 
 
 def backup_zones(db: sa.Connection, alive_since: datetime) -> dict[str, str | None]:
-    """The zone of each backup service that is up and enabled, by host."""
-    return {
-        row.host: row.availability_zone for row in db.execute(_BACKUP_HOSTS, {"alive_since": alive_since})
-    }
+    """Return the availability zone of each backup service that is up and enabled, by host."""
+    rows = db.execute(_BACKUP_HOSTS, {"alive_since": alive_since})
+    return {row.host: row.availability_zone for row in rows}
 
 
 def last_heartbeat(db: sa.Connection, host: str) -> datetime | None:
-    """Of the cinder-volume service `node@backend`."""
-    query = _of_topic(wire.VOLUME, sa.func.max(services.c.updated_at)).where(services.c.host == host)
-    found: datetime | None = db.scalar(query)
-    return found
+    """Return the time of the last heartbeat of the cinder-volume service `host`, as in `node@backend`."""
+    query = _VOLUME_SERVICES.add_columns(sa.func.max(services.c.updated_at)).where(services.c.host == host)
+    updated_at: datetime | None = db.scalar(query)
+    return updated_at

@@ -1,4 +1,4 @@
-"""What a tenant is told of a failure. Only codes are stored; cinder-api has the sentences."""
+"""Cinder's user messages, which tell a tenant about a failure. cinder-api turns the codes into text."""
 
 import uuid
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""Which releases of Cinder we can serve, by the versions in its services' rows."""
+"""Check that this Cinder release is supported, using the versions in its services table."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ _IN_USE = (
 )
 
 
-def _parsed(text: object) -> Version:
+def _parse(text: object) -> Version:
     try:
         return version_tuple(text)
     except ValueError:
@@ -29,25 +29,24 @@ def _parsed(text: object) -> Version:
 
 
 def _in_use(db: sa.Connection) -> Iterator[tuple[str, Version, Version, str]]:
-    """Services that are down count too, as they may come back."""
+    """Yield each binary's versions, with a description. Down services count, as they may return."""
     for binary, rpc, objects, host in db.execute(_IN_USE):
-        who = f"{binary} on {quoted(host)} has RPC version {quoted(rpc)} and object version {quoted(objects)}"
-        yield binary, _parsed(rpc), _parsed(objects), who
+        versions = f"RPC version {quoted(rpc)} and object version {quoted(objects)}"
+        yield binary, _parse(rpc), _parse(objects), f"{binary} on {quoted(host)} has {versions}"
 
 
 def read_pins(db: sa.Connection) -> wire.Pins:
-    """Raises ConfigError for a service that we cannot talk to."""
+    """Return the lowest versions in use. Raise ConfigError if a service is too old or too new."""
     pins = wire.Pins()
-    for binary, rpc, objects, who in _in_use(db):
+    for binary, rpc, objects, description in _in_use(db):
         majors = (rpc[:1], objects[:1])
-        known = (version_tuple(_NEWEST_RPC[binary])[:1], version_tuple(wire.OBJECT_VERSION)[:1])
-        if majors[0] < known[0] or objects < wire.OLDER_OBJECT_VERSION:
-            mend = "upgrade it, or remove a stale row with `cinder-manage service remove`"
-            raise ConfigError(f"the service {who}, which is too old; {mend}")
-        if majors != known:
-            raise ConfigError(
-                f"the service {who}, which is too new; upgrade schedsvc, or run cinder-scheduler"
-            )
+        supported = (version_tuple(_NEWEST_RPC[binary])[:1], version_tuple(wire.OBJECT_VERSION)[:1])
+        if majors[0] < supported[0] or objects < wire.OLDER_OBJECT_VERSION:
+            advice = "upgrade it, or remove a stale row with `cinder-manage service remove`"
+            raise ConfigError(f"the service {description}, which is too old; {advice}")
+        if majors != supported:
+            advice = "upgrade schedsvc, or run cinder-scheduler"
+            raise ConfigError(f"the service {description}, which is too new; {advice}")
         for lowest, version in ((pins.rpc, rpc), (pins.objects, objects)):
             lowest[binary] = min(lowest.get(binary, version), version)
     return pins
@@ -55,18 +54,19 @@ def read_pins(db: sa.Connection) -> wire.Pins:
 
 def warnings(db: sa.Connection) -> list[str]:
     return [
-        f"{who}: that is a newer Cinder than this schedsvc knows, so compare the two with --shadow"
-        for binary, rpc, objects, who in _in_use(db)
+        f"{description}: that is a newer Cinder than this schedsvc knows; check its decisions with --shadow"
+        for binary, rpc, objects, description in _in_use(db)
         if binary != wire.SCHEDULER
         and (rpc > version_tuple(_NEWEST_RPC[binary]) or objects > version_tuple(wire.OBJECT_VERSION))
     ]
 
 
 def for_own_row(db: sa.Connection) -> dict[str, str]:
-    """A service refuses to start on an object version that it has not heard of, or has forgotten.
+    """Return the versions for this scheduler's row, using the lowest object version in the cloud.
 
-    We pass objects on as they come, so we can take whichever version the rest of the cloud has.
+    Cinder services refuse to start if any row has an object version that they do not know. The scheduler
+    forwards objects unchanged, so it can declare whichever version they use.
     """
-    theirs = [objects for binary, _, objects, _ in _in_use(db) if binary != wire.SCHEDULER and objects]
-    objects = ".".join(map(str, min(theirs))) if theirs else wire.OBJECT_VERSION
+    in_use = [objects for binary, _, objects, _ in _in_use(db) if binary != wire.SCHEDULER and objects]
+    objects = ".".join(map(str, min(in_use))) if in_use else wire.OBJECT_VERSION
     return {"rpc_current_version": wire.RPC_VERSION, "object_current_version": objects}
