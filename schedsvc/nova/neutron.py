@@ -1,4 +1,4 @@
-"""What the two network prefilters need to know."""
+"""Ask Neutron about a server's networks, for the routed-network and remote-managed-port prefilters."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -19,11 +19,11 @@ from schedsvc.nova.placement.client import Placement
 from schedsvc.nova.request import Call
 
 _TIMEOUT_SECONDS = 30
-_NOT_NETWORKS = (None, "", "none", "auto")
+_NOT_NETWORK_IDS = (None, "", "none", "auto")
 
 
 class Neutron:
-    """Ports are read as the caller, and segments as the account in [neutron]."""
+    """A Neutron client. It reads ports as the caller, and segments with the credentials in [neutron]."""
 
     def __init__(self, conf: cfg.ConfigOpts, placement: Placement) -> None:
         self.placement = placement
@@ -33,24 +33,22 @@ class Neutron:
         self._service_user = rest.account(conf, "service_user") if sends_token else None
 
     def networking(self, call: Call, routed: bool) -> Networking:
-        """`routed` is the switch of the routed-network prefilter."""
+        """Look up the requested networks. Segments are read only if the `routed` prefilter is enabled."""
         where = "requested_networks"
-        wanted = [reading.mapping(entry, where) for entry in reading.listed(call.spec.get(where), where)]
-        enquiry = _Enquiry(self, call)
+        requested = [reading.mapping(entry, where) for entry in reading.listed(call.spec.get(where), where)]
+        lookup = _NetworkLookup(self, call)
         try:
-            ports = [enquiry.port(entry["port_id"]) if entry.get("port_id") else {} for entry in wanted]
-            reaching = (
-                [enquiry.aggregates(*pair) for pair in zip(wanted, ports, strict=True)] if routed else []
-            )
-            return Networking(
-                reaching, any(port.get("binding:vnic_type") == "remote-managed" for port in ports)
-            )
+            ports = [lookup.port(entry["port_id"]) if entry.get("port_id") else {} for entry in requested]
+            pairs = zip(requested, ports, strict=True)
+            aggregates = [lookup.aggregates(network, port) for network, port in pairs] if routed else []
+            remote_managed = any(port.get("binding:vnic_type") == "remote-managed" for port in ports)
+            return Networking(aggregates, remote_managed)
         except (exceptions.ClientException, LookupError, TypeError, ValueError) as error:
             cause = f"cannot ask Neutron about the server's networks: {describe(error)}"
             raise Refusal.by_prefilter("neutron_unavailable", cause, "The networks cannot be read.") from None
 
     def get(self, path: str, call: Call, as_caller: bool = False) -> Any:
-        auth = self._as_caller(call) if as_caller and call.message.caller("auth_token") else None
+        auth = self._caller_auth(call) if as_caller and call.message.caller("auth_token") else None
         return self._client.get(
             f"{self._prefix(auth)}/{path}",
             auth=auth,
@@ -63,20 +61,18 @@ class Neutron:
         endpoint = self._client.get_endpoint(auth) or ""
         return "" if endpoint.rstrip("/").endswith("/v2.0") else "/v2.0"
 
-    def _as_caller(self, call: Call) -> BaseAuthPlugin:
+    def _caller_auth(self, call: Call) -> BaseAuthPlugin:
         message = call.message
         token = {"id": message.caller("auth_token"), "expires": "9999-01-01T00:00:00Z"}
-        pool_cache = message.caller("service_catalog") or []
-        body: dict[str, object] = {"access": {"token": token, "serviceCatalog": pool_cache}}
+        catalog = message.caller("service_catalog") or []
+        body: dict[str, object] = {"access": {"token": token, "serviceCatalog": catalog}}
         caller = AccessInfoPlugin(access.create(body=body, auth_token=token["id"]))
-        return (
-            service_token.ServiceTokenAuthWrapper(caller, self._service_user)
-            if self._service_user
-            else caller
-        )
+        if self._service_user:
+            return service_token.ServiceTokenAuthWrapper(caller, self._service_user)
+        return caller
 
 
-class _Enquiry:
+class _NetworkLookup:
     def __init__(self, neutron: Neutron, call: Call) -> None:
         self._neutron = neutron
         self._call = call
@@ -86,28 +82,28 @@ class _Enquiry:
 
     @cached_property
     def _has_segments(self) -> bool:
-        listed = self._neutron.get("extensions", self._call)["extensions"]
-        return any(extension["alias"] == "segment" for extension in listed)
+        extensions = self._neutron.get("extensions", self._call)["extensions"]
+        return any(extension["alias"] == "segment" for extension in extensions)
 
-    def aggregates(self, wanted: Mapping[str, Any], port: Mapping[str, Any]) -> list[str]:
-        """A port with an address is tied to that subnet's segment. Otherwise any segment will do."""
+    def aggregates(self, requested: Mapping[str, Any], port: Mapping[str, Any]) -> list[str]:
+        """Return the aggregates of the network's segments, or of the one where the port has an address."""
         subnet = port["fixed_ips"][0]["subnet_id"] if port.get("fixed_ips") else None
-        network = port.get("network_id") or wanted.get("network_id")
-        if (subnet is None and network in _NOT_NETWORKS) or not self._has_segments:
+        network = port.get("network_id") or requested.get("network_id")
+        if (subnet is None and network in _NOT_NETWORK_IDS) or not self._has_segments:
             return []
         if subnet is not None:
             subnets = [self._neutron.get(f"subnets/{quote(subnet, safe='')}", self._call)["subnet"]]
         else:
             path = f"subnets?network_id={quote(str(network), safe='')}&fields=segment_id"
             subnets = self._neutron.get(path, self._call)["subnets"]
-        found: list[str] = []
-        for segment in filter(None, (each.get("segment_id") for each in subnets)):
-            reaching = self._neutron.placement.of_provider(
-                quote(segment), "aggregates", self._call.request_id
-            )
-            if not reaching:
-                told = f"Aggregates not found for the {'subnet' if subnet else 'network'} {subnet or network}"
+        aggregates: list[str] = []
+        for segment in filter(None, (entry.get("segment_id") for entry in subnets)):
+            uuids = self._neutron.placement.of_provider(quote(segment), "aggregates", self._call.request_id)
+            if not uuids:
+                fault = (
+                    f"Aggregates not found for the {'subnet' if subnet else 'network'} {subnet or network}"
+                )
                 cause = f"the network segment {plain(segment)} is in no aggregate in Placement"
-                raise Refusal.by_prefilter("segment_has_no_aggregate", cause, told)
-            found += reaching
-        return found
+                raise Refusal.by_prefilter("segment_has_no_aggregate", cause, fault)
+            aggregates += uuids
+        return aggregates

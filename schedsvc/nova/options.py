@@ -8,57 +8,56 @@ from schedsvc.config.loading import register_sections
 from schedsvc.nova import rest
 from schedsvc.nova.db import reads
 from schedsvc.service import metrics
-from schedsvc.service import options as ours
+from schedsvc.service import options as common
 from schedsvc.store import database
 
 OPTIONS: list[cfg.Opt] = [
-    ours.HOST,
-    cfg.StrOpt("my_ip", default="127.0.0.1", help="Read only where another option's value has $my_ip."),
+    common.HOST,
+    cfg.StrOpt("my_ip", default="127.0.0.1", help="Used only to expand $my_ip in other options."),
     cfg.StrOpt(
-        "state_path", default="/var/lib/nova", help="Read only where another option's value has $state_path."
+        "state_path", default="/var/lib/nova", help="Used only to expand $state_path in other options."
     ),
-    cfg.IntOpt("report_interval", default=10, min=0, help="Seconds between heartbeats; 0 for none."),
-    cfg.IntOpt(
-        "service_down_time", default=60, help="Seconds after its last heartbeat that a service is down."
-    ),
+    cfg.IntOpt("report_interval", default=10, min=0, help="Seconds between heartbeats; 0 disables them."),
+    cfg.IntOpt("service_down_time", default=60, help="Seconds without a heartbeat until a service is down."),
     cfg.StrOpt(
         "servicegroup_driver",
         default="db",
         choices=["db", "mc"],
-        help="Where heartbeats are kept: in the database, or in the memcached of [cache].",
+        help="Where service heartbeats are kept: db for the database, or mc for the memcached in [cache].",
     ),
     DEFAULT_ZONE,
 ]
 
 SWITCHES: list[cfg.Opt] = [
-    cfg.BoolOpt(name, default=False, help=meaning)
-    for name, meaning in {
-        "limit_tenants_to_placement_aggregate": "Keep a project in the aggregates that name it, if any do.",
-        "placement_aggregate_required_for_tenants": "With that, refuse a project that no aggregate names.",
-        "query_placement_for_image_type_support": "Ask for hosts that support the image's disk format.",
-        "enable_isolated_aggregate_filtering": "Keep servers out of aggregates with traits not asked for.",
-        "image_metadata_prefilter": "Ask for hosts that support the image's buses, models and architecture.",
-        "query_placement_for_routed_network_aggregates": "Ask for hosts that reach the server's networks.",
+    cfg.BoolOpt(name, default=False, help=help_text)
+    for name, help_text in {
+        "limit_tenants_to_placement_aggregate": "Limit a project to the aggregates that list it, if any.",
+        "placement_aggregate_required_for_tenants": "When limiting tenants, refuse one that no aggregate lists.",
+        "query_placement_for_image_type_support": "Require hosts that support the image's disk format.",
+        "enable_isolated_aggregate_filtering": "Exclude aggregates that require traits the request lacks.",
+        "image_metadata_prefilter": "Require host support for the image's buses, models and architecture.",
+        "query_placement_for_routed_network_aggregates": "Require hosts that reach the server's networks.",
     }.items()
 ]
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
-    "DEFAULT": [*OPTIONS, ours.RPC_PING],
+    "DEFAULT": [*OPTIONS, common.RPC_PING],
     "scheduler": [
         cfg.IntOpt(
-            "max_attempts", default=3, min=1, help="The hosts to return for a server, with alternates."
+            "max_attempts", default=3, min=1, help="Hosts to return per server, including alternates."
         ),
         cfg.IntOpt(
             "discover_hosts_in_cells_interval",
             default=-1,
             min=-1,
-            help="Seconds between searches for new compute hosts; -1 for never, and 0 for every minute.",
+            help="Seconds between searches for new compute hosts. -1 disables them, and 0 means 60.",
         ),
         cfg.IntOpt(
             "max_placement_results",
             default=1000,
             min=1,
-            help="The least limit on a query with several request groups. Other queries have none.",
+            help="Minimum limit on the allocation candidates for a query with several request groups. "
+            "The limit grows with the number of hosts. Other queries have no limit.",
         ),
         *SWITCHES,
     ],
@@ -66,7 +65,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         cfg.BoolOpt(
             "disable_fallback_pcpu_query",
             default=False,
-            help="For dedicated CPUs, do not also ask for hosts that report them as VCPU.",
+            help="For dedicated CPUs, do not also query Placement for hosts that report them as VCPU.",
         )
     ],
     "notifications": [
@@ -74,7 +73,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "notification_format",
             default="unversioned",
             choices=["both", "versioned", "unversioned"],
-            help="Which notifications to send.",
+            help="The format of the notifications to send.",
         ),
         cfg.ListOpt(
             "versioned_notifications_topics",
@@ -87,42 +86,41 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     ],
     "service_user": [
         cfg.BoolOpt(
-            "send_service_user_token", default=False, help="Send this account's token with the user's."
+            "send_service_user_token", default=False, help="Send a service token with the user's token."
         )
     ],
     "database": [*database.OPTIONS, *reads.POOL_OPTIONS],
     "api_database": [*database.API_OPTIONS, *reads.POOL_OPTIONS],
-    ours.GROUP: [
-        *ours.OPTIONS,
+    common.GROUP: [
+        *common.OPTIONS,
         *metrics.OPTIONS,
-        *ours.SHADOW_OPTIONS,
-        ours.SETTLE_TIMEOUT,
+        *common.SHADOW_OPTIONS,
+        common.SETTLE_TIMEOUT,
         cfg.BoolOpt(
             "reason_in_fault",
             default=False,
-            help="Add a short reason to the NoValidHost fault that the tenant reads. It names no host and no "
-            "figure. A refusal then waits for its diagnosis, for at most 10 seconds.",
+            help="Add a short reason, with no host names or figures, to the NoValidHost fault that the "
+            "tenant sees. A refused request then waits up to 10 seconds for its diagnosis.",
         ),
         cfg.FloatOpt(
             "state_max_age",
             default=60.0,
             min=0,
-            help="Hosts may be ranked on what Placement and the cells said this many seconds ago. "
-            "The choice is confirmed, and a refusal always follows a fresh look. 0 asks for every request.",
+            help="Maximum age in seconds of the Placement and cell data used to rank hosts. The chosen host "
+            "is always checked again, and a refusal always uses fresh data. 0 reads it for every request.",
         ),
         cfg.FloatOpt(
             "cell_timeout",
             default=60.0,
             min=1,
-            help="Seconds that a request waits for the database of a cell that it cannot do without. "
-            "nova-scheduler waits for 60.",
+            help="Seconds that a request waits for a cell database that it needs. nova-scheduler waits 60.",
         ),
     ],
 }
 
 
 def register(conf: cfg.ConfigOpts) -> None:
-    conf.register_cli_opt(ours.SHADOW)
+    conf.register_cli_opt(common.SHADOW)
     register_sections(conf, SECTIONS)
     compute.register(conf)
     rest.register(conf, "placement", "placement")

@@ -1,4 +1,4 @@
-"""Reach another OpenStack service with the options of its section of nova.conf."""
+"""Build clients for other OpenStack services from their sections of nova.conf."""
 
 from keystoneauth1 import adapter, exceptions, session
 from keystoneauth1 import loading as keystone
@@ -8,7 +8,7 @@ from oslo_config import cfg
 from schedsvc.config.loading import ConfigError, validate
 from schedsvc.engine.text import describe
 
-_MOST_CONNECTIONS = 128
+_MAX_CONNECTIONS = 128
 
 
 def register(conf: cfg.ConfigOpts, group: str, service_type: str | None = None) -> None:
@@ -29,15 +29,15 @@ def account(conf: cfg.ConfigOpts, group: str) -> BaseAuthPlugin | None:
 
 
 def client(conf: cfg.ConfigOpts, group: str, timeout: float) -> adapter.Adapter:
-    """`timeout` is for where the section sets none."""
-    own = keystone.load_session_from_conf_options(
+    """Return a client for the section's service. `timeout` applies if the section sets none."""
+    http_session = keystone.load_session_from_conf_options(
         conf, group, auth=account(conf, group), timeout=conf[group].timeout or timeout
     )
     for scheme in ("http://", "https://"):
-        own.mount(scheme, session.TCPKeepAliveAdapter(pool_maxsize=_MOST_CONNECTIONS))
+        http_session.mount(scheme, session.TCPKeepAliveAdapter(pool_maxsize=_MAX_CONNECTIONS))
     try:
         return keystone.load_adapter_from_conf_options(
-            conf, group, session=own, version=None, min_version=None, max_version=None
+            conf, group, session=http_session, version=None, min_version=None, max_version=None
         )
     except TypeError as error:
         raise ConfigError(f"[{group}] valid_interfaces: {describe(error)}") from None

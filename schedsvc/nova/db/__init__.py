@@ -1,1 +1,1 @@
-"""Nova's API and cell databases."""
+"""Queries on Nova's API and cell databases."""

@@ -1,10 +1,9 @@
-"""Nova's aggregates, read again whenever a fingerprint of their tables changes."""
+"""Cache Nova's host aggregates, and reread them whenever a checksum of their tables changes."""
 
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,18 +21,22 @@ class Aggregates:
     all: Sequence[Aggregate] = ()
     by_host: Mapping[str, tuple[Aggregate, ...]] = field(default_factory=dict)
     serial: int = 0
-    """Higher is newer."""
+    """A counter that increases whenever the aggregates change."""
 
 
-def _fingerprint_query(checksum: str) -> sa.Select[Any]:
-    def summed(table: sa.TableClause, *columns: str) -> Any:
+def _fingerprint_query(checksum: str) -> sa.Executable:
+    def sum_of_checksums(table: sa.TableClause, *columns: str) -> sa.ScalarSelect[int]:
         row = sa.func.concat_ws(" ", table.c.id, *(table.c[name] for name in columns))
         return sa.select(sa.func.sum(getattr(sa.func, checksum)(row))).scalar_subquery()
 
-    # Memberships are only ever inserted and deleted, so their ids tell all.
+    # Memberships are only ever inserted and deleted, so any change shows in their ids.
     ids = aggregate_hosts.c.id
     memberships = sa.select(sa.func.concat_ws(" ", sa.func.count(ids), sa.func.sum(ids))).scalar_subquery()
-    return sa.select(summed(aggregates, "name"), summed(aggregate_metadata, "key", "value"), memberships)
+    return sa.select(
+        sum_of_checksums(aggregates, "name"),
+        sum_of_checksums(aggregate_metadata, "key", "value"),
+        memberships,
+    )
 
 
 class AggregateReader:
@@ -48,9 +51,9 @@ class AggregateReader:
     def _read(self, db: sa.Connection) -> Aggregates:
         fingerprint = object() if self._query is None else tuple(db.execute(self._query).one())
         if fingerprint != self._fingerprint or time.monotonic() > self._reread_at:
-            listed, by_host = _read_all(db)
-            if (listed, by_host) != (self._current.all, self._current.by_host):
-                self._current = Aggregates(listed, by_host, self._current.serial + 1)
+            loaded, by_host = _read_all(db)
+            if (loaded, by_host) != (self._current.all, self._current.by_host):
+                self._current = Aggregates(loaded, by_host, self._current.serial + 1)
             self._fingerprint, self._reread_at = fingerprint, time.monotonic() + _REREAD_SECONDS
         return self._current
 
@@ -65,9 +68,8 @@ def _read_all(db: sa.Connection) -> tuple[list[Aggregate], dict[str, tuple[Aggre
     }
     by_host: dict[str, tuple[Aggregate, ...]] = {}
     member = aggregate_hosts.c
-    for host, aggregate_id in db.execute(
-        sa.select(member.host, member.aggregate_id).order_by(member.aggregate_id)
-    ):
+    memberships = sa.select(member.host, member.aggregate_id).order_by(member.aggregate_id)
+    for host, aggregate_id in db.execute(memberships):
         if aggregate_id in by_id:
             by_host[host] = (*by_host.get(host, ()), by_id[aggregate_id])
     return list(by_id.values()), by_host

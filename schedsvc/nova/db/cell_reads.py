@@ -1,4 +1,4 @@
-"""Read from several cells at once. A cell that gives no answer is reported, and never taken as empty."""
+"""Read from several cells in parallel. A cell that fails is reported, and never treated as empty."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,7 +12,7 @@ from schedsvc.store import database
 
 T = TypeVar("T")
 
-_PROBE_AFTER = 1.0
+_PROBE_AFTER_SECONDS = 1.0
 _POLL_SECONDS = 0.25
 
 
@@ -23,24 +23,24 @@ class CellUnavailable(Exception):
 
 
 class CellReads:
-    """The reads that one request makes.
+    """Runs the cell database reads of one request.
 
-    It waits for up to `cell_timeout` for a cell that it needs. Any other cell is skipped as soon as its
-    database proves silent or gives an error. A cell that has failed is not asked again.
+    It waits up to `cell_timeout` for a cell that the request needs. Any other cell is skipped as soon as its
+    database stops responding or returns an error. A cell that has failed is not queried again.
     """
 
     def __init__(self, failures: Mapping[Cell, str] | None = None) -> None:
-        """The cells in `failures` are never asked."""
+        """Treat the cells in `failures` as already failed, and never query them."""
         self.needed: set[str] = set()
-        """The cells' UUIDs."""
+        """The UUIDs of the cells that the request cannot do without."""
         self.failures = dict(failures or {})
         self._given_up = set(self.failures)
 
     def ask(self, cells: Iterable[Cell], start: Callable[[Cell], Future[T]]) -> dict[Cell, T]:
-        """The results of the cells that answered. The others are added to `failures`."""
+        """Start a read in each cell and return the results. Cells that fail are added to `failures`."""
         began, results = time.monotonic(), {}
         reads = {cell: None if cell.silent else start(cell) for cell in cells if cell not in self.failures}
-        slow = wait(filter(None, reads.values()), _PROBE_AFTER).not_done
+        slow = wait(filter(None, reads.values()), _PROBE_AFTER_SECONDS).not_done
         for cell, read in reads.items():
             if read in slow:
                 cell.probe()
@@ -56,15 +56,15 @@ class CellReads:
         return results
 
     def list_nodes(self, cells: Iterable[Cell], since: float) -> None:
-        """Make the cells' nodes at least that recent, and newer where that is cheap."""
-        listed = self.ask(cells, lambda cell: cell.listing.since(since))
-        wait([started for cell in listed if (started := cell.list_again_if_due())], QUICK_LISTING_SECONDS)
+        """Make each cell's nodes at least as recent as `since`, and refresh them if that is quick."""
+        succeeded = self.ask(cells, lambda cell: cell.listing.since(since))
+        wait([started for cell in succeeded if (started := cell.list_again_if_due())], QUICK_LISTING_SECONDS)
 
     def ask_skipped_again(self) -> None:
         self.failures = {cell: why for cell, why in self.failures.items() if cell in self._given_up}
 
     def need_skipped(self, among: Collection[Cell]) -> bool:
-        """Wait from now on for those of these cells that were skipped. False if there are none."""
+        """Mark the skipped cells among these as needed. Return False if there are none."""
         skipped = {cell.uuid for cell in among if cell in self.failures and cell not in self._given_up}
         self.needed |= skipped
         return bool(skipped)
@@ -95,17 +95,17 @@ def _result(
 
 
 def _is_worth_retrying(cell: Cell, error: BaseException, needed: bool) -> bool:
-    """Errors are waited out for as long as a failover may take, and after that they fail a read at once."""
+    """Return whether to retry. Once a cell has failed for longer than a failover takes, reads fail fast."""
     if isinstance(error, exc.TimeoutError):
-        # Every connection of our own pool was busy, which says nothing against the cell.
+        # The scheduler's own connection pool was exhausted, which does not mean that the cell is down.
         return True
     since = cell.failing_since
-    lasting = since is not None and time.monotonic() > since + cell.timeout
-    return needed and isinstance(error, exc.DBAPIError) and not lasting
+    persistent = since is not None and time.monotonic() > since + cell.timeout
+    return needed and isinstance(error, exc.DBAPIError) and not persistent
 
 
 def list_nodes(cells: Iterable[Cell], since: float) -> Mapping[Cell, str]:
-    """For callers that can do without any one cell. Returns the failures."""
+    """Refresh the cells' nodes without requiring any one cell, and return why each failed cell failed."""
     reads = CellReads()
     reads.list_nodes(cells, since)
     return reads.failures

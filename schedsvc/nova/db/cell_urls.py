@@ -1,4 +1,4 @@
-"""Fill in a cell's database URL, which may be a template."""
+"""Expand the template in a cell mapping's database URL."""
 
 from urllib.parse import urlsplit
 
@@ -6,14 +6,14 @@ from oslo_utils.netutils import parse_host_port
 
 
 def expand(template: str, base: str | None) -> str:
-    """Take `{hostname}` and the other fields from `base`, which is `[database] connection`."""
+    """Fill in `{hostname}` and the other fields from `base`, which is `[database] connection`."""
     if not base or "{" not in template:
         return template
     try:
         fields = _fields(base)
         return (template if fields["port"] else template.replace(":{port}", "")).format(**fields)
     except (AttributeError, LookupError, TypeError, ValueError):
-        # As in Nova, it is then a plain URL, such as one with a brace in its password.
+        # Like Nova, treat it as a plain URL: it may only have a brace in its password.
         return template
 
 
@@ -23,8 +23,8 @@ def _fields(base: str) -> dict[str, object]:
     fields["path"] = parts.path.lstrip("/")
     locations = parts.netloc.split(",")
     for number, location in [("", locations[0]), *enumerate(locations, 1)]:
-        account, _, address = location.rpartition("@")
-        username, _, password = account.partition(":")
+        credentials, _, address = location.rpartition("@")
+        username, _, password = credentials.partition(":")
         hostname, port = parse_host_port(address)
         hostname = f"[{hostname}]" if hostname and ":" in hostname else hostname
         named = {"username": username, "password": password, "hostname": hostname, "port": port}

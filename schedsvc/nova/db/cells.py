@@ -1,4 +1,4 @@
-"""The cells, and whether the database of each is answering."""
+"""Track Nova's cells, and whether each cell's database is responding."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ CELL0 = "00000000-0000-0000-0000-000000000000"
 QUICK_LISTING_SECONDS = 0.02
 
 _PROBE_INTERVAL, _SLOW_PROBE_INTERVAL = 1.0, 10.0
-_PROBE_PATIENCE = 2.0
-_MOST_QUICK_PROBES = 4
-# A cell is listed again when a request comes, but for no more than this share of the time.
-_DUTY = 1 / 20
-_QUIET_SECONDS = 1.0
+_PROBE_TIMEOUT = 2.0
+_MAX_QUICK_PROBES = 4
+# Requests refresh a cell's node list, but refreshing may take at most this fraction of the time.
+_MAX_REFRESH_FRACTION = 1 / 20
+_MIN_REFRESH_INTERVAL = 1.0
 
 
 class Cell:
@@ -54,17 +54,17 @@ class Cell:
         self.waits = waits
         url = cell_urls.expand(self.address or "?", conf.database.connection)
         self.engine = reads.pooled_engine(conf, "database", url)
-        # A probe must not queue for a connection behind the slow reads that it is there to judge.
+        # Probes bypass the connection pool, so that they do not queue behind the slow reads that they check.
         self._probe_engine = database.connect(conf, url=url, pool={"poolclass": sa.NullPool})
         self.nodes = Nodes(self.uuid, liveness, compute.default_ratios(conf))
         self.listing = SharedRead(f"cell {self.name}", partial(self._read, self.nodes.read))
         self.silent = False
-        """Its database does not answer even a trivial query."""
+        """The cell's database does not respond even to a trivial query."""
         self.failing_since: float | None = None
-        """When its reads began to end in errors."""
+        """When reads of the cell began to fail, or None if they succeed."""
         self.recovered_at = -math.inf
-        self._answered_at = -math.inf
-        self._hinted = False
+        self._succeeded_at = -math.inf
+        self._change_expected = False
         self._probes: list[tuple[float, Future[None]]] = []
         self._probed_at = -math.inf
         self._lock = threading.Lock()
@@ -81,52 +81,54 @@ class Cell:
             result = reads.read(self.engine, work)
         except sa.exc.DBAPIError as error:
             with self._lock:
-                self._note_trouble(database.brief(error))
+                self._log_failure(database.brief(error))
                 self.failing_since = self.failing_since or time.monotonic()
             raise
-        self._note_answer()
+        self._record_success()
         return result
 
-    def _note_trouble(self, why: str) -> None:
+    def _log_failure(self, reason: str) -> None:
         if self.answering:
             LOG.error(
-                "Cannot read the database of cell %s: %s. Requests that another cell can serve go there; "
-                "the others wait for up to %g s",
+                "Cannot read the database of cell %s: %s. Requests will use other cells if they can, "
+                "and otherwise wait for up to %g s",
                 self.name,
-                why,
+                reason,
                 self.timeout,
             )
 
-    def _note_answer(self) -> None:
+    def _record_success(self) -> None:
         with self._lock:
-            self._answered_at = time.monotonic()
+            self._succeeded_at = time.monotonic()
             if not self.answering:
-                LOG.info("The database of cell %s answers again", self.name)
-                self.silent, self.failing_since, self.recovered_at = False, None, self._answered_at
+                LOG.info("The database of cell %s is available again", self.name)
+                self.silent, self.failing_since, self.recovered_at = False, None, self._succeeded_at
 
     def expect_change(self) -> None:
-        self._hinted = True
+        self._change_expected = True
 
     def list_again_if_due(self) -> Future[None] | None:
-        """The listing, if one was started and is likely to be done in a moment."""
+        """Refresh the node list if that is due. Return the refresh only if it is likely to finish soon."""
         listing, now = self.listing, time.monotonic()
-        pause = max(listing.took / _DUTY, 0 if self._hinted else _QUIET_SECONDS)
+        pause = max(
+            listing.took / _MAX_REFRESH_FRACTION, 0 if self._change_expected else _MIN_REFRESH_INTERVAL
+        )
         if listing.busy or self.silent or now < listing.began + pause:
             return None
-        self._hinted = False
+        self._change_expected = False
         started = listing.since(now)
         return started if listing.took < QUICK_LISTING_SECONDS else None
 
     def probe(self) -> None:
-        """Tell a silent database from a slow read, with a trivial query. Call it again and again."""
+        """Send a trivial query, to tell an unresponsive database from a slow read. Call it repeatedly."""
         with self._lock:
             now = time.monotonic()
             self._probes = [(began, probe) for began, probe in self._probes if not probe.done()]
-            if any(self._answered_at < began < now - _PROBE_PATIENCE for began, _ in self._probes):
-                self._note_trouble("it does not answer")
+            if any(self._succeeded_at < began < now - _PROBE_TIMEOUT for began, _ in self._probes):
+                self._log_failure("it does not respond")
                 self.silent = True
             # A probe can hang on a dead connection for minutes, so new ones never stop altogether.
-            interval = _PROBE_INTERVAL if len(self._probes) < _MOST_QUICK_PROBES else _SLOW_PROBE_INTERVAL
+            interval = _PROBE_INTERVAL if len(self._probes) < _MAX_QUICK_PROBES else _SLOW_PROBE_INTERVAL
             if now > self._probed_at + interval:
                 self._probed_at = now
                 self._probes.append((now, in_background(f"cell {self.name}", self._run_probe)))
@@ -134,13 +136,13 @@ class Cell:
     def _run_probe(self) -> None:
         with self._probe_engine.connect() as db:
             db.execute(sa.select(1))
-        self._note_answer()
+        self._record_success()
 
 
 class Cells:
     def __init__(self, conf: cfg.ConfigOpts, api: sa.Engine, liveness: Liveness) -> None:
         self.by_uuid: Mapping[str, Cell] = {}
-        """Without cell0. It is replaced, never changed."""
+        """Every cell except cell0. The mapping is replaced on each read, never modified."""
         self.cell0_id: int | None = None
         self.mappings = SharedRead("cell mappings", partial(reads.read, api, self._read))
         self.waits = Dependency("cells", "a cell's database")
@@ -160,8 +162,8 @@ class Cells:
             elif cell := cell if cell and cell.address == row["database_connection"] else self._open(row):
                 cell.disabled = bool(row["disabled"])
                 cells[cell.uuid] = cell
-        for gone in set(self.by_uuid.values()) - set(cells.values()):
-            gone.engine.dispose()
+        for removed in set(self.by_uuid.values()) - set(cells.values()):
+            removed.engine.dispose()
         self.by_uuid = cells
 
     def _open(self, row: sa.RowMapping) -> Cell | None:
@@ -169,8 +171,6 @@ class Cells:
             return Cell(row, self._conf, self._liveness, self.waits)
         except ConfigError:
             if row["uuid"] not in self._unusable:
-                LOG.error(
-                    "Leaving out cell %s: its database_connection is not a usable URL", plain(row["uuid"])
-                )
+                LOG.error("Excluding cell %s: database_connection is not a usable URL", plain(row["uuid"]))
             self._unusable.add(row["uuid"])
             return None

@@ -19,21 +19,20 @@ _IS_UNMAPPED = sa.and_(sa.func.coalesce(_NODE.mapped, 0) < 1, live(compute_nodes
 _UNMAPPED = sa.select(_NODE.host).distinct().where(_IS_UNMAPPED, _NODE.host.is_not(None))
 
 
-def discover(cloud: NovaClients, since: float) -> None:
-    cloud.cells.mappings.since(since).result()
-    replies = CellReads().ask(
-        cloud.cells.all(), lambda cell: cell.ask(lambda db: db.scalars(_UNMAPPED).all())
-    )
-    for cell, hosts in replies.items():
+def discover(clients: NovaClients, since: float) -> None:
+    clients.cells.mappings.since(since).result()
+    cells = clients.cells.all()
+    unmapped = CellReads().ask(cells, lambda cell: cell.ask(lambda db: db.scalars(_UNMAPPED).all()))
+    for cell, hosts in unmapped.items():
         for host in hosts:
-            _map(cloud.api, cell, host)
+            _map_host(clients.api, cell, host)
 
 
-def _map(api: sa.Engine, cell: Cell, host: str) -> None:
-    # An operator's nova-manage may get there first.
+def _map_host(api: sa.Engine, cell: Cell, host: str) -> None:
+    # A concurrent `nova-manage` may insert the same mapping first.
     with suppress(sa.exc.IntegrityError), api.begin() as db:
         if db.scalar(sa.select(host_mappings.c.id).where(host_mappings.c.host == host)) is None:
             db.execute(host_mappings.insert().values(host=host, cell_id=cell.id, created_at=utcnow()))
-            LOG.info("Discovered the host %s in cell %s", plain(host), cell.name)
+            LOG.info("Discovered host %s in cell %s", plain(host), cell.name)
     with cell.engine.begin() as db:
         db.execute(compute_nodes.update().where(_NODE.host == host, _IS_UNMAPPED).values(mapped=1))

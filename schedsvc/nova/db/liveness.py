@@ -1,9 +1,10 @@
-"""Whether a service is up, by the database or by memcached."""
+"""Decide whether a service is up, as Nova's `db` and `mc` servicegroup drivers do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.config.loading import ConfigError, validate
@@ -12,29 +13,29 @@ from schedsvc.store.batches import chunks
 
 
 class Liveness:
-    """Heartbeats are the services' rows."""
+    """The `db` driver, which reads heartbeats from the rows of the services table."""
 
     in_database = True
 
     def __init__(self, down_time: int) -> None:
         self.down_time = timedelta(seconds=down_time)
 
-    def beating(self, topic: str, rows: Sequence[Mapping[Any, Any]], read_at: datetime) -> set[str]:
-        """The hosts with a recent heartbeat. It is judged against the time when the rows were read."""
+    def hosts_up(self, topic: str, rows: Sequence[sa.RowMapping], read_at: datetime) -> set[str]:
+        """Return the hosts whose heartbeat was recent at `read_at`, the time when the rows were read."""
         beats = ((row["host"], row["last_seen_up"] or row["created_at"]) for row in rows)
         return {host for host, beat in beats if beat and abs(read_at - beat) <= self.down_time}
 
     def beat(self, topic: str, host: str, now: datetime) -> None:
-        """The row is all there is."""
+        """Record a heartbeat outside the services table. This driver has nothing to record."""
 
 
 class CachedLiveness(Liveness):
-    """Heartbeats are entries in the cache of `[cache]`, which expire."""
+    """The `mc` driver, which keeps heartbeats as expiring entries in the cache that `[cache]` sets up."""
 
     in_database = False
 
     def __init__(self, down_time: int, conf: cfg.ConfigOpts) -> None:
-        from oslo_cache import core  # Slow to import, and seldom wanted.
+        from oslo_cache import core  # Imported here because it is slow to import and rarely used.
 
         super().__init__(down_time)
         core.configure(conf)
@@ -50,7 +51,7 @@ class CachedLiveness(Liveness):
         except Exception as error:
             raise ConfigError(f"[cache] backend: {describe(error)}") from None
 
-    def beating(self, topic: str, rows: Sequence[Mapping[Any, Any]], read_at: datetime) -> set[str]:
+    def hosts_up(self, topic: str, rows: Sequence[sa.RowMapping], read_at: datetime) -> set[str]:
         alive = set()
         for hosts in chunks(list({row["host"] for row in rows})):
             beats = self._region.get_multi([f"{topic}:{host}" for host in hosts])

@@ -1,11 +1,10 @@
-"""One cell's compute nodes. A narrow listing finds the rows that changed, and only those are read whole."""
+"""Cache one cell's compute nodes. A narrow query finds the changed rows, and only those are read in full."""
 
 import logging
 import threading
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -21,34 +20,34 @@ from schedsvc.store.database import utcnow
 
 LOG = logging.getLogger(__name__)
 
-# `updated_at` counts whole seconds, so a row may change again under the same stamp for this long.
-_STAMP_SECONDS = 1.0
+# `updated_at` has whole seconds, so for this long a row can change again and keep the same timestamp.
+_TIMESTAMP_RESOLUTION = 1.0
 
 _NODE, _SERVICE = compute_nodes.c, services.c
-_MARKS = ("updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb")
+_FINGERPRINT = ("updated_at", "vcpus_used", "free_ram_mb", "free_disk_gb")
 _IS_COMPUTE = sa.and_(_SERVICE.binary == wire.COMPUTE, live(services))
-_OF_SERVICE = ("disabled", "disabled_reason", "forced_down", "last_seen_up", "created_at", "version")
+_SERVICE_COLUMNS = ("disabled", "disabled_reason", "forced_down", "last_seen_up", "created_at", "version")
 _LISTING = (
     sa.select(
-        *(_NODE[name] for name in ("id", "host", *_MARKS)),
-        *(_SERVICE[name] for name in _OF_SERVICE),
+        *(_NODE[name] for name in ("id", "host", *_FINGERPRINT)),
+        *(_SERVICE[name] for name in _SERVICE_COLUMNS),
         _SERVICE.id.label("service_id"),
     )
     .select_from(compute_nodes.outerjoin(services, sa.and_(_SERVICE.host == _NODE.host, _IS_COMPUTE)))
     .where(live(compute_nodes))
 )
-_LISTING_OF_SOME = _LISTING.where(_NODE.id.in_(sa.bindparam("ids", expanding=True)))
-_WHOLE = sa.select(compute_nodes).where(_NODE.id.in_(sa.bindparam("ids", expanding=True)))
+_LISTING_BY_ID = _LISTING.where(_NODE.id.in_(sa.bindparam("ids", expanding=True)))
+_FULL_ROWS = sa.select(compute_nodes).where(_NODE.id.in_(sa.bindparam("ids", expanding=True)))
 _OLDEST = sa.select(sa.func.min(_SERVICE.version)).where(_IS_COMPUTE, _SERVICE.forced_down == sa.false())
 
-# A cell's conductor has a row here, and no compute is ever newer than the control plane.
+# This includes the cell's conductor, and no compute service is ever newer than the control plane.
 _NEWEST = sa.select(sa.func.max(_SERVICE.version)).where(_SERVICE.binary != wire.SCHEDULER, live(services))
 _VERSIONS = sa.select(_OLDEST.scalar_subquery(), _NEWEST.scalar_subquery())
 
 _NO_SERVICE = Rejection("no_service_row")
-_SILENT = Rejection("no_report_yet")
-NOT_STARTED = (_NO_SERVICE, _SILENT)
-"""Why a node can be set aside with nothing wrong in its row."""
+_NO_REPORT = Rejection("no_report_yet")
+NOT_STARTED = (_NO_SERVICE, _NO_REPORT)
+"""The reasons for excluding a node whose record is valid, but whose service has not started yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,22 +55,24 @@ class Node:
     id: int
     name: str
     found: Host | Rejection
-    """The host without its aggregates, or why it cannot be considered."""
-    marks: tuple[Any, ...]
+    """The host without its aggregates, or the reason why it is excluded."""
+    fingerprint: tuple[object, ...]
+    """The values of the few columns that show when the row has changed."""
     read_at: float
-    marks_seen_at: float
+    first_seen_at: float
+    """When this fingerprint was first seen."""
     settled: bool
-    """Read whole at a time when the row could no longer change under these marks."""
+    """The row was read late enough that any further change must also change the fingerprint."""
 
 
 class Nodes:
-    """Safe from any thread. Of two reads of a node, the one that began later counts."""
+    """A thread-safe cache of nodes. If two reads of a node overlap, the one that began later wins."""
 
     def __init__(self, cell: str, liveness: Liveness, ratios: Mapping[str, float]) -> None:
         self.oldest_version = 0
-        """Of the computes."""
+        """The lowest service version among the cell's compute services."""
         self.newest_version = 0
-        """Of all Nova's services."""
+        """The highest service version among the cell's services, other than schedulers."""
         self._cell = cell
         self._liveness = liveness
         self._ratios = ratios
@@ -93,30 +94,29 @@ class Nodes:
         return [node.found for node in list(self._by_id.values()) if isinstance(node.found, Host)]
 
     def take_changes(self) -> set[str]:
-        """The names of the nodes that came, went or changed since the last call."""
+        """Return the names of the nodes that were added, removed or changed since the last call."""
         with self._lock:
             changed, self._changed = self._changed, set()
         return changed
 
     def read(self, db: sa.Connection, names: Collection[str] | None = None) -> None:
-        """Those nodes, or all."""
+        """Refresh the named nodes from the database, or all nodes if `names` is None."""
         began, now = time.monotonic(), utcnow()
         if names is None:
             expected = list(self._by_id)
             rows = list(db.execute(_LISTING).mappings())
-            self.oldest_version, self.newest_version = (each or 0 for each in db.execute(_VERSIONS).one())
+            self.oldest_version, self.newest_version = (value or 0 for value in db.execute(_VERSIONS).one())
         else:
             expected = [node.id for name in names if (node := self.get(name))]
-            rows = [
-                r for ids in chunks(expected) for r in db.execute(_LISTING_OF_SOME, {"ids": ids}).mappings()
-            ]
+            results = (db.execute(_LISTING_BY_ID, {"ids": ids}) for ids in chunks(expected))
+            rows = [row for result in results for row in result.mappings()]
         listed_at = time.monotonic()
-        beating = self._liveness.beating("compute", rows, now)
+        hosts_up = self._liveness.hosts_up("compute", rows, now)
         fresh: dict[int, Node | None] = dict.fromkeys(expected)
         stale = {}
         for row in rows:
-            old, service = self._by_id.get(row["id"]), _service(row, beating)
-            if old is None or service is None or not _still_good(old, row, began):
+            old, service = self._by_id.get(row["id"]), _service(row, hosts_up)
+            if old is None or service is None or not _is_current(old, row, began):
                 stale[row["id"]] = row, service
             elif isinstance(old.found, Host):
                 same = old.found.service == service
@@ -124,37 +124,38 @@ class Nodes:
                     old if same else replace(old, found=replace(old.found, service=service), read_at=began)
                 )
         for ids in chunks(list(stale)):
-            for whole in db.execute(_WHOLE, {"ids": ids}).mappings():
-                fresh[whole["id"]] = self._node(whole, *stale[whole["id"]], began, listed_at)
+            for record in db.execute(_FULL_ROWS, {"ids": ids}).mappings():
+                fresh[record["id"]] = self._build_node(record, *stale[record["id"]], began, listed_at)
         with self._lock:
             for node_id, node in fresh.items():
                 self._set(node_id, node, began)
 
-    def _node(
+    def _build_node(
         self,
-        whole: sa.RowMapping,
-        listed: sa.RowMapping,
+        record: sa.RowMapping,
+        summary: sa.RowMapping,
         service: ComputeService | None,
         began: float,
         listed_at: float,
     ) -> Node:
-        old, marks = self._by_id.get(whole["id"]), tuple(listed[name] for name in _MARKS)
-        name = host_name(whole["host"] or "", whole["hypervisor_hostname"] or whole["host"] or "")
-        found: Host | Rejection = _SILENT if service else _NO_SERVICE
-        if service and whole["free_disk_gb"] is not None:
+        old, fingerprint = self._by_id.get(record["id"]), tuple(summary[name] for name in _FINGERPRINT)
+        name = host_name(record["host"] or "", record["hypervisor_hostname"] or record["host"] or "")
+        found: Host | Rejection = _NO_REPORT if service else _NO_SERVICE
+        if service and record["free_disk_gb"] is not None:
             try:
-                found = reading.read_host(dict(whole), self._ratios, service, cell=self._cell)
+                found = reading.read_host(dict(record), self._ratios, service, cell=self._cell)
             except reading.BadField as error:
                 found = error.rejection
         if isinstance(found, Rejection) and (old is None or old.found != found):
-            LOG.warning("Set aside %s until its row is mended: %s", plain(name), found)
-        seen_at = old.marks_seen_at if old and old.marks == marks else listed_at
-        stamp = marks[0]
-        # The stamp is another machine's, so only a wide margin makes it old for certain.
-        old_stamp = stamp is not None and utcnow() - stamp > self._liveness.down_time
-        return Node(
-            whole["id"], name, found, marks, began, seen_at, old_stamp or began > seen_at + _STAMP_SECONDS
-        )
+            LOG.warning(
+                "Excluding host %s: invalid or incomplete compute node record: %s", plain(name), found
+            )
+        seen_at = old.first_seen_at if old and old.fingerprint == fingerprint else listed_at
+        updated_at = summary["updated_at"]
+        # The timestamp comes from another machine's clock, so only a wide margin proves that it is old.
+        is_old = updated_at is not None and utcnow() - updated_at > self._liveness.down_time
+        settled = is_old or began > seen_at + _TIMESTAMP_RESOLUTION
+        return Node(record["id"], name, found, fingerprint, began, seen_at, settled)
 
     def _set(self, node_id: int, node: Node | None, began: float) -> None:
         old = self._by_id.get(node_id)
@@ -171,15 +172,17 @@ class Nodes:
                 self._changed.add(node.name)
 
 
-def _still_good(old: Node, row: sa.RowMapping, began: float) -> bool:
-    due = not old.settled and began > old.marks_seen_at + _STAMP_SECONDS
-    return isinstance(old.found, Host) and not due and old.marks == tuple(row[name] for name in _MARKS)
+def _is_current(old: Node, row: sa.RowMapping, began: float) -> bool:
+    due = not old.settled and began > old.first_seen_at + _TIMESTAMP_RESOLUTION
+    if due or not isinstance(old.found, Host):
+        return False
+    return old.fingerprint == tuple(row[name] for name in _FINGERPRINT)
 
 
-def _service(row: sa.RowMapping, beating: set[str]) -> ComputeService | None:
+def _service(row: sa.RowMapping, hosts_up: set[str]) -> ComputeService | None:
     if row["service_id"] is None:
         return None
-    alive, forced_down = row["host"] in beating, bool(row["forced_down"])
+    alive, forced_down = row["host"] in hosts_up, bool(row["forced_down"])
     return ComputeService(
         bool(row["disabled"]),
         row["disabled_reason"],

@@ -1,7 +1,7 @@
-"""What the databases say about particular servers."""
+"""Look up servers in Nova's API and cell databases."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -27,16 +27,14 @@ from schedsvc.nova.db.tables import (
 from schedsvc.store.batches import chunks
 
 _SERVER, _MAPPING, _MOVE = instances.c, instance_mappings.c, migrations.c
-_UUIDS: sa.BindParameter[Any] = sa.bindparam("uuids", expanding=True)
+_UUIDS: sa.BindParameter[list[str]] = sa.bindparam("uuids", expanding=True)
 _MOVING = ("accepted", "queued", "preparing", "running", "pre-migrating", "migrating", "post-migrating")
 _MAPPINGS = sa.select(_MAPPING.instance_uuid, _MAPPING.cell_id, _MAPPING.queued_for_delete).where(
     _MAPPING.instance_uuid.in_(_UUIDS)
 )
+_SERVER_COLUMNS = ("uuid", "host", "node", "vm_state", "task_state", "deleted", "hidden")
 _ROWS = (
-    sa.select(
-        *(_SERVER[name] for name in ("uuid", "host", "node", "vm_state", "task_state", "deleted", "hidden")),
-        *(_MOVE.dest_node, _MOVE.migration_type),
-    )
+    sa.select(*(_SERVER[name] for name in _SERVER_COLUMNS), _MOVE.dest_node, _MOVE.migration_type)
     .select_from(
         instances.outerjoin(
             migrations,
@@ -57,30 +55,30 @@ _ON_A_HOST = sa.and_(live(instances), _SERVER.host.is_not(None))
 @dataclass(slots=True)
 class Server:
     mapped: bool = False
-    """The API knows it."""
+    """The API database has an instance mapping for the server."""
     exists: bool = False
-    """A cell other than cell0 has its row."""
+    """A cell other than cell0 has a row for the server."""
     gone: bool = False
-    """Deleted, or given up and buried in cell0."""
+    """The server is deleted, or its build failed and Nova buried it in cell0."""
     buried: bool = False
     unsure: bool = False
-    """A cell that may have it did not answer, so the fields from the cell are unknown."""
+    """A cell that may have the server did not respond, so the fields that come from a cell are unknown."""
     host: str | None = None
     node: str | None = None
     vm_state: str | None = None
     task_state: str | None = None
     moving_to: str | None = None
-    """The node of the migration in progress, once that is settled."""
+    """The destination node of the migration in progress, once Nova has recorded it."""
     move_type: str | None = None
     hosts: set[str] = field(default_factory=set)
-    """Two during a move between cells."""
+    """The server's host in each cell that has it. There are two during a cross-cell move."""
 
 
-def _rows(statement: sa.Select[Any], uuids: list[str], db: sa.Connection) -> list[sa.RowMapping]:
-    return [row for some in chunks(uuids) for row in db.execute(statement, {"uuids": some}).mappings()]
+def _rows(statement: sa.Executable, uuids: list[str], db: sa.Connection) -> list[sa.RowMapping]:
+    return [row for chunk in chunks(uuids) for row in db.execute(statement, {"uuids": chunk}).mappings()]
 
 
-def _from_cells(query: sa.Select[Any], cells: list[Cell], cell_reads: CellReads) -> Iterator[Any]:
+def _from_cells(query: sa.Executable, cells: list[Cell], cell_reads: CellReads) -> Iterator[Sequence[Any]]:
     for rows in cell_reads.ask(cells, lambda cell: cell.ask(lambda db: db.execute(query).all())).values():
         yield from rows
 
@@ -97,45 +95,45 @@ class Servers:
         self._cells = cells
 
     def look_up(self, uuids: Collection[str], cell_reads: CellReads | None = None) -> dict[str, Server]:
-        found = {each: Server() for each in uuids if is_uuid_like(each)}
-        if not found:
-            return found
-        homes = {}
-        for row in reads.read(self._api, partial(_rows, _MAPPINGS, list(found))):
-            homes[row["instance_uuid"]] = row["cell_id"]
-            server = found.setdefault(row["instance_uuid"], Server())
+        servers = {uuid: Server() for uuid in uuids if is_uuid_like(uuid)}
+        if not servers:
+            return servers
+        cell_ids = {}
+        for row in reads.read(self._api, partial(_rows, _MAPPINGS, list(servers))):
+            cell_ids[row["instance_uuid"]] = row["cell_id"]
+            server = servers.setdefault(row["instance_uuid"], Server())
             server.buried = row["cell_id"] is not None and row["cell_id"] == self._cells.cell0_id
             server.mapped, server.gone = True, server.buried or bool(row["queued_for_delete"])
-        cells, wanted = self._cells.all(), list(found)
+        cells, wanted = self._cells.all(), list(servers)
         replies = (cell_reads or CellReads()).ask(cells, lambda cell: cell.ask(partial(_rows, _ROWS, wanted)))
-        # Deleted rows first, and hidden ones next: the row that the tenant sees has the last word.
-        rows = [row for each in replies.values() for row in each]
+        # Apply deleted rows first and hidden ones next, so that the row which the tenant sees wins.
+        rows = [row for cell_rows in replies.values() for row in cell_rows]
         for row in sorted(rows, key=lambda row: (not row["deleted"], not row["hidden"])):
-            server = found.setdefault(row["uuid"], Server())
+            server = servers.setdefault(row["uuid"], Server())
             server.exists, server.gone = not row["deleted"], bool(row["deleted"])
             if server.exists:
                 server.host, server.node = row["host"], row["node"]
                 server.vm_state, server.task_state = row["vm_state"], row["task_state"]
                 server.moving_to, server.move_type = row["dest_node"], row["migration_type"]
                 server.hosts |= {row["host"]} - {None}
-        known = {None, self._cells.cell0_id, *(cell.id for cell in replies)}
-        for each, server in found.items():
-            anywhere = not (server.mapped or server.exists) and len(replies) < len(cells)
-            server.unsure = anywhere or homes.get(each) not in known
-        return found
+        checked_cells = {None, self._cells.cell0_id, *(cell.id for cell in replies)}
+        for uuid, server in servers.items():
+            may_be_in_failed_cell = not (server.mapped or server.exists) and len(replies) < len(cells)
+            server.unsure = may_be_in_failed_cell or cell_ids.get(uuid) not in checked_cells
+        return servers
 
     def members(self, group: str) -> set[str]:
-        """A request spec lists only the members that its conductor had heard of."""
+        """Return a server group's current members. A request spec may lack those added since it was built."""
         return reads.read(self._api, lambda db: set(db.scalars(_MEMBERS, {"group": group})))
 
     def residents(self) -> dict[str, dict[str, object]]:
-        """In every cell. It raises CellUnavailable if one of them fails."""
-        found = self.residents_of(self._cells.all(), cell_reads := CellReads())
+        """Return the servers on each host of every cell. Raise CellUnavailable if any cell fails."""
+        by_host = self.residents_of(self._cells.all(), cell_reads := CellReads())
         cell_reads.require_all()
-        return found
+        return by_host
 
     def residents_of(self, cells: list[Cell], cell_reads: CellReads) -> dict[str, dict[str, object]]:
-        """The caller must leave out the hosts of the cells that fail, here and for image properties."""
+        """Return each host's servers with their flavor ids. The caller must exclude failed cells' hosts."""
         query = sa.select(_SERVER.host, _SERVER.uuid, _SERVER.instance_type_id).where(_ON_A_HOST)
         by_host: dict[str, dict[str, object]] = defaultdict(dict)
         for host, server, flavor_id in _from_cells(query, cells, cell_reads):
@@ -143,8 +141,9 @@ class Servers:
         return dict(by_host)
 
     def shared_image_properties(
-        self, properties: Mapping[str, Any], cells: list[Cell], cell_reads: CellReads
+        self, properties: Mapping[str, object], cells: list[Cell], cell_reads: CellReads
     ) -> dict[str, Counter[str]]:
+        """Count each host's servers with each property. The caller must exclude failed cells' hosts."""
         if not properties:
             return {}
         keys = {f"image_{name}": key for key in properties for name in (key, OLDER_NAMES.get(key, key))}

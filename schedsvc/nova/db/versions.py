@@ -1,4 +1,4 @@
-"""Which releases of Nova we can serve, by the versions in its services' rows."""
+"""Check that this Nova release is supported, using the versions in its services table."""
 
 import sqlalchemy as sa
 
@@ -6,7 +6,7 @@ from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.config.loading import ConfigError
 from schedsvc.nova.db.tables import live, services
 
-# Train, the first whose conductor knows the replies that we send.
+# This is Train, the first release whose conductor understands the scheduler's replies.
 _OLDEST = 40
 _OLDEST_TESTED = 68
 
@@ -17,17 +17,17 @@ _CONTROL_PLANE = sa.select(sa.func.min(_ROW.version), sa.func.max(_ROW.version))
 
 
 def of_control_plane(db: sa.Connection) -> tuple[int | None, int | None]:
-    """The lowest and the highest."""
+    """Return the lowest and highest service versions among the conductor and API services."""
     lowest, highest = db.execute(_CONTROL_PLANE).one()
     return lowest, highest
 
 
 def judge(version: int | None) -> str | None:
-    """A warning, if one is due. Raises ConfigError for a release that we cannot serve."""
+    """Return a warning if the version is untested, or else None. Raise ConfigError if it is too old."""
     if not version or _OLDEST_TESTED <= version <= SERVICE_VERSION:
         return None
-    found = f"Nova's services have version {version}"
+    description = f"Nova's services have version {version}"
     if version < _OLDEST:
-        raise ConfigError(f"{found}, which is too old; schedsvc needs {_OLDEST} (Train) or later")
+        raise ConfigError(f"{description}, which is too old; schedsvc needs {_OLDEST} (Train) or later")
     which = "a newer Nova than this schedsvc knows" if version > _OLDEST_TESTED else "older than any tested"
-    return f"{found}: that is {which}, so compare the two with --shadow"
+    return f"{description}: that is {which}; check the scheduler's decisions with --shadow"
