@@ -10,9 +10,9 @@ from keystoneauth1.identity.access import AccessInfoPlugin
 from keystoneauth1.plugin import BaseAuthPlugin
 from oslo_config import cfg
 
-from schedsvc.compute import reading
 from schedsvc.compute.query.prefilters import Networking
 from schedsvc.compute.refusal import Refusal
+from schedsvc.engine import fields
 from schedsvc.engine.text import describe, plain
 from schedsvc.nova import rest
 from schedsvc.nova.placement.client import Placement
@@ -34,8 +34,9 @@ class Neutron:
 
     def networking(self, call: Call, routed: bool) -> Networking:
         """Look up the requested networks. Segments are read only if the `routed` prefilter is enabled."""
-        where = "requested_networks"
-        requested = [reading.mapping(entry, where) for entry in reading.listed(call.spec.get(where), where)]
+        path = "requested_networks"
+        entries = fields.optional_sequence(call.spec.get(path), path)
+        requested = [fields.optional_mapping(entry, path) for entry in entries]
         lookup = _NetworkLookup(self, call)
         try:
             ports = [lookup.port(entry["port_id"]) if entry.get("port_id") else {} for entry in requested]
@@ -77,15 +78,16 @@ class _NetworkLookup:
         self._neutron = neutron
         self._call = call
 
-    def port(self, port_id: str) -> dict[str, Any]:
-        return dict(self._neutron.get(f"ports/{quote(port_id, safe='')}", self._call, as_caller=True)["port"])
+    def port(self, port_id: object) -> dict[str, Any]:
+        path = "ports/" + quote(fields.text(port_id, "requested_networks.port_id"), safe="")
+        return dict(self._neutron.get(path, self._call, as_caller=True)["port"])
 
     @cached_property
     def _has_segments(self) -> bool:
         extensions = self._neutron.get("extensions", self._call)["extensions"]
         return any(extension["alias"] == "segment" for extension in extensions)
 
-    def aggregates(self, requested: Mapping[str, Any], port: Mapping[str, Any]) -> list[str]:
+    def aggregates(self, requested: Mapping[str, object], port: Mapping[str, Any]) -> list[str]:
         """Return the aggregates of the network's segments, or of the one where the port has an address."""
         subnet = port["fixed_ips"][0]["subnet_id"] if port.get("fixed_ips") else None
         network = port.get("network_id") or requested.get("network_id")
@@ -100,9 +102,8 @@ class _NetworkLookup:
         for segment in filter(None, (entry.get("segment_id") for entry in subnets)):
             uuids = self._neutron.placement.of_provider(quote(segment), "aggregates", self._call.request_id)
             if not uuids:
-                fault = (
-                    f"Aggregates not found for the {'subnet' if subnet else 'network'} {subnet or network}"
-                )
+                kind = "subnet" if subnet else "network"
+                fault = f"Aggregates not found for the {kind} {subnet or network}"
                 cause = f"the network segment {plain(segment)} is in no aggregate in Placement"
                 raise Refusal.by_prefilter("segment_has_no_aggregate", cause, fault)
             aggregates += uuids

@@ -31,8 +31,8 @@ OPTIONS: list[cfg.Opt] = [
 SWITCHES: list[cfg.Opt] = [
     cfg.BoolOpt(name, default=False, help=help_text)
     for name, help_text in {
-        "limit_tenants_to_placement_aggregate": "Limit a project to the aggregates that list it, if any.",
-        "placement_aggregate_required_for_tenants": "When limiting tenants, refuse one that no aggregate lists.",
+        "limit_tenants_to_placement_aggregate": "Limit a project to aggregates that list it, if any.",
+        "placement_aggregate_required_for_tenants": "When limiting projects, refuse any that is not listed.",
         "query_placement_for_image_type_support": "Require hosts that support the image's disk format.",
         "enable_isolated_aggregate_filtering": "Exclude aggregates that require traits the request lacks.",
         "image_metadata_prefilter": "Require host support for the image's buses, models and architecture.",

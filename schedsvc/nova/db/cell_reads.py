@@ -39,7 +39,9 @@ class CellReads:
     def ask(self, cells: Iterable[Cell], start: Callable[[Cell], Future[T]]) -> dict[Cell, T]:
         """Start a read in each cell and return the results. Cells that fail are added to `failures`."""
         began, results = time.monotonic(), {}
-        reads = {cell: None if cell.silent else start(cell) for cell in cells if cell not in self.failures}
+        reads = {
+            cell: None if cell.unresponsive else start(cell) for cell in cells if cell not in self.failures
+        }
         slow = wait(filter(None, reads.values()), _PROBE_AFTER_SECONDS).not_done
         for cell, read in reads.items():
             if read in slow:
@@ -58,7 +60,9 @@ class CellReads:
     def list_nodes(self, cells: Iterable[Cell], since: float) -> None:
         """Make each cell's nodes at least as recent as `since`, and refresh them if that is quick."""
         succeeded = self.ask(cells, lambda cell: cell.listing.since(since))
-        wait([started for cell in succeeded if (started := cell.list_again_if_due())], QUICK_LISTING_SECONDS)
+        wait(
+            [started for cell in succeeded if (started := cell.refresh_nodes_if_due())], QUICK_LISTING_SECONDS
+        )
 
     def ask_skipped_again(self) -> None:
         self.failures = {cell: why for cell, why in self.failures.items() if cell in self._given_up}
@@ -86,11 +90,11 @@ def _result(
             read = None
         else:
             cell.probe()
-            if time.monotonic() > deadline or (cell.silent and not needed):
+            if time.monotonic() > deadline or (cell.unresponsive and not needed):
                 raise CellUnavailable(cell, "its database does not answer")
         if read is None:
             time.sleep(_POLL_SECONDS)
-            read = None if cell.silent else start(cell)
+            read = None if cell.unresponsive else start(cell)
         wait([read] if read else [], _POLL_SECONDS)
 
 

@@ -58,7 +58,7 @@ class Cell:
         self._probe_engine = database.connect(conf, url=url, pool={"poolclass": sa.NullPool})
         self.nodes = Nodes(self.uuid, liveness, compute.default_ratios(conf))
         self.listing = SharedRead(f"cell {self.name}", partial(self._read, self.nodes.read))
-        self.silent = False
+        self.unresponsive = False
         """The cell's database does not respond even to a trivial query."""
         self.failing_since: float | None = None
         """When reads of the cell began to fail, or None if they succeed."""
@@ -71,7 +71,7 @@ class Cell:
 
     @property
     def answering(self) -> bool:
-        return not self.silent and self.failing_since is None
+        return not self.unresponsive and self.failing_since is None
 
     def ask(self, work: Callable[[sa.Connection], T]) -> Future[T]:
         return in_background(f"cell {self.name}", partial(self._read, work))
@@ -102,18 +102,17 @@ class Cell:
             self._succeeded_at = time.monotonic()
             if not self.answering:
                 LOG.info("The database of cell %s is available again", self.name)
-                self.silent, self.failing_since, self.recovered_at = False, None, self._succeeded_at
+                self.unresponsive, self.failing_since, self.recovered_at = False, None, self._succeeded_at
 
     def expect_change(self) -> None:
         self._change_expected = True
 
-    def list_again_if_due(self) -> Future[None] | None:
+    def refresh_nodes_if_due(self) -> Future[None] | None:
         """Refresh the node list if that is due. Return the refresh only if it is likely to finish soon."""
         listing, now = self.listing, time.monotonic()
-        pause = max(
-            listing.took / _MAX_REFRESH_FRACTION, 0 if self._change_expected else _MIN_REFRESH_INTERVAL
-        )
-        if listing.busy or self.silent or now < listing.began + pause:
+        min_pause = 0 if self._change_expected else _MIN_REFRESH_INTERVAL
+        pause = max(listing.took / _MAX_REFRESH_FRACTION, min_pause)
+        if listing.busy or self.unresponsive or now < listing.began + pause:
             return None
         self._change_expected = False
         started = listing.since(now)
@@ -126,7 +125,7 @@ class Cell:
             self._probes = [(began, probe) for began, probe in self._probes if not probe.done()]
             if any(self._succeeded_at < began < now - _PROBE_TIMEOUT for began, _ in self._probes):
                 self._log_failure("it does not respond")
-                self.silent = True
+                self.unresponsive = True
             # A probe can hang on a dead connection for minutes, so new ones never stop altogether.
             interval = _PROBE_INTERVAL if len(self._probes) < _MAX_QUICK_PROBES else _SLOW_PROBE_INTERVAL
             if now > self._probed_at + interval:

@@ -48,9 +48,8 @@ class Heartbeat:
         db.execute(insert.values(uuid=str(uuid.uuid4()), created_at=now, version=version))
 
     def _nova_version(self, db: sa.Connection) -> int | None:
-        oldest_compute = min(
-            filter(None, (cell.nodes.oldest_version for cell in self._cells.all())), default=None
-        )
+        cell_versions = (cell.nodes.oldest_version for cell in self._cells.all())
+        oldest_compute = min(filter(None, cell_versions), default=None)
         lowest, highest = versions.of_control_plane(db)
         if (newest := highest or oldest_compute) != self._checked_version:
             if warning := versions.judge(newest):

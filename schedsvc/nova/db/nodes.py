@@ -147,9 +147,7 @@ class Nodes:
             except reading.BadField as error:
                 found = error.rejection
         if isinstance(found, Rejection) and (old is None or old.found != found):
-            LOG.warning(
-                "Excluding host %s: invalid or incomplete compute node record: %s", plain(name), found
-            )
+            LOG.warning("Excluding host %s: invalid compute node record: %s", plain(name), found)
         seen_at = old.first_seen_at if old and old.fingerprint == fingerprint else listed_at
         updated_at = summary["updated_at"]
         # The timestamp comes from another machine's clock, so only a wide margin proves that it is old.
