@@ -6,7 +6,7 @@ import argparse
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Run a whole scheduler for volume, compute and network hosts. SIGHUP reloads its drivers, "
-        "filters and weighers. See docs/standalone.md."
+        "filters and weighers. See docs/operate/standalone.md."
     )
     parser.add_argument(
         "--config-file",

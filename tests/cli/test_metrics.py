@@ -113,7 +113,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     assert 0 < seen["schedsvc_report_age_seconds", BACKEND, "volume"] < 300
 
     exported = {name.removesuffix("_bucket") for name, *_ in seen}
-    for path in (ROOT / "etc/alerts.yml", ROOT / "docs/monitoring.md"):
+    for path in (ROOT / "etc/alerts.yml", ROOT / "docs/operate/monitoring.md"):
         named = set(re.findall(r"\bschedsvc_[a-z_]+", path.read_text()))
         named -= {"schedsvc_shadow_total", *NOVAS_OWN}  # Their own tests look for these.
         assert {name.removesuffix("_bucket") for name in named} <= exported
