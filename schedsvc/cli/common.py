@@ -1,17 +1,17 @@
-"""The arguments that several commands share, and how they all report trouble."""
+"""The arguments and the error handling that the commands share."""
 
 import argparse
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import exc
 
 from schedsvc.cli import screen
 from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.frontends import detection
@@ -24,8 +24,8 @@ from schedsvc.store import database
 
 Command = Callable[[argparse.Namespace], int]
 
-# The commands tell in their own words of all that these would log.
-_TOLD_BETTER = (
+# These loggers are silenced, because the commands report the same problems more clearly.
+_SILENCED_LOGGERS = (
     "oslo_messaging",
     "oslo.messaging",
     "amqp",
@@ -33,11 +33,10 @@ _TOLD_BETTER = (
     "schedsvc.volume.pool_cache",
     "schedsvc.config",
 )
-_FLAVOR_SIZES = ("vcpus", "memory_mb", "root_gb")
 
 
 class UsageError(Exception):
-    pass
+    """The arguments are inconsistent, or ask for something that the service cannot do."""
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -48,17 +47,14 @@ def add_cloud(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("which service")
     for flag, metavar, meaning in (
         ("--config-file", "FILE", "the daemon's configuration; may be repeated, and later files win"),
-        ("--config-dir", "DIR", "a folder of *.conf files, read in order of name"),
+        ("--config-dir", "DIR", "a directory of *.conf files, read in name order"),
     ):
         keep_order = functools.partial("{}={}".format, flag)
         group.add_argument(
             flag, dest="conf", action="append", type=keep_order, default=[], metavar=metavar, help=meaning
         )
-    group.add_argument(
-        "--service",
-        choices=("cinder", "nova", "standalone"),
-        help="needed only where the files do not show it",
-    )
+    services = ("cinder", "nova", "standalone")
+    group.add_argument("--service", choices=services, help="default: detected from the configuration")
     add_json(parser)
 
 
@@ -72,20 +68,19 @@ def add_kind(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def require_kind(cloud: Inspector, kind: str) -> str:
-    if kind not in cloud.kinds:
-        raise UsageError(
-            f"a {cloud.name} service does not place {'volumes' if kind == 'volume' else 'servers'}"
-        )
+def require_kind(inspector: Inspector, kind: str) -> str:
+    if kind not in inspector.kinds:
+        resources = "volumes" if kind == "volume" else "servers"
+        raise UsageError(f"a {inspector.name} service does not place {resources}")
     return kind
 
 
 def reporting(command: Command) -> Command:
-    """Turn the troubles that an operator can mend into one line, and exit status 2."""
+    """Wrap a command so that an error the operator can fix prints one line and exits with status 2."""
 
     @functools.wraps(command)
     def run(args: argparse.Namespace) -> int:
-        levels = {logger: logger.level for logger in map(logging.getLogger, _TOLD_BETTER)}
+        levels = {logger: logger.level for logger in map(logging.getLogger, _SILENCED_LOGGERS)}
         for logger in levels:
             logger.setLevel(logging.CRITICAL)
         try:
@@ -122,6 +117,8 @@ def write(path: str, text: str) -> None:
 
 
 def whole(least: int, most: int) -> Callable[[str], int]:
+    """Return an argparse type that accepts a whole number in this range."""
+
     def read(text: str) -> int:
         if not (text.strip().isdecimal() and len(text) < 20 and least <= int(text) <= most):
             raise argparse.ArgumentTypeError(f"{quoted(text)} is not a whole number from {least} to {most:,}")
@@ -146,45 +143,51 @@ def add_request(parser: argparse.ArgumentParser) -> None:
     volume.add_argument("--size", type=_SIZE, metavar="GB", help="its size")
     volume.add_argument("--type", "--volume-type", metavar="NAME", help="its volume type, by name or id")
     server.add_argument("--flavor", metavar="NAME", help="its flavor, by name or id")
-    server.add_argument("--vcpus", type=_SIZE, metavar="N", help="in place of the flavor's")
-    server.add_argument("--ram", dest="memory_mb", type=_SIZE, metavar="MB", help="in place of the flavor's")
-    server.add_argument("--disk", dest="root_gb", type=_SIZE, metavar="GB", help="in place of the flavor's")
-    pairs: dict[str, Any] = {"type": _pair, "action": "append", "default": [], "metavar": "KEY=VALUE"}
-    server.add_argument("--image-property", help="a property of its image; may be repeated", **pairs)
+    server.add_argument("--vcpus", type=_SIZE, metavar="N", help="overrides the flavor")
+    server.add_argument("--ram", dest="memory_mb", type=_SIZE, metavar="MB", help="overrides the flavor")
+    server.add_argument("--disk", dest="root_gb", type=_SIZE, metavar="GB", help="overrides the flavor")
     either.add_argument("--zone", metavar="NAME", help="the availability zone")
-    either.add_argument(
-        "--spec", help="an extra spec, on top of the type's or flavor's; may be repeated", **pairs
-    )
-    either.add_argument("--project", metavar="ID", help="the project that asks")
+    for group, flag, meaning in (
+        (server, "--image-property", "a property of its image; may be repeated"),
+        (either, "--spec", "an extra spec to add to the type's or flavor's; may be repeated"),
+    ):
+        group.add_argument(flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=meaning)
+    either.add_argument("--project", metavar="ID", help="the project that makes the request")
+
+
+def _flavor_overrides(args: argparse.Namespace) -> dict[str, int]:
+    sizes = {"vcpus": args.vcpus, "memory_mb": args.memory_mb, "root_gb": args.root_gb}
+    return {name: size for name, size in sizes.items() if size is not None}
 
 
 def kind_asked(args: argparse.Namespace) -> str | None:
+    """Return the kind of request that the arguments describe, or None if they describe none."""
     volume = args.size is not None or args.type
-    server = (
-        args.flavor or args.image_property or any(getattr(args, size) is not None for size in _FLAVOR_SIZES)
-    )
+    server = args.flavor or args.image_property or _flavor_overrides(args)
     if volume and server:
         raise UsageError("describe a volume or a server, not both")
     return "volume" if volume else "compute" if server else None
 
 
-def request_asked(args: argparse.Namespace, menu: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    """In the case format."""
+def request_asked(args: argparse.Namespace, templates: Mapping[str, dict[str, object]]) -> dict[str, object]:
+    """Build a request in the case format. `templates` holds the volume types or flavors by name."""
     shared = {"availability_zone": args.zone, "project_id": args.project}
     if kind_asked(args) == "volume":
         if args.size is None:
             raise UsageError("a volume needs --size")
-        item = export.pick(menu, args.type, "volume type") if args.type else {}
-        return {"size": args.size, "volume_type": _with_specs(item, args), **shared}
-    item = export.pick(menu, args.flavor, "flavor") if args.flavor else {}
-    item = {
-        **item,
-        **{size: getattr(args, size) for size in _FLAVOR_SIZES if getattr(args, size) is not None},
-    }
-    if not {"vcpus", "memory_mb"} <= item.keys():
+        template = export.pick(templates, args.type, "volume type") if args.type else {}
+        return {"size": args.size, "volume_type": _with_specs(template, args), **shared}
+    template = export.pick(templates, args.flavor, "flavor") if args.flavor else {}
+    template = {**template, **_flavor_overrides(args)}
+    if not {"vcpus", "memory_mb"} <= template.keys():
         raise UsageError("a server needs --flavor, or --vcpus and --ram")
-    return {"flavor": _with_specs(item, args), "image": {"properties": dict(args.image_property)}, **shared}
+    return {
+        "flavor": _with_specs(template, args),
+        "image": {"properties": dict(args.image_property)},
+        **shared,
+    }
 
 
-def _with_specs(item: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    return {**item, "extra_specs": {**(item.get("extra_specs") or {}), **dict(args.spec)}}
+def _with_specs(template: Mapping[str, object], args: argparse.Namespace) -> dict[str, object]:
+    specs = fields.optional_mapping(template.get("extra_specs"), "extra_specs")
+    return {**template, "extra_specs": {**specs, **dict(args.spec)}}

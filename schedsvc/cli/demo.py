@@ -1,4 +1,4 @@
-"""`schedsvc demo`: the real server, and a small simulated cloud."""
+"""`schedsvc demo`: run the real scheduler on a small simulated cloud."""
 
 import argparse
 import logging
@@ -23,7 +23,7 @@ from schedsvc.standalone.frontend import Scheduler
 from schedsvc.standalone.process import serve_process
 from schedsvc.standalone.simulated_backends import ComputeBackend, Simulated, VolumeBackend
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _CONF = """\
 [DEFAULT]
 host = demo
@@ -59,11 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep",
         type=Path,
         metavar="DIR",
-        help="leave the conf file and database here, for `schedsvc explain`",
+        help="keep the configuration and the database here, for `schedsvc explain`",
     )
 
 
-def _cloud() -> list[Simulated]:
+def _backends() -> list[Simulated]:
     def lvm(host: str, zone: str, gigabytes: int) -> Simulated:
         pools = {"vg0": {"total_capacity_gb": gigabytes, "tier": "ssd"}}
         return VolumeBackend(host, availability_zone=zone, storage_protocol="iSCSI", pools=pools)
@@ -78,9 +78,13 @@ def _cloud() -> list[Simulated]:
         return ComputeBackend(host, aggregates=aggregates, vcpus=32, memory_mb=gibibytes * 1024, local_gb=500)
 
     return [
-        *(lvm("east1@lvm", "east", 500), lvm("west1@lvm", "west", 400)),
-        *(ceph("east2@ceph", "east"), ceph("west2@ceph", "west")),
-        *(compute("east3", "east", 128), compute("east4", "east", 96), compute("west3", "west", 64)),
+        lvm("east1@lvm", "east", 500),
+        lvm("west1@lvm", "west", 400),
+        ceph("east2@ceph", "east"),
+        ceph("west2@ceph", "west"),
+        compute("east3", "east", 128),
+        compute("east4", "east", 96),
+        compute("west3", "west", 64),
     ]
 
 
@@ -91,7 +95,7 @@ def _serving(conf_file: Path) -> Iterator[None]:
     thread = threading.Thread(target=scheduler.run, name="decider", daemon=True)
     thread.start()
     try:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not scheduler.listening:
             if time.monotonic() > deadline or not thread.is_alive():
                 raise TimeoutError("the scheduler did not start; is the broker's URL right?")
@@ -99,25 +103,25 @@ def _serving(conf_file: Path) -> Iterator[None]:
         yield
     finally:
         process.stopping.set()
-        thread.join(_PATIENCE)
+        thread.join(_TIMEOUT)
 
 
-def _show(asked: str, outcome: Outcome) -> None:
+def _show(label: str, outcome: Outcome) -> None:
     if outcome.fault:
-        print(f"  {asked:<44} {outcome.fault['name']}")
+        print(f"  {label:<44} {outcome.fault['name']}")
         print(fill(outcome.fault["message"], 79, initial_indent=" " * 6, subsequent_indent=" " * 6))
     else:
         retried = f" (attempt {outcome.attempts})" if outcome.attempts > 1 else ""
-        print(f"  {asked:<44} -> {'#'.join(filter(None, (outcome.host, outcome.pool)))}{retried}")
+        print(f"  {label:<44} -> {'#'.join(filter(None, (outcome.host, outcome.pool)))}{retried}")
 
 
-def _play(client: Client, cloud: Sequence[Simulated]) -> None:
-    def volume(asked: str, spec: VolumeSpec) -> None:
-        _show(f"{spec['id']}: {asked}", client.wait(client.create_volume(spec), done=True, timeout=_PATIENCE))
+def _send_requests(client: Client, backends: Sequence[Simulated]) -> None:
+    def volume(label: str, spec: VolumeSpec) -> None:
+        _show(f"{spec['id']}: {label}", client.wait(client.create_volume(spec), done=True, timeout=_TIMEOUT))
 
-    def servers(asked: str, spec: ServerSpec) -> None:
-        for each in client.run_instance(spec):
-            _show(f"{each}: {asked}", client.wait(each, done=True, timeout=_PATIENCE))
+    def servers(label: str, spec: ServerSpec) -> None:
+        for server in client.run_instance(spec):
+            _show(f"{server}: {label}", client.wait(server, done=True, timeout=_TIMEOUT))
 
     print("\nVolumes")
     volume("1000 GB, standard, in west", {"id": "archive", "size": 1000, "availability_zone": "west"})
@@ -125,31 +129,32 @@ def _play(client: Client, cloud: Sequence[Simulated]) -> None:
     volume("300 GB, fast", {"id": "db-2", "size": 300, "volume_type": "fast"})
     print("\nServers")
     group = {"uuid": "web", "policy": "anti-affinity"}
-    servers("small, apart", {"ids": ["web-1", "web-2", "web-3"], "flavor": _SMALL, "instance_group": group})
-    broken = next(each for each in cloud if each.host == "east3")
-    broken.broken = "the hypervisor is not answering"
     servers(
-        f"large, in east; {broken.host} fails", {"id": "batch", "flavor": _LARGE, "availability_zone": "east"}
+        "small, anti-affinity",
+        {"ids": ["web-1", "web-2", "web-3"], "flavor": _SMALL, "instance_group": group},
     )
-    print("\nOne that cannot fit")
+    broken = next(backend for backend in backends if backend.host == "east3")
+    broken.broken = "the hypervisor is not answering"
+    servers("large, in east; east3 fails", {"id": "batch", "flavor": _LARGE, "availability_zone": "east"})
+    print("\nA volume that does not fit")
     volume("300 GB, fast", {"id": "db-3", "size": 300, "volume_type": "fast"})
 
 
 def _run_in(folder: Path, url: str) -> None:
-    # A topic of its own, so that it takes no request from a real scheduler on the same broker.
+    # A unique topic keeps the demo from consuming a real scheduler's requests on the same broker.
     conf_file, topic = folder / "schedsvc.conf", f"schedsvc-demo-{uuid.uuid4().hex[:8]}"
     values = {"url": url, "topic": topic, "folder": str(folder)}
     conf_file.touch(0o600)
     conf_file.write_text(_CONF.format(**{key: value.replace("$", "$$") for key, value in values.items()}))
-    cloud = _cloud()
-    with _serving(conf_file), Client(url, topic=topic, timeout=_PATIENCE) as client, ExitStack() as stack:
-        reporters = [Reporter(client, b.topic, b.host, b.capabilities, b.handle).start() for b in cloud]
+    backends = _backends()
+    with _serving(conf_file), Client(url, topic=topic, timeout=_TIMEOUT) as client, ExitStack() as stack:
+        reporters = [Reporter(client, b.topic, b.host, b.capabilities, b.handle).start() for b in backends]
         stack.callback(_stop_all, reporters)
         print("Hosts")
-        for each in cloud:
-            client.update_service_capabilities(each.topic, each.host, each.capabilities(), wait=True)
-            print(f"  {each.host:<12} {_described(each)}")
-        _play(client, cloud)
+        for backend in backends:
+            client.update_service_capabilities(backend.topic, backend.host, backend.capabilities(), wait=True)
+            print(f"  {backend.host:<12} {_describe(backend)}")
+        _send_requests(client, backends)
 
 
 def _stop_all(reporters: Sequence[Reporter]) -> None:
@@ -157,7 +162,7 @@ def _stop_all(reporters: Sequence[Reporter]) -> None:
         list(threads.map(Reporter.stop, reporters))
 
 
-def _described(backend: Simulated) -> str:
+def _describe(backend: Simulated) -> str:
     fixed = backend.fixed
     if backend.topic == "compute":
         [zone] = fixed["aggregates"]
@@ -172,8 +177,8 @@ def _show_next_steps(kept: Path | None) -> None:
     steps = {
         "Why did a server go where it did?": f"schedsvc explain --config-file {conf} batch",
         "What has been refused, by cause?": f"schedsvc explain --config-file {conf}",
-        "Would it run on your cloud? This only reads": "schedsvc check --config-file /etc/cinder/cinder.conf",
-        "Watch it beside your own scheduler, changing nothing (or schedsvc-nova)": (
+        "Would it run on your cloud? This check is read-only": "schedsvc check --config-file /etc/cinder/cinder.conf",
+        "Compare it with your scheduler (or use schedsvc-nova)": (
             "schedsvc-cinder --shadow --config-file /etc/cinder/cinder.conf"
         ),
     }
@@ -191,7 +196,7 @@ def run(args: argparse.Namespace) -> int:
             folder = (args.keep or Path(scratch)).resolve()
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.glob("schedsvc.*")):
-                raise ConfigError(f"{folder} already has a demo in it; name another folder")
+                raise ConfigError(f"{folder} already has a demo in it; choose another directory")
             _run_in(folder, args.transport_url)
             print("\nWhy was it refused?\n  $ schedsvc explain db-3\n")
             main(["explain", "--config-file", str(folder / "schedsvc.conf"), "db-3"])

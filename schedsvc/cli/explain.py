@@ -1,10 +1,9 @@
-"""`schedsvc explain`: why a volume or server went where it did, or nowhere."""
+"""`schedsvc explain`: show why a volume or server was placed on a host, or refused."""
 
 import argparse
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from schedsvc.cli import common, decision_view, screen
 from schedsvc.cli.screen import counted, paragraph, say
@@ -15,13 +14,13 @@ from schedsvc.insight.explain import Explainer, HostVerdict
 from schedsvc.insight.inspector import Inspector
 from schedsvc.store.database import utcnow
 
-_MOST_IN_FULL = 5
+_MAX_IN_FULL = 5
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _duration(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,5}[smhd]", text):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a time such as 30m, 6h or 7d")
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a duration such as 30m, 6h or 7d")
     return text
 
 
@@ -36,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "id",
         nargs="?",
         metavar="ID",
-        help="the id or name of a volume, snapshot or server, a request's id, or the start of an id",
+        help="the id or name of a volume, snapshot or server, a request's id, or a prefix of an id",
     )
-    parser.add_argument("--host", help="why not there? A host, a backend or a pool")
+    parser.add_argument("--host", help="explain why this host, backend or pool was not chosen")
     parser.add_argument(
         "--since",
         type=_duration,
@@ -55,31 +54,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_cloud(parser)
 
 
-def _identity(entry: Entry) -> dict[str, Any]:
-    return {
-        name: getattr(entry, name) for name in ("at", "operation", "resource_id", "request_id", "scheduler")
-    }
-
-
 def _show_header(entry: Entry, attempt: str) -> None:
     paragraph(f"{entry.operation} of {entry.resource_id or '(unnamed)'}{attempt}", style=screen.HEADING)
-    paragraph(
-        f"{entry.at:%Y-%m-%d %H:%M:%S} UTC, {screen.age(entry.at)} ago, by {entry.scheduler}", "When:    "
-    )
+    when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC, {screen.age(entry.at)} ago, by {entry.scheduler}"
+    paragraph(when, "When:    ")
     paragraph(entry.request_id or "", "Request: ")
     decision_view.show_request(entry.request)
     say()
 
 
 def _show_attempts(entries: list[Entry], explainer: Explainer) -> None:
-    if earlier := entries[:-_MOST_IN_FULL]:
-        say(f"{counted(len(earlier), 'earlier decision')}; --json has them in full", screen.HEADING)
+    if earlier := entries[:-_MAX_IN_FULL]:
+        say(f"{counted(len(earlier), 'earlier decision')}; --json shows them in full", screen.HEADING)
         for entry in earlier:
             outcome = entry.chosen or f"refused, {explain.title(entry)}"
-            paragraph(
-                f"{entry.operation} of {entry.resource_id}: {outcome}", f"  {entry.at:%m-%d %H:%M:%S}  "
-            )
-    for number, entry in list(enumerate(entries, 1))[-_MOST_IN_FULL:]:
+            when = f"  {entry.at:%m-%d %H:%M:%S}  "
+            paragraph(f"{entry.operation} of {entry.resource_id}: {outcome}", when)
+    for number, entry in list(enumerate(entries, 1))[-_MAX_IN_FULL:]:
         if number > 1:
             say()
             say("-" * screen.width(), screen.FAINT)
@@ -89,7 +80,7 @@ def _show_attempts(entries: list[Entry], explainer: Explainer) -> None:
             decision_view.show_record(entry.record, explainer.noun(entry))
 
 
-def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -> None:
+def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], missing: list[str]) -> None:
     _show_header(entry, "")
     decision_view.show_outcome(entry, [])
     for verdict in verdicts:
@@ -99,63 +90,47 @@ def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], lost: list[str]) -
             say()
             decision_view.show_ranks(verdict.rivals)
     if any(verdict.source == "today" for verdict in verdicts):
-        without = f", without {' or '.join(lost)}" if lost else ""
+        without = f", without {' or '.join(missing)}" if missing else ""
         say()
         paragraph(
-            "A record names only a few hosts. Where it says Today, the request was decided again "
-            f"on today's state and options{without}, so the answer at the time may have been another.",
+            "A record names only a few hosts. For those marked Today, the request was replayed "
+            f"on the current state and options{without}, so the result at the time may have differed.",
             style=screen.WARNING,
         )
 
 
-def _explain(cloud: Inspector, args: argparse.Namespace) -> None:
-    identifier, entries = explain.find(cloud, records.sources(cloud, args.shadow_file), args.id)
-    explainer = Explainer(cloud)
-    verdicts, lost = explainer.why_not(entries[-1], args.host.strip()) if args.host else ([], [])
+def _explain(inspector: Inspector, args: argparse.Namespace) -> None:
+    identifier, entries = explain.find(inspector, records.sources(inspector, args.shadow_file), args.id)
+    explainer = Explainer(inspector)
     if args.json:
-        attempts = [{**_identity(e), **decision_view.as_json(e, explainer.hints(e))} for e in entries]
-        hosts = [
-            {name: getattr(v, name) for name in ("host", "source", "outcome", "reason")} for v in verdicts
-        ]
-        asked = {"hosts": hosts, "not_replayed": lost} if args.host else {}
-        screen.emit({"id": identifier, "attempts": attempts, **asked})
+        screen.emit(explainer.view(identifier, entries, args.host))
     elif args.host:
-        _show_verdicts(entries[-1], verdicts, lost)
+        _show_verdicts(entries[-1], *explainer.why_not(entries[-1], args.host))
     else:
         _show_attempts(entries, explainer)
 
 
-def _list_refusals(cloud: Inspector, args: argparse.Namespace) -> None:
+def _list_refusals(inspector: Inspector, args: argparse.Namespace) -> None:
     since = utcnow() - timedelta(seconds=int(args.since[:-1]) * _UNITS[args.since[-1]])
-    found = explain.recent_refusals(records.sources(cloud, args.shadow_file), since)
+    view, latest = explain.recent_refusals(records.sources(inspector, args.shadow_file), since)
     if args.json:
-        causes = [
-            {
-                "title": title,
-                "code": all_of[-1].cause_code,
-                "count": len(all_of),
-                "cause": all_of[-1].cause,
-                "latest": _identity(all_of[-1]),
-            }
-            for title, all_of in found.by_cause.items()
-        ]
-        screen.emit({"since": since, "placed": found.placed, "refused": found.refused, "causes": causes})
+        screen.emit(view)
         return
-    say(f"In the last {args.since}: {found.placed:,} placed, {found.refused:,} refused", screen.HEADING)
-    if found.refused > explain.MOST_REFUSALS:
-        say(f"The latest {explain.MOST_REFUSALS:,} are grouped here.")
-    explainer = Explainer(cloud)
-    for rank, (title, (*_, last)) in enumerate(found.by_cause.items()):
+    say(f"In the last {args.since}: {view.placed:,} placed, {view.refused:,} refused", screen.HEADING)
+    if view.refused > explain.MAX_REFUSALS:
+        say(f"The latest {explain.MAX_REFUSALS:,} are grouped here.")
+    explainer = Explainer(inspector)
+    for rank, (cause, last) in enumerate(zip(view.causes, latest, strict=True)):
         say()
-        paragraph(title, f"{len(found.by_cause[title]):>6,}  ", screen.BAD)
+        paragraph(cause.title, f"{cause.count:>6,}  ", screen.BAD)
         paragraph(f"Latest:  {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)
         decision_view.show_request(last.request, " " * 8)
         paragraph(last.cause or "", " " * 8 + "Cause:   ")
-        for hint in explainer.hints(last) if rank < _MOST_IN_FULL else ():
+        for hint in explainer.hints(last) if rank < _MAX_IN_FULL else ():
             paragraph(hint, " " * 8 + "Hint:    ", screen.WARNING)
-    if found.by_cause:
+    if view.causes:
         say()
-        say("`schedsvc explain ID` tells the whole story of one.")
+        say("`schedsvc explain ID` shows one request in full.")
 
 
 @common.reporting

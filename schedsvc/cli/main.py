@@ -1,4 +1,4 @@
-"""The `schedsvc` command."""
+"""Parse the command line, and run one subcommand."""
 
 import argparse
 import importlib
@@ -14,18 +14,18 @@ from schedsvc.engine.text import plain
 
 # Each is a module of this package with `add_arguments` and `run`. Only the one that is used is imported.
 _COMMANDS = {
-    "explain": "why a volume or server went where it did, or nowhere",
-    "fleet": "what the scheduler believes now",
-    "claims": "list the capacity held for work in flight, or release some",
+    "explain": "show why a volume or server was placed on a host, or refused",
+    "fleet": "show the pools or hosts as the scheduler sees them",
+    "claims": "list or release the capacity claimed for work in flight",
     "refresh": "ask every backend to report now",
-    "try": "where would this go, and how many would fit?",
+    "try": "dry-run a request: show where it would go and how many fit",
     "snapshot": "export the live fleet as a case file",
     "simulate": "run a workload on a snapshot, and compare configurations",
     "serve": "run the standalone scheduler",
     "demo": "try the standalone scheduler on a simulated cloud",
-    "decide": "decide case files offline",
-    "check": "is this configuration safe to run?",
-    "shadow": "how often we agreed with stock, from the file that --shadow keeps",
+    "decide": "schedule the requests in case files, offline",
+    "check": "check that a configuration is safe to run",
+    "shadow": "summarise how often a shadow agreed with the stock scheduler",
     "db": "show, upgrade or remove the schedsvc tables",
 }
 _MODULES = {"try": "dry_run"}
@@ -34,7 +34,7 @@ _INTERRUPTED = 130
 
 
 def complain(problem: object) -> int:
-    """Tell of something that could not be done, and give the exit status for it."""
+    """Print an error on standard error, and return the exit status 2."""
     print(f"schedsvc: {plain(problem, 1500)}", file=sys.stderr)
     return 2
 
@@ -57,7 +57,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _run(argv: Sequence[str]) -> int:
-    # In Nova's or Cinder's environment, libraries warn at length about each other as they load.
+    # In Nova's or Cinder's environment, libraries print many deprecation warnings on import.
     with warnings.catch_warnings(action="ignore"):
         args = _parse(argv)
         if args.command not in _DAEMONS:
@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # The reader has seen enough; keep Python from complaining again as it exits.
+        # The reader closed the pipe. Redirect stdout, or Python's flush at exit would fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return status

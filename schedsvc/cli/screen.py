@@ -1,10 +1,9 @@
-"""Lay text out for a terminal or a pipe. No name is split across lines, so that grep finds it."""
+"""Format text for a terminal or a pipe. A name is never split across lines, so that grep finds it."""
 
-import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -12,19 +11,19 @@ from rich.console import Console
 from rich.progress import Progress
 
 from schedsvc.engine.text import plain
-from schedsvc.store.database import utcnow
+from schedsvc.insight import views
 
 Rows = Sequence[Sequence[str]]
 
 GOOD, BAD, WARNING, HEADING, FAINT = "bold green", "bold red", "yellow", "bold", "dim"
 
-_WIDEST = 110
-_LONGEST_LINE = 4000
+_MAX_WIDTH = 110
+_MAX_LINE_LENGTH = 4000
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    """Every line goes through here, so nothing from a tenant reaches the terminal as a control code."""
-    line = plain(text, _LONGEST_LINE).rstrip()
+    """Print one line. Control characters are escaped, because the text may come from a tenant."""
+    line = plain(text, _MAX_LINE_LENGTH).rstrip()
     if style and sys.stdout.isatty():
         Console(markup=False, emoji=False, highlight=False).print(line, style=style, soft_wrap=True)
     else:
@@ -32,13 +31,13 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def width() -> int:
-    return max(40, min(shutil.get_terminal_size().columns, _WIDEST))
+    return max(40, min(shutil.get_terminal_size().columns, _MAX_WIDTH))
 
 
 def paragraph(text: str, lead: str = "", style: str | None = None) -> None:
-    """Later lines are indented as far as `lead` reaches."""
+    """Print wrapped text after the prefix `lead`, with a hanging indent. Empty text prints nothing."""
     lines = textwrap.wrap(
-        plain(text, _LONGEST_LINE),
+        plain(text, _MAX_LINE_LENGTH),
         width(),
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
@@ -59,15 +58,15 @@ def table(rows: Rows, align: str) -> None:
 
 
 def tables(parts: Sequence[Rows], align: str, indent: str) -> None:
-    """Each after a blank line and in the same columns, for which `align` has `<` or `>`.
+    """Print tables with shared column widths. `align` has `<` or `>` for each column.
 
-    The first row of each holds its headings. A first cell that would not fit gets a line of its own.
+    A table's first row holds its headings. A first cell that is too wide gets a line of its own.
     """
     parts = [[[plain(cell) for cell in row] for row in rows] for rows in parts]
-    every = [row for rows in parts for row in rows]
-    widths = [max((len(row[column]) for row in every), default=0) for column in range(len(align))]
+    all_rows = [row for rows in parts for row in rows]
+    widths = [max((len(row[column]) for row in all_rows), default=0) for column in range(len(align))]
     room = max(width() - len(indent) - sum(widths[1:]) - 2 * len(widths[1:]), 8)
-    widths[0] = max((len(row[0]) for row in every if len(row[0]) <= room), default=0)
+    widths[0] = max((len(row[0]) for row in all_rows if len(row[0]) <= room), default=0)
     for rows in parts:
         say()
         for number, (first, *rest) in enumerate(rows):
@@ -80,19 +79,19 @@ def tables(parts: Sequence[Rows], align: str, indent: str) -> None:
 
 
 def emit(document: object) -> None:
-    print(json.dumps(document, default=lambda at: f"{at.isoformat()}Z"))
+    print(views.to_json(document))
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def seconds_since(at: datetime) -> float:
-    return max(0.0, (utcnow() - at).total_seconds())
+def amounts(by_resource: Mapping[str, int]) -> str:
+    return ", ".join(f"{amount:,} {resource.upper()}" for resource, amount in by_resource.items())
 
 
 def age(at: datetime) -> str:
-    seconds = seconds_since(at)
+    seconds = views.seconds_since(at)
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
@@ -101,8 +100,8 @@ def age(at: datetime) -> str:
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on standard error, if that is a terminal."""
-    if not sys.stderr.isatty():
+    """Yield a function that advances a progress bar on standard error, if that is a terminal."""
+    if total < 2 or not sys.stderr.isatty():
         yield lambda: None
         return
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:

@@ -5,7 +5,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Run a whole scheduler for volume, compute and network hosts. SIGHUP reloads its drivers, "
+        "Run a standalone scheduler for volume, compute and network hosts. SIGHUP reloads its drivers, "
         "filters and weighers. See docs/operate/standalone.md."
     )
     parser.add_argument(
@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a configuration file; later ones win (default: /etc/schedsvc/schedsvc.conf)",
     )
     parser.add_argument(
-        "--config-dir", action="append", default=[], metavar="DIR", help="a folder of *.conf files, read last"
+        "--config-dir", action="append", default=[], metavar="DIR", help="a directory of *.conf, read last"
     )
-    parser.add_argument("--debug", action="store_true", help="log each host's fate at each filter")
+    parser.add_argument("--debug", action="store_true", help="log every filter's result for every host")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,21 +1,19 @@
 """`schedsvc simulate`: run a workload on a snapshot."""
 
 import argparse
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from schedsvc.cli import common, comparison, page, screen
-from schedsvc.frontends import offline
+from schedsvc.engine.fields import BadField
+from schedsvc.frontends import case_files, offline
 from schedsvc.insight import simulation
-from schedsvc.insight.simulation import Balance, Item, Run
-from schedsvc.snapshot import cases
+from schedsvc.insight.simulation import SimulationView, WorkloadItem
 from schedsvc.snapshot.cases import CaseError
 
-_USUAL_COUNT = 100
+_DEFAULT_COUNT = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,118 +27,90 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("snapshot", metavar="SNAPSHOT", help="from `schedsvc snapshot`, or any case file")
     parser.add_argument("workload", nargs="?", metavar="WORKLOAD", help="a JSON file of requests with counts")
-    parser.add_argument(
-        "--count", type=common.COUNT, metavar="N", help=f"without a file (default: {_USUAL_COUNT})"
-    )
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument(
-        "--config-file",
-        "--config-dir",
-        dest="conf",
-        metavar="PATH",
-        help="options on top of the snapshot's",
-        **repeated,
-    )
-    parser.add_argument(
-        "--compare", metavar="PATH", help="run a second time, with these options on top", **repeated
-    )
-    parser.add_argument(
-        "--without",
-        metavar="HOST",
-        help="leave out a host, backend or pool; * and ? match; may be repeated",
-        **repeated,
-    )
-    parser.add_argument(
-        "--seed", type=common.whole(0, 2**32), default=0, metavar="N", help="for the order and all draws"
-    )
+    count_help = f"the number of requests, without a workload file (default: {_DEFAULT_COUNT})"
+    parser.add_argument("--count", type=common.COUNT, metavar="N", help=count_help)
+    repeated = partial(parser.add_argument, action="append", default=[], metavar="PATH")
+    repeated("--config-file", "--config-dir", dest="conf", help="options that override the snapshot's")
+    repeated("--compare", help="run a second time, with these options added")
+    repeated("--without", metavar="HOST", help="omit a host, backend or pool; * and ? match; may be repeated")
+    seed_help = "the seed for the order of requests and for random choices"
+    parser.add_argument("--seed", type=common.whole(0, 2**32), default=0, metavar="N", help=seed_help)
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained page with plots")
     common.add_json(parser)
     common.add_request(parser)
 
 
 @contextmanager
-def _naming(path: str | None) -> Iterator[None]:
+def _errors_in(path: str | None) -> Iterator[None]:
+    """Put the file's path in front of any error about its content."""
     try:
         yield
-    except CaseError as error:
+    except (BadField, CaseError) as error:
         raise (CaseError(f"{path}: {error}") if path else error) from None
 
 
-def _items(args: argparse.Namespace, snapshot: dict[str, Any]) -> list[Item]:
+def _workload(
+    args: argparse.Namespace, snapshot: Mapping[str, object], snapshot_kind: str
+) -> list[WorkloadItem]:
     kind = common.kind_asked(args)
     if args.workload:
         if kind or args.count or args.zone or args.spec or args.project:
             raise common.UsageError("give a workload file or describe a request, not both")
-        with _naming(args.workload):
-            return simulation.read_workload(cases.load(args.workload, "the workload"), snapshot)
-    if kind and kind != (held := offline.kind_of(snapshot)):
-        raise common.UsageError(f"{args.snapshot} is a {held} snapshot, but the request is for {kind}")
-    if not kind and (args.zone or args.spec or args.project or not isinstance(snapshot.get("request"), dict)):
+        with _errors_in(args.workload):
+            return simulation.read_workload(
+                case_files.load(args.workload, "the workload"), snapshot, snapshot_kind
+            )
+    if kind and kind != snapshot_kind:
+        raise common.UsageError(
+            f"{args.snapshot} is a {snapshot_kind} snapshot, but the request is for {kind}"
+        )
+    request = snapshot.get("request")
+    if kind:
+        request = common.request_asked(args, simulation.templates(snapshot, kind))
+    elif args.zone or args.spec or args.project or not isinstance(request, dict):
         raise common.UsageError("say what to place: a workload file, --size or --flavor")
-    request = common.request_asked(args, simulation.menu_of(snapshot)) if kind else snapshot["request"]
-    return [Item(request, args.count or _USUAL_COUNT)]
-
-
-def _as_json(run: Run) -> dict[str, Any]:
-    def known(share: float) -> float | None:
-        return None if math.isnan(share) else round(share, 6)
-
-    before, after = Balance.of(run.before), Balance.of(run.after)
-    return {
-        "label": run.label,
-        **run.plugins,
-        "placed": run.placed,
-        "refused": run.refused,
-        "first_refusal": run.first_refusal,
-        "causes": dict(run.causes.most_common()),
-        "caveats": run.caveats,
-        "balance_before": before and asdict(before),
-        "balance": after and asdict(after),
-        "hosts": [
-            {"name": name, "placed": run.by_host[name], "before": known(was), "after": known(now)}
-            for name, was, now in zip(run.names, run.before.tolist(), run.after.tolist(), strict=True)
-        ],
-    }
+    return [WorkloadItem(request, args.count or _DEFAULT_COUNT)]
 
 
 @common.reporting
 def run(args: argparse.Namespace) -> int:
-    with _naming(args.snapshot):
-        snapshot = cases.load(args.snapshot, "the snapshot")
-        offline.kind_of(snapshot)
-        simulation.menu_of(snapshot)
-    items = _items(args, snapshot)
+    with _errors_in(args.snapshot):
+        snapshot = dict(case_files.load(args.snapshot, "the snapshot"))
+        simulation.templates(snapshot, kind := offline.kind_of(snapshot))  # Validates them.
+    items = _workload(args, snapshot, kind)
     setups = {"A": [], "B": args.compare} if args.compare else {"A": []}
     prepared = []
     for letter, changes in setups.items():
-        with _naming(args.snapshot):
-            sandbox = simulation.prepare(snapshot, args.conf, args.without, changes)
-        with _naming(args.workload):
+        with _errors_in(args.snapshot):
+            sandbox = offline.sandbox(snapshot, args.conf, changes)
+            simulation.prepare(sandbox, args.without)
+        with _errors_in(args.workload):
             requests = simulation.read_requests(sandbox, items, args.seed)
-        options = " + ".join(
-            ["the snapshot's options", *(Path(name).name for name in (*args.conf, *changes))]
-        )
-        prepared.append((f"{letter}: {options}", sandbox, requests))
-    order = simulation.arrivals(items, args.seed)
+        files = "".join(f" + {Path(name).name}" for name in (*args.conf, *changes))
+        prepared.append((f"{letter}: the snapshot's options{files}", sandbox, requests))
+    order, runs = simulation.arrivals(items, args.seed), []
     with screen.progress("Simulating", len(order) * len(prepared)) as tick:
-        runs = [simulation.run(*each, order, tick) for each in prepared]
+        for label, sandbox, requests in prepared:
+            caveats = offline.caveats(sandbox, requests)
+            runs.append(simulation.run(label, sandbox, requests, order, tick))
+            runs[-1].caveats = caveats
     without = f", without {', '.join(args.without)}" if args.without else ""
     title = f"{screen.counted(len(order), 'request')} on {screen.counted(len(runs[0].names), runs[0].noun)}"
     title += f" of {Path(args.snapshot).name}{without}"
     if args.html:
         common.write(args.html, page.render(title, runs))
     if args.json:
-        screen.emit({"requests": len(order), "seed": args.seed, "runs": list(map(_as_json, runs))})
+        screen.emit(SimulationView(len(order), args.seed, [result.view() for result in runs]))
         return 0
     screen.paragraph(title, style=screen.HEADING)
-    for each in runs:
-        screen.paragraph(each.label)
+    for result in runs:
+        screen.paragraph(result.label)
     for rows in (comparison.outcomes(runs), comparison.balances(runs), comparison.causes(runs)):
         if len(rows) > 1:
             screen.table(rows, "<" + ">" * (len(rows[0]) - 1))
     if args.compare and runs[0].by_host == runs[1].by_host:
         screen.say()
-        screen.paragraph("A and B placed alike.")
+        screen.paragraph("A and B gave the same placements.")
     common.show_caveats(comparison.caveats(runs))
     if args.html:
         screen.say()

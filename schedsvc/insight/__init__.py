@@ -1,1 +1,1 @@
-"""What lies behind the `schedsvc` command: explanations, dry runs, snapshots, simulations and checks."""
+"""The logic behind the `schedsvc` command: explanations, dry runs, snapshots, simulations and checks."""

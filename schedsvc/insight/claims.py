@@ -1,30 +1,60 @@
-"""List a service's claims, and release them on an operator's word."""
+"""List a service's claims, and release them when an operator asks."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 
 from schedsvc.engine.text import quoted
 from schedsvc.insight.inspector import Inspector, Unavailable
+from schedsvc.insight.views import seconds_since
 from schedsvc.store.claims import Claim, Claims
 from schedsvc.store.ledger import Ledger
 
 
-def read(cloud: Inspector) -> list[Claim]:
-    """Those of every kind, oldest first."""
+@dataclass(frozen=True)
+class ClaimView:
+    work: str
+    resource_id: str
+    target: str
+    amounts: Mapping[str, int]
+    created_at: datetime
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True)
+class ListedClaim(ClaimView):
+    id: str
+    age: float
+
+
+def view(claim: Claim) -> ClaimView:
+    return ClaimView(
+        claim.work, claim.resource_id, claim.target, claim.amounts, claim.created_at, claim.finished_at
+    )
+
+
+def _listed(claim: Claim) -> ListedClaim:
+    return ListedClaim(**vars(view(claim)), id=claim.id, age=round(seconds_since(claim.created_at), 1))
+
+
+def read(inspector: Inspector, min_age: float) -> list[ListedClaim]:
+    """Return the claims of every kind that are at least `min_age` seconds old, oldest first."""
     claims = Claims(lambda *_: None)
-    with cloud.connection() as db:
-        cloud.require_ours(db)
+    with inspector.connection() as db:
+        inspector.require_ours(db)
         claims.load(db, None)
-    return sorted((claim for claim in claims.all() if claim.amounts), key=lambda claim: claim.created_at)
+    by_age = sorted(claims.all(), key=lambda claim: claim.created_at)
+    return [_listed(c) for c in by_age if c.amounts and seconds_since(c.created_at) >= min_age]
 
 
-def release(cloud: Inspector, some_id: str) -> list[Claim]:
-    """The claim with that id, or all those of the resource with that id. Running replicas see the change."""
-    with cloud.connection() as db:
-        cloud.require_ours(db)
-    ledger = Ledger(cloud.engine, lambda *_: None, lambda *_: None, not_before=datetime.max)
+def release(inspector: Inspector, identifier: str) -> list[ListedClaim]:
+    """Release the claim with this id, or every claim of the resource with this id. Replicas see it."""
+    with inspector.connection() as db:
+        inspector.require_ours(db)
+    ledger = Ledger(inspector.engine, lambda *_: None, lambda *_: None, not_before=datetime.max)
     with ledger.transaction():
-        found = [claim for claim in ledger.claims.all() if some_id in (claim.id, claim.resource_id)]
-        if not found:
-            raise Unavailable(f"no claim has the id {quoted(some_id)}; `schedsvc claims` lists them")
-        ledger.claims.release(found)
-    return found
+        matching = [claim for claim in ledger.claims.all() if identifier in (claim.id, claim.resource_id)]
+        if not matching:
+            raise Unavailable(f"no claim has the id {quoted(identifier)}; `schedsvc claims` lists them")
+        ledger.claims.release(matching)
+    return [_listed(claim) for claim in matching]

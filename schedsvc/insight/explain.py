@@ -1,26 +1,27 @@
-"""Find stored decisions, and work out what they do not say outright."""
+"""Find stored decisions, and explain them with the help of the current state."""
 
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
+from msgspec import UNSET, UnsetType
 
 from schedsvc.compute.refusal import EMPTY, NOT_OFFERED
 from schedsvc.config.loading import ConfigError
-from schedsvc.engine.contracts import InvalidRequest, Rejection
+from schedsvc.engine.contracts import InvalidRequest, R, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.reasons import TOO_LARGE, Obstacle
 from schedsvc.engine.record import Leader, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.insight import hints, scores
+from schedsvc.insight import hints, scores, views
 from schedsvc.insight.inspector import Inspector, Unavailable, within
 from schedsvc.insight.names import ids_named
-from schedsvc.insight.records import Records
+from schedsvc.insight.records import DecisionSource
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.sandbox import Sandbox, spellings
 from schedsvc.store import database
@@ -28,58 +29,115 @@ from schedsvc.volume import names
 
 LOG = logging.getLogger(__name__)
 
-MOST_ENTRIES = 200
-MOST_REFUSALS = 5000
-MOST_HOSTS = 20
-_MOST_CANDIDATES = 6
-_PATIENCE = 30
+_MAX_ENTRIES = 200
+MAX_REFUSALS = 5000
+_MAX_HOSTS = 20
+_MAX_CANDIDATES = 6
+_READ_TIMEOUT = 30
 
 
 class NotFound(Exception):
+    """An id or a host name matches nothing, or more than one thing."""
+
+
+@dataclass(frozen=True)
+class AttemptHeader:
+    at: datetime
+    operation: str
+    resource_id: str | None
+    request_id: str | None
+    scheduler: str
+
+
+@dataclass(frozen=True)
+class AttemptView(views.DecisionView, AttemptHeader):
     pass
 
 
-def _told_apart(entries: list[Entry]) -> str:
+@dataclass(frozen=True)
+class HostVerdict:
+    host: str
+    source: Literal["record", "today"]
+    outcome: Literal["chosen", "outscored", "rejected", "absent"]
+    reason: str
+    rivals: tuple[Leader, Leader] | UnsetType = UNSET
+    """The scores of the winner and of this host, if it was outscored. They are left out of the JSON."""
+
+
+@dataclass(frozen=True)
+class ExplanationView:
+    id: str
+    attempts: list[AttemptView]
+    hosts: list[HostVerdict] | UnsetType = UNSET
+    not_replayed: list[str] | UnsetType = UNSET
+
+
+@dataclass(frozen=True)
+class CauseView:
+    title: str
+    code: str | None
+    count: int
+    cause: str | None
+    latest: AttemptHeader
+
+
+@dataclass(frozen=True)
+class RefusalsView:
+    since: datetime
+    placed: int
+    refused: int
+    causes: list[CauseView]
+
+
+def _header(entry: Entry) -> AttemptHeader:
+    return AttemptHeader(entry.at, entry.operation, entry.resource_id, entry.request_id, entry.scheduler)
+
+
+def _describe_candidate(entries: list[Entry]) -> str:
     last = entries[-1]
     project = f"project {last.request['project_id']}, " if last.request.get("project_id") else ""
     return f"{last.resource_id} ({project}{'placed' if last.chosen else 'refused'} {last.at:%Y-%m-%d %H:%M})"
 
 
-def find(cloud: Inspector, sources: Sequence[Records], typed: str) -> tuple[str, list[Entry]]:
-    """The one id that `typed` is, names or begins, in that order, and its decisions."""
-    typed = typed.strip()
-    spellings = list(dict.fromkeys((typed, typed.lower(), f"req-{typed.lower()}"))) if typed else []
+def find(inspector: Inspector, sources: Sequence[DecisionSource], query: str) -> tuple[str, list[Entry]]:
+    """Return an id and its decisions. `query` is tried as an id, then as a name, then as an id prefix."""
+    query = query.strip()
+    forms = list(dict.fromkeys((query, query.lower(), f"req-{query.lower()}"))) if query else []
 
     def about(identifier: str) -> list[Entry]:
-        return next(filter(None, (each.about(identifier, MOST_ENTRIES) for each in sources)), [])
+        return next(filter(None, (source.about(identifier, _MAX_ENTRIES) for source in sources)), [])
 
-    for identifier in spellings:
+    for identifier in forms:
         if entries := about(identifier):
             return identifier, entries
-    named = {each: entries for each in (ids_named(cloud, typed) if typed else ()) if (entries := about(each))}
+    named = {
+        id_: entries for id_ in (ids_named(inspector, query) if query else ()) if (entries := about(id_))
+    }
     if len(named) == 1:
         return named.popitem()
     if named:
-        newest = sorted(named.values(), key=lambda entries: entries[-1].at, reverse=True)[:_MOST_CANDIDATES]
-        listed = ", ".join(map(_told_apart, newest))
-        raise NotFound(f"{len(named)} have the name {quoted(typed)}; give an id. The latest are {listed}")
-    for prefix in spellings:
-        found = sorted({each for source in sources for each in source.ids_starting(prefix, _MOST_CANDIDATES)})
-        if len(found) == 1:
-            return found[0], about(found[0])
-        if found:
-            raise NotFound(f"{quoted(typed)} begins more than one id, such as {', '.join(found)}")
+        newest = sorted(named.values(), key=lambda entries: entries[-1].at, reverse=True)[:_MAX_CANDIDATES]
+        candidates = ", ".join(map(_describe_candidate, newest))
+        raise NotFound(
+            f"{len(named)} resources have the name {quoted(query)}; give an id. The latest are {candidates}"
+        )
+    for prefix in forms:
+        matches = sorted({id_ for source in sources for id_ in source.ids_starting(prefix, _MAX_CANDIDATES)})
+        if len(matches) == 1:
+            return matches[0], about(matches[0])
+        if matches:
+            raise NotFound(f"{quoted(query)} is a prefix of more than one id, such as {', '.join(matches)}")
     raise NotFound(
-        f"no decision is recorded for {quoted(typed)}, as an id or as a name; the request may not have "
+        f"no decision is recorded for {quoted(query)}, as an id or as a name; the request may not have "
         "reached this scheduler, or its record has been pruned"
     )
 
 
 def title(entry: Entry) -> str:
-    """A refusal's cause, without what differs between refusals of one kind."""
+    """Return a refusal's cause without host names and amounts, so that similar refusals can be grouped."""
     code, record = entry.cause_code or "", entry.record
     if code == EMPTY and entry.hints:
-        # Older records tell these apart only in their hints.
+        # In older records, only the hints distinguish these refusals.
         return f"Placement had no candidate: {re.sub(r'[0-9]+', 'N', entry.hints[0].partition(';')[0])}"
     if record is None or code != record.code:
         return code.replace("_", " ")
@@ -99,160 +157,167 @@ def title(entry: Entry) -> str:
     return f"{stage}: {why}" if stage else str(why)
 
 
-@dataclass(frozen=True, slots=True)
-class Refusals:
-    placed: int
-    refused: int
-    by_cause: dict[str, list[Entry]]
-    """The commonest cause first."""
-
-
-def recent_refusals(sources: Sequence[Records], since: datetime) -> Refusals:
-    """From the first source that has any decision since then, as a shadow may have watched our own daemon."""
+def recent_refusals(sources: Sequence[DecisionSource], since: datetime) -> tuple[RefusalsView, list[Entry]]:
+    """Group refusals by cause, the most frequent first. Also return the latest decision of each group."""
+    groups: dict[str, list[Entry]] = {}
+    tally = (0, 0)
     for source in sources:
         if any(tally := source.tally(since)):
-            groups: dict[str, list[Entry]] = {}
-            for entry in source.refusals(since, MOST_REFUSALS):
+            for entry in source.refusals(since, MAX_REFUSALS):
                 groups.setdefault(title(entry), []).append(entry)
-            return Refusals(*tally, dict(sorted(groups.items(), key=lambda group: -len(group[1]))))
-    return Refusals(0, 0, {})
+            break  # A shadow may have watched schedsvc itself, so a second source could count them twice.
+    causes, latest = [], []
+    for name, entries in sorted(groups.items(), key=lambda group: -len(group[1])):
+        latest.append(last := entries[-1])
+        causes.append(CauseView(name, last.cause_code, len(entries), last.cause, _header(last)))
+    return RefusalsView(since, *tally, causes), latest
 
 
-@dataclass(frozen=True, slots=True)
-class HostVerdict:
-    host: str
-    source: Literal["record", "today"]
-    outcome: Literal["chosen", "outscored", "rejected", "absent"]
-    reason: str
-    rivals: tuple[Leader, ...] = ()
-    """The winner and this host."""
+def _matches_host(query: str, name: str) -> bool:
+    return query.lower() in map(str.lower, spellings(name))
 
 
-def _means(typed: str, name: str) -> bool:
-    return typed.lower() in map(str.lower, spellings(name))
+def _absent(source: Literal["record", "today"], host: str, why: Rejection) -> HostVerdict:
+    return HostVerdict(host, source, "absent", f"it {hints.standing(why)}")
 
 
 def _ranked(source: Literal["record", "today"], winner: Leader, other: Leader) -> HostVerdict:
     if other.host == winner.host:
         return HostVerdict(other.host, source, "chosen", "it is the best")
-    sentence = scores.compare(winner, other).sentence
-    return HostVerdict(
-        other.host, source, "outscored", f"it passes every filter. {sentence}", (winner, other)
-    )
+    reason = f"it passes every filter. {scores.compare(winner, other).sentence}"
+    return HostVerdict(other.host, source, "outscored", reason, (winner, other))
 
 
-def _in_record(record: Record) -> Iterator[HostVerdict]:
+def _recorded_verdicts(record: Record) -> Iterator[HostVerdict]:
     for miss in record.absent:
-        yield HostVerdict(miss.host, "record", "absent", f"it {hints.standing(miss.rejection)}")
+        yield _absent("record", miss.host, miss.rejection)
     last = next((stage for stage in reversed(record.stages) if stage.after < stage.before), None)
     for stage in record.stages:
         for miss in (*stage.reasons, *(record.nearest if stage is last else ())):
-            # That alone says nothing, and Placement can be asked today.
+            # "Not offered by Placement" gives no reason, whereas a replay can find one.
             if miss.rejection.code != NOT_OFFERED:
                 yield HostVerdict(miss.host, "record", "rejected", f"{stage.name}: {miss.rejection}")
     for cause in record.diagnosis.causes if record.diagnosis else ():
         if cause.stage:
             yield HostVerdict(cause.miss.host, "record", "rejected", f"{cause.stage}: {cause.miss.rejection}")
         else:
-            yield HostVerdict(
-                cause.miss.host, "record", "absent", f"it {hints.standing(cause.miss.rejection)}"
-            )
+            yield _absent("record", cause.miss.host, cause.miss.rejection)
     for leader in record.leaders:
         yield _ranked("record", record.leaders[0], leader)
 
 
-def _replay(sandbox: Sandbox[Any], request: Any, hosts: list[str]) -> Iterator[HostVerdict]:
-    trial = sandbox.decide(request, trace := DecisionTrace())
+def _replayed_verdicts(sandbox: Sandbox[R], request: R, hosts: list[str]) -> Iterator[HostVerdict]:
+    result = sandbox.decide(request, trace := DecisionTrace())
     for host in hosts:
         if host in trace.rejected:
             yield HostVerdict(host, "today", "rejected", "{}: {}".format(*trace.rejected[host]))
-        elif host in trial.passing:
-            yield _ranked("today", trial.record.leaders[0], trace.standing(host))
+        elif host in result.passing:
+            yield _ranked("today", result.record.leaders[0], trace.standing(host))
         else:
-            yield HostVerdict(
-                host, "today", "rejected", " ".join((f"{trial.entry.cause}.", *trial.entry.hints))
-            )
+            reason = " ".join((f"{result.entry.cause}.", *result.entry.hints))
+            yield HostVerdict(host, "today", "rejected", reason)
 
 
 class Explainer:
-    """Reads today's fleet only if a record needs it, and does without if it cannot be read."""
+    """Explains decisions. It reads the current state only when needed, and works without it if it must."""
 
-    def __init__(self, cloud: Inspector) -> None:
-        self._cloud = cloud
-        self._sandboxes: dict[str, Sandbox[Any] | None] = {}
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._sandboxes: dict[str, Sandbox[object] | None] = {}
         self._hints: dict[str, list[str]] = {}
 
     def _kind(self, entry: Entry) -> str:
         if "flavor" in entry.request:
             return "compute"
-        return "volume" if "size" in entry.request else "network" if entry.record else self._cloud.kinds[0]
+        return (
+            "volume" if "size" in entry.request else "network" if entry.record else self._inspector.kinds[0]
+        )
 
     def noun(self, entry: Entry) -> str:
         return "pool" if self._kind(entry) == "volume" else "host"
 
-    def _today(self, entry: Entry) -> Sandbox[Any] | None:
+    def _current_state(self, entry: Entry) -> Sandbox[object] | None:
         kind = self._kind(entry)
-        if kind not in self._sandboxes and kind in self._cloud.kinds:
+        if kind not in self._sandboxes and kind in self._inspector.kinds:
             try:
-                self._sandboxes[kind] = within(_PATIENCE, lambda: self._cloud.sandbox(kind))
+                self._sandboxes[kind] = within(_READ_TIMEOUT, lambda: self._inspector.sandbox(kind))
             except (ConfigError, Unavailable, TimeoutError, sa.exc.SQLAlchemyError) as error:
-                self._do_without(kind, error)
+                self._mark_unreadable(kind, error)
         return self._sandboxes.get(kind)
 
-    def _do_without(self, kind: str, error: Exception) -> None:
-        LOG.warning("going by the record alone, as today's state cannot be read: %s", database.brief(error))
+    def _mark_unreadable(self, kind: str, error: Exception) -> None:
+        LOG.warning("cannot read the current state; using only the record: %s", database.brief(error))
         self._sandboxes[kind] = None
 
-    def _recall(self, entry: Entry) -> tuple[Any, list[str]]:
+    def _rebuild_request(self, entry: Entry) -> tuple[object, list[str]]:
+        """Return the rebuilt request, or None, and the parts of it that the record does not hold."""
         try:
-            if today := self._today(entry):
-                request, lost = today.recall(entry)
-                return today.informed(request), lost
+            if sandbox := self._current_state(entry):
+                request, missing = sandbox.recall(entry)
+                return sandbox.informed(request), missing
         except (CaseError, InvalidRequest, LookupError):
             pass
         return None, []
 
     def hints(self, entry: Entry) -> list[str]:
-        """The servers of one request are refused alike, and need only one replay."""
+        """Return a decision's hints. They are cached, so the servers of one request share one replay."""
         key = repr((entry.request_id, entry.request, entry.cause, entry.hints))
         if key not in self._hints:
             self._hints[key] = self._find_hints(entry)
         return self._hints[key]
 
     def _find_hints(self, entry: Entry) -> list[str]:
-        if entry.chosen or (entry.record is None and entry.code not in hints.WORTH_A_REPLAY):
+        if entry.chosen or (entry.record is None and entry.code not in hints.NEEDS_REPLAY):
             return hints.for_refusal(entry, self.noun(entry))
-        request, lost = self._recall(entry)
-        today, noun = self._today(entry), self.noun(entry)
+        request, missing = self._rebuild_request(entry)
+        sandbox, noun = self._current_state(entry), self.noun(entry)
         try:
-            return within(_PATIENCE, lambda: hints.for_refusal(entry, noun, today, None if lost else request))
+            return within(
+                _READ_TIMEOUT, lambda: hints.for_refusal(entry, noun, sandbox, None if missing else request)
+            )
         except TimeoutError as error:
-            self._do_without(self._kind(entry), error)
+            self._mark_unreadable(self._kind(entry), error)
             return hints.for_refusal(entry, noun)
 
-    def why_not(self, entry: Entry, typed: str) -> tuple[list[HostVerdict], list[str]]:
-        """Verdicts for the hosts that `typed` means, and what any made on today's state leave out."""
-        recorded = list(_in_record(entry.record)) if entry.record else []
-        verdicts = {verdict.host: verdict for verdict in recorded if _means(typed, verdict.host)}
-        if typed in verdicts:
-            return [verdicts[typed]], []
-        today, (request, lost) = self._today(entry), self._recall(entry)
-        present = [member.name for member in today.members()] if today else []
-        absent = today.absences() if today else {}
-        # Where a whole backend was away at the time, that is the answer for each of its pools.
+    def view(self, identifier: str, entries: Sequence[Entry], host: str | None) -> ExplanationView:
+        verdicts, missing = self.why_not(entries[-1], host) if host else ([], [])
+        attempts = [
+            AttemptView(**vars(_header(e)), **vars(views.decision(e, self.hints(e)))) for e in entries
+        ]
+        if not host:
+            return ExplanationView(identifier, attempts)
+        return ExplanationView(identifier, attempts, [replace(v, rivals=UNSET) for v in verdicts], missing)
+
+    def why_not(self, entry: Entry, query: str) -> tuple[list[HostVerdict], list[str]]:
+        """Return a verdict for each matching host, and the parts of the request that a replay lacked."""
+        query = query.strip()
+        recorded = list(_recorded_verdicts(entry.record)) if entry.record else []
+        verdicts = {verdict.host: verdict for verdict in recorded if _matches_host(query, verdict.host)}
+        if query in verdicts:
+            return [verdicts[query]], []
+        sandbox, (request, missing) = self._current_state(entry), self._rebuild_request(entry)
+        present = [host.name for host in sandbox.members()] if sandbox else []
+        absent = sandbox.absences() if sandbox else {}
+        # If a whole backend was unusable at the time, that is the answer for each of its pools.
         for verdict in recorded:
-            if verdict.outcome == "absent" and names.covers(verdict.host, typed):
+            if verdict.outcome == "absent" and names.covers(verdict.host, query):
                 return [verdict], []
         for name, why in absent.items():
-            if _means(typed, name) or names.covers(name, typed):
-                verdicts.setdefault(name, HostVerdict(name, "today", "absent", f"it {hints.standing(why)}"))
-        others = [name for name in present if _means(typed, name) and name not in verdicts][:MOST_HOSTS]
-        if today and others and request is not None:
-            verdicts.update((verdict.host, verdict) for verdict in _replay(today, request, others))
+            if _matches_host(query, name) or names.covers(name, query):
+                verdicts.setdefault(name, _absent("today", name, why))
+        others = [name for name in present if _matches_host(query, name) and name not in verdicts][
+            :_MAX_HOSTS
+        ]
+        if sandbox and others and request is not None:
+            verdicts.update(
+                (verdict.host, verdict) for verdict in _replayed_verdicts(sandbox, request, others)
+            )
         if verdicts:
-            return list(verdicts.values())[:MOST_HOSTS], lost if others else []
-        if others or today is None:
-            raise NotFound(f"the record does not name {plain(typed)}, and the request cannot be replayed")
+            return list(verdicts.values())[:_MAX_HOSTS], missing if others else []
+        if others or sandbox is None:
+            raise NotFound(f"the record does not name {plain(query)}, and the request cannot be replayed")
         known = [form for name in (*present, *absent) for form in spellings(name)]
-        close = hints.near_match(typed, known)
-        raise NotFound(f"no {today.noun} is named {quoted(typed)}" + f"; did you mean {close}?" * bool(close))
+        close = hints.near_match(query, known)
+        raise NotFound(
+            f"no {sandbox.noun} is named {quoted(query)}" + f"; did you mean {close}?" * bool(close)
+        )

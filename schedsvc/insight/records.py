@@ -1,4 +1,4 @@
-"""Where `explain` finds decisions: the daemon's table, or the file of a shadow that watched stock."""
+"""The sources of decisions for `explain`: the daemon's table, and a shadow's comparison file."""
 
 import os
 from collections.abc import Mapping
@@ -15,49 +15,48 @@ from schedsvc.shadow import comparison_file
 from schedsvc.shadow.verdicts import Verdict
 from schedsvc.store import decisions
 
-STOCK = "the stock scheduler, as a shadow saw it"
+_STOCK_SCHEDULER = "the stock scheduler, as a shadow saw it"
 CAUSE_NOT_KEPT = "cause_not_kept"
 
 
-class Records(Protocol):
-    """The methods are those of `store.decisions`."""
+class DecisionSource(Protocol):
+    """A source of decisions. Each method does what the same function of `store.decisions` does."""
 
-    def ids_starting(self, prefix: str, most: int) -> list[str]: ...
+    def ids_starting(self, prefix: str, limit: int) -> list[str]: ...
 
-    def about(self, identifier: str, most: int) -> list[Entry]: ...
+    def about(self, identifier: str, limit: int) -> list[Entry]: ...
 
-    def refusals(self, since: datetime, most: int) -> list[Entry]: ...
+    def refusals(self, since: datetime, limit: int) -> list[Entry]: ...
 
     def tally(self, since: datetime) -> tuple[int, int]: ...
 
 
-class _Table:
-    def __init__(self, cloud: Inspector) -> None:
-        self._cloud = cloud
+class _DecisionTable:
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
 
-    def ids_starting(self, prefix: str, most: int) -> list[str]:
-        with self._cloud.connection() as db:
-            return decisions.ids_starting(db, prefix, most)
+    def ids_starting(self, prefix: str, limit: int) -> list[str]:
+        with self._inspector.connection() as db:
+            return decisions.ids_starting(db, prefix, limit)
 
-    def about(self, identifier: str, most: int) -> list[Entry]:
-        with self._cloud.connection() as db:
-            return decisions.about(db, identifier, most) if identifier.isascii() else []
+    def about(self, identifier: str, limit: int) -> list[Entry]:
+        with self._inspector.connection() as db:
+            return decisions.about(db, identifier, limit) if identifier.isascii() else []
 
-    def refusals(self, since: datetime, most: int) -> list[Entry]:
-        with self._cloud.connection() as db:
-            return decisions.refusals(db, since, most)
+    def refusals(self, since: datetime, limit: int) -> list[Entry]:
+        with self._inspector.connection() as db:
+            return decisions.refusals(db, since, limit)
 
     def tally(self, since: datetime) -> tuple[int, int]:
-        with self._cloud.connection() as db:
+        with self._inspector.connection() as db:
             return decisions.tally(db, since)
 
 
-def _stocks_decision(line: Mapping[str, Any]) -> Entry:
-    """Stock's answer, with our cause wherever we refused too."""
+def _stock_decision(line: Mapping[str, Any]) -> Entry:
+    """Convert a comparison to stock's decision, with schedsvc's cause if both refused the request."""
     stock, ours = line["stock"], line["ours"]
-    record = (
-        Record.from_json(line["record"]) if "stages" in line.get("record", ()) and stock == ours else None
-    )
+    has_record = "stages" in line.get("record", ()) and stock == ours
+    record = Record.from_json(line["record"]) if has_record else None
     why = "; ".join(filter(None, (line["reason"], line["detail"])))
     cause, code, hints = None, None, []
     if stock is None and ours is None:
@@ -78,7 +77,7 @@ def _stocks_decision(line: Mapping[str, Any]) -> Entry:
         record=record,
         code=code,
         hints=tuple(hints),
-        scheduler=STOCK,
+        scheduler=_STOCK_SCHEDULER,
     )
 
 
@@ -93,41 +92,41 @@ class _ShadowFile:
             for line in comparison_file.read_with_older([self._path]):
                 try:
                     if line and line["verdict"] != Verdict.NOT_COMPARED:
-                        entries.append(_stocks_decision(line))
+                        entries.append(_stock_decision(line))
                 except (ValueError, LookupError, TypeError):
                     continue  # `schedsvc shadow` counts the damaged lines.
         except OSError as error:
             raise Unavailable(f"cannot read {plain(error.filename)}: {error.strerror}") from None
         return entries
 
-    def ids_starting(self, prefix: str, most: int) -> list[str]:
-        ids = {str(each) for entry in self._entries for each in (entry.resource_id, entry.request_id) if each}
-        return sorted(each for each in ids if each.startswith(prefix))[:most]
+    def ids_starting(self, prefix: str, limit: int) -> list[str]:
+        ids = {str(id_) for entry in self._entries for id_ in (entry.resource_id, entry.request_id) if id_}
+        return sorted(id_ for id_ in ids if id_.startswith(prefix))[:limit]
 
-    def about(self, identifier: str, most: int) -> list[Entry]:
-        return [each for each in self._entries if identifier in (each.resource_id, each.request_id)][-most:]
+    def about(self, identifier: str, limit: int) -> list[Entry]:
+        return [e for e in self._entries if identifier in (e.resource_id, e.request_id)][-limit:]
 
-    def refusals(self, since: datetime, most: int) -> list[Entry]:
-        return [each for each in self._entries if each.at >= since and not each.chosen][-most:]
+    def refusals(self, since: datetime, limit: int) -> list[Entry]:
+        return [entry for entry in self._entries if entry.at >= since and not entry.chosen][-limit:]
 
     def tally(self, since: datetime) -> tuple[int, int]:
-        placed = [bool(each.chosen) for each in self._entries if each.at >= since]
+        placed = [bool(entry.chosen) for entry in self._entries if entry.at >= since]
         return placed.count(True), placed.count(False)
 
 
-def sources(cloud: Inspector, shadow_file: Path | None = None) -> list[Records]:
-    """The daemon's own records come first. A `shadow_file` that is named is the only source."""
+def sources(inspector: Inspector, shadow_file: Path | None = None) -> list[DecisionSource]:
+    """Return the sources to search, the daemon's table first, or only `shadow_file` if it is given."""
     if shadow_file is not None:
         return [_ShadowFile(shadow_file)]
-    with cloud.connection() as db:
-        found: list[Records] = [_Table(cloud)] if has_our_tables(db) else []
-        if "shadow_file" not in cloud.conf.schedsvc:
-            cloud.require_ours(db)
-        elif os.path.isfile(path := Path(cloud.conf.schedsvc.shadow_file)):
-            found.append(_ShadowFile(path))
-        elif not found:
+    with inspector.connection() as db:
+        available: list[DecisionSource] = [_DecisionTable(inspector)] if has_our_tables(db) else []
+        if "shadow_file" not in inspector.conf.schedsvc:
+            inspector.require_ours(db)
+        elif os.path.isfile(path := Path(inspector.conf.schedsvc.shadow_file)):
+            available.append(_ShadowFile(path))
+        elif not available:
             raise Unavailable(
-                f"the database {whereabouts(cloud.engine)} has no schedsvc tables, which the daemon creates "
+                f"the database {whereabouts(inspector.engine)} has no schedsvc tables, which the daemon creates "
                 f"when it first starts, and no shadow has written {plain(path)} (see --shadow-file)"
             )
-    return found
+    return available

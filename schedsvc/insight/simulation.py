@@ -1,40 +1,39 @@
-"""Place a workload on a snapshot, one request after another. Nothing is ever deleted."""
+"""Place a workload on a snapshot, one request after another. No volume or server is ever deleted."""
 
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 
-from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine import fields
+from schedsvc.engine.contracts import InvalidRequest, R
 from schedsvc.engine.fleet import Floats
 from schedsvc.engine.text import quoted
-from schedsvc.frontends import offline
 from schedsvc.insight import explain, export, hints
 from schedsvc.snapshot import case_keys, case_requests
-from schedsvc.snapshot.cases import CaseError, expect
+from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.sandbox import MAX_COUNT, Sandbox, spellings
 
 MAX_ITEMS = 1000
 
-_MOST_SAMPLES = 200
-_NAMED = {"volume": ("volume_type", "volume type"), "compute": ("flavor", "flavor")}
+_MAX_SAMPLES = 200
+_TEMPLATE_KEYS = {"volume": ("volume_type", "volume type"), "compute": ("flavor", "flavor")}
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
-    request: dict[str, Any]
+class WorkloadItem:
+    request: dict[str, object]
     count: int
 
 
 @dataclass(frozen=True, slots=True)
 class Balance:
-    """Of the working hosts' fullness, from 0 to 1."""
+    """Statistics of the usable hosts' utilisation, each from 0 to 1."""
 
     least: float
     mean: float
@@ -42,26 +41,57 @@ class Balance:
     deviation: float
 
     @classmethod
-    def of(cls, fullness: Floats) -> "Balance | None":
-        known = fullness[~np.isnan(fullness)]
+    def of(cls, utilisation: Floats) -> "Balance | None":
+        known = utilisation[~np.isnan(utilisation)]
         return cls(*(float(f(known)) for f in (np.min, np.mean, np.max, np.std))) if len(known) else None
+
+
+@dataclass(frozen=True)
+class HostResult:
+    name: str
+    placed: int
+    before: float | None
+    after: float | None
+
+
+@dataclass(frozen=True)
+class RunView:
+    label: str
+    filters: list[str]
+    weighers: list[str]
+    placed: int
+    refused: int
+    first_refusal: int | None
+    causes: dict[str, int]
+    caveats: list[str]
+    balance_before: Balance | None
+    balance: Balance | None
+    hosts: list[HostResult]
+
+
+@dataclass(frozen=True)
+class SimulationView:
+    requests: int
+    seed: int
+    runs: list[RunView]
 
 
 @dataclass
 class Run:
     label: str
     noun: str
-    plugins: dict[str, list[str]]
+    filters: list[str]
+    weighers: list[str]
     names: list[str]
     before: Floats
-    """Each host's fullness; NaN where that is unknown or the host takes no work."""
+    """Each host's utilisation, or NaN if it is unknown or the host is unusable."""
     after: Floats
     by_host: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
     first_refusal: int | None = None
     caveats: list[str] = field(default_factory=list)
     samples: list[tuple[int, int, float]] = field(default_factory=list)
-    """Requests made, requests refused, and the deviation of fullness."""
+    """Points for the plots: requests made, requests refused, and the standard deviation of utilisation."""
 
     @property
     def placed(self) -> int:
@@ -71,112 +101,125 @@ class Run:
     def refused(self) -> int:
         return self.causes.total()
 
+    def view(self) -> RunView:
+        shares = np.stack([self.before, self.after], axis=1).tolist()
+        hosts = [
+            HostResult(name, self.by_host[name], *(None if math.isnan(s) else round(s, 6) for s in pair))
+            for name, pair in zip(self.names, shares, strict=True)
+        ]
+        return RunView(
+            self.label,
+            self.filters,
+            self.weighers,
+            self.placed,
+            self.refused,
+            self.first_refusal,
+            dict(self.causes.most_common()),
+            self.caveats,
+            Balance.of(self.before),
+            Balance.of(self.after),
+            hosts,
+        )
 
-def menu_of(snapshot: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    key = export.MENUS[kind := offline.kind_of(snapshot)]
-    return case_requests.menu(kind, snapshot.get(key), key)
+
+def templates(snapshot: Mapping[str, object], kind: str) -> dict[str, dict[str, object]]:
+    """Return the snapshot's volume types or flavors by name."""
+    return case_requests.menu(kind, snapshot.get(key := export.MENUS[kind]), key)
 
 
-def read_workload(workload: dict[str, Any], snapshot: dict[str, Any]) -> list[Item]:
-    """Requests as in a case, each with a `count`. A type or flavor may be the name of one in the snapshot."""
+def read_workload(
+    workload: Mapping[str, object], snapshot: Mapping[str, object], kind: str
+) -> list[WorkloadItem]:
+    """Read requests in the case format, each with a `count`. A type or flavor may be given by name."""
     case_keys.require(workload, case_keys.WORKLOAD, "the workload")
-    key, what = _NAMED[offline.kind_of(snapshot)]
-    entries, menu, items = expect(workload.get("requests"), list, "requests"), menu_of(snapshot), []
+    key, what = _TEMPLATE_KEYS[kind]
+    entries, known, items = (
+        fields.sequence(workload.get("requests"), "requests"),
+        templates(snapshot, kind),
+        [],
+    )
     if not 0 < len(entries) <= MAX_ITEMS:
         raise CaseError(f"requests must have from 1 to {MAX_ITEMS:,} entries, not {len(entries):,}")
     for index, entry in enumerate(entries):
-        request = dict(expect(entry, dict, f"requests[{index}]"))
-        for misspelt in (each for each in request if each != "count" and case_keys.meant(each, ["count"])):
-            case_keys.require({misspelt: None}, ["count"], f"requests[{index}]")
-        count = expect(request.pop("count", 1), int, f"requests[{index}].count")
-        if count < 1:
-            raise CaseError(f"requests[{index}].count must be at least 1, not {count}")
-        if isinstance(request.get(key), str):
-            request[key] = export.pick(menu, request[key].strip(), what)
-        items.append(Item(request, count))
+        request = dict(fields.mapping(entry, path := f"requests[{index}]"))
+        count = request.pop("count", 1)
+        case_keys.require(
+            {name: None for name in request if case_keys.meant(name, ["count"])}, ["count"], path
+        )
+        items.append(WorkloadItem(request, fields.whole(count, f"{path}.count", least=1)))
+        if isinstance(name := request.get(key), str):
+            request[key] = export.pick(known, name.strip(), what)
     if (total := sum(item.count for item in items)) > MAX_COUNT:
         raise CaseError(f"the counts add up to {total:,}, over the limit of {MAX_COUNT:,}")
     return items
 
 
-def prepare(
-    snapshot: dict[str, Any], files: Sequence[str], without: Sequence[str], changes: Sequence[str] = ()
-) -> Sandbox[Any]:
-    sandbox = offline.sandbox(snapshot, files, changes)
-    names = {member.name: spellings(member.name) for member in sandbox.members()}
+def prepare(sandbox: Sandbox[R], without: Sequence[str]) -> None:
+    """Remove the hosts that match a pattern in `without`, and derive any inventories that are missing."""
+    names = {host.name: spellings(host.name) for host in sandbox.members()}
     for pattern in without:
-        gone = [name for name, forms in names.items() if any(fnmatchcase(form, pattern) for form in forms)]
-        if not gone:
+        matches = [name for name, forms in names.items() if any(fnmatchcase(form, pattern) for form in forms)]
+        if not matches:
             close = hints.near_match(pattern, (form for forms in names.values() for form in forms))
-            raise CaseError(
-                f"no {sandbox.noun} matches {quoted(pattern)}" + f"; did you mean {close}?" * bool(close)
-            )
-        sandbox.remove(gone)
+            suggestion = f"; did you mean {close}?" if close else ""
+            raise CaseError(f"no {sandbox.noun} matches {quoted(pattern)}{suggestion}")
+        sandbox.remove(matches)
     if isinstance(sandbox, HostSandbox):
         sandbox.assume_inventories()
-    return sandbox
 
 
-def read_requests(sandbox: Sandbox[Any], items: Sequence[Item], seed: int) -> list[Any]:
+def read_requests(sandbox: Sandbox[R], items: Sequence[WorkloadItem], seed: int) -> list[R]:
     requests = []
     for index, item in enumerate(items):
         try:
             requests.append(sandbox.read(item.request, (seed * MAX_ITEMS + index) * MAX_COUNT))
             sandbox.require_zone(requests[-1])
         except (CaseError, InvalidRequest) as error:
-            raise CaseError(
-                f"requests[{index}]: {str(error).removeprefix('request.').removeprefix('request ')}"
-            ) from None
+            problem = str(error).removeprefix("request.").removeprefix("request ")
+            raise CaseError(f"requests[{index}]: {problem}") from None
     return requests
 
 
-def _fullness(sandbox: Sandbox[Any], name: str) -> float:
-    member = sandbox.member(name)
-    return math.nan if member.trouble or member.fullness is None else member.fullness
+def _utilisation(sandbox: Sandbox[R], name: str) -> float:
+    host = sandbox.member(name)
+    return math.nan if host.trouble or host.fullness is None else host.fullness
 
 
-def arrivals(items: Sequence[Item], seed: int) -> list[int]:
-    """Which item each request is of. They are mixed, as they would be in life."""
+def arrivals(items: Sequence[WorkloadItem], seed: int) -> list[int]:
+    """Return the index of the workload item of each request, shuffled as real arrivals would be."""
     order = [index for index, item in enumerate(items) for _ in range(item.count)]
     random.Random(seed).shuffle(order)
     return order
 
 
 def run(
-    label: str, sandbox: Sandbox[Any], requests: list[Any], order: Sequence[int], tick: Callable[[], object]
+    label: str, sandbox: Sandbox[R], requests: list[R], order: Sequence[int], tick: Callable[[], object]
 ) -> Run:
-    names = [member.name for member in sandbox.members()]
+    names = [host.name for host in sandbox.members()]
     positions = {name: index for index, name in enumerate(names)}
-    before = np.array([_fullness(sandbox, name) for name in names], dtype=np.float64)
-    policy = sandbox.policy
-    plugins = {
-        "filters": [name for name, _ in policy.filters],
-        "weighers": [name for name, _ in policy.weighers],
-    }
-    result, stride = (
-        Run(label, sandbox.noun, plugins, names, before, before.copy()),
-        -(-len(order) // _MOST_SAMPLES),
-    )
+    before = np.array([_utilisation(sandbox, name) for name in names], dtype=np.float64)
+    filters = [name for name, _ in sandbox.policy.filters]
+    weighers = [name for name, _ in sandbox.policy.weighers]
+    result = Run(label, sandbox.noun, filters, weighers, names, before, before.copy())
+    stride = math.ceil(len(order) / _MAX_SAMPLES)
 
-    result.caveats = offline.caveats(sandbox, requests)
-
-    def sample(made: int) -> None:
+    def sample(sent: int) -> None:
         balance = Balance.of(result.after)
-        result.samples.append((made, result.refused, balance.deviation if balance else 0))
+        result.samples.append((sent, result.refused, balance.deviation if balance else 0))
 
     causes: dict[tuple[int, str], str] = {}
     sample(0)
-    for made, index in enumerate(order, 1):
+    for sent, index in enumerate(order, 1):
         record, requests[index] = sandbox.take(requests[index])
         if record.chosen:
             result.by_host[record.chosen] += 1
-            result.after[positions[record.chosen]] = _fullness(sandbox, record.chosen)
+            result.after[positions[record.chosen]] = _utilisation(sandbox, record.chosen)
         else:
             if (key := (index, record.code)) not in causes:
                 causes[key] = explain.title(sandbox.decide(requests[index]).entry)
             result.causes[causes[key]] += 1
-            result.first_refusal = result.first_refusal or made
-        if not made % stride or made == len(order):
-            sample(made)
+            result.first_refusal = result.first_refusal or sent
+        if not sent % stride or sent == len(order):
+            sample(sent)
         tick()
     return result

@@ -1,4 +1,4 @@
-"""Look at, create and remove our tables."""
+"""Inspect, upgrade and drop the schedsvc tables."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from schedsvc.insight.inspector import Inspector, is_unborn, whereabouts
 from schedsvc.store import daemons, migrate, migrations, schema
 
 _VERSION = sa.Table(migrate.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32)))
-# The version goes first, so that the next start mends a removal that was cut short.
-_OURS = (_VERSION, *schema.metadata.sorted_tables)
+# The version table is dropped first, so that the next start recovers from an interrupted drop.
+_TABLES = (_VERSION, *schema.metadata.sorted_tables)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,58 +29,54 @@ class Status:
     last_decision: datetime | None = None
 
 
-def status(cloud: Inspector) -> Status:
+def status(inspector: Inspector) -> Status:
     scripts = ScriptDirectory(Path(migrations.__file__).parent)
-    head, where = scripts.get_current_head(), whereabouts(cloud.engine)
-    if is_unborn(cloud.engine) and not cloud.own_table:
-        return Status(where, "absent", None, head, {})
-    with cloud.connection() as db:
-        cloud.require_own_table(db)
+    head, location = scripts.get_current_head(), whereabouts(inspector.engine)
+    if is_unborn(inspector.engine) and not inspector.own_table:
+        return Status(location, "absent", None, head, {})
+    with inspector.connection() as db:
+        inspector.require_own_table(db)
         present = set(sa.inspect(db).get_table_names())
         counting = sa.select(sa.func.count())
-        rows = {t.name: db.scalar(counting.select_from(t)) or 0 for t in _OURS if t.name in present}
+        rows = {t.name: db.scalar(counting.select_from(t)) or 0 for t in _TABLES if t.name in present}
         revision = db.scalar(sa.select(_VERSION)) if _VERSION.name in present else None
         latest = sa.select(sa.func.max(schema.decisions.c.created_at))
         last = db.scalar(latest) if schema.decisions.name in present else None
     if revision == head:
-        return Status(where, "current" if len(rows) == len(_OURS) else "damaged", revision, head, rows, last)
-    if revision is None or revision in {script.revision for script in scripts.walk_revisions()}:
-        return Status(where, "behind" if rows else "absent", revision, head, rows, last)
-    return Status(where, "newer", revision, head, rows, last)
-
-
-def upgrade(cloud: Inspector) -> None:
-    if status(cloud).state == "damaged":
-        raise ConfigError(
-            "some schedsvc tables are missing; stop the daemons and run `schedsvc db drop` first"
+        return Status(
+            location, "current" if len(rows) == len(_TABLES) else "damaged", revision, head, rows, last
         )
-    migrate.upgrade(cloud.engine)
+    if revision is None or revision in {script.revision for script in scripts.walk_revisions()}:
+        return Status(location, "behind" if rows else "absent", revision, head, rows, last)
+    return Status(location, "newer", revision, head, rows, last)
 
 
-def running_daemons(cloud: Inspector) -> Collection[str]:
-    """Their hosts. A shadow writes nothing, and is not among them."""
-    if is_unborn(cloud.engine):
+def upgrade(inspector: Inspector) -> None:
+    if status(inspector).state == "damaged":
+        raise ConfigError("some schedsvc tables are missing; stop the daemons, then run `schedsvc db drop`")
+    migrate.upgrade(inspector.engine)
+
+
+def running_daemons(inspector: Inspector) -> Collection[str]:
+    """Return the hosts on which a daemon runs. A shadow writes no heartbeat, so it is not included."""
+    if is_unborn(inspector.engine):
         return ()
-    with cloud.connection() as db:
+    with inspector.connection() as db:
         return daemons.running(db) if sa.inspect(db).has_table(schema.journal.name) else ()
 
 
-def _require_stopped(cloud: Inspector) -> None:
-    if running := running_daemons(cloud):
+def drop(inspector: Inspector) -> None:
+    current = status(inspector)
+    if current.state == "newer":
+        raise ConfigError(
+            f"the tables are at revision {quoted(current.revision)}; drop them with that release"
+        )
+    if running := running_daemons(inspector):
         raise ConfigError(
             f"a schedsvc daemon is still running on {plain(', '.join(sorted(running)))}, and would fail "
             "every request without its tables. Stop it first. One that was killed counts as running for "
             f"{daemons.DOWN_AFTER.seconds} s"
         )
-
-
-def drop(cloud: Inspector) -> None:
-    found = status(cloud)
-    if found.state == "newer":
-        raise ConfigError(
-            f"the tables are at revision {quoted(found.revision)}; remove them with that release"
-        )
-    _require_stopped(cloud)
-    for table in _OURS:
-        if table.name in found.rows:
-            table.drop(cloud.engine, checkfirst=True)
+    for table in _TABLES:
+        if table.name in current.rows:
+            table.drop(inspector.engine, checkfirst=True)

@@ -28,7 +28,7 @@ def test_a_placement_shows_the_funnel_the_scores_and_what_decided(office):
         f"create_volume of {volume}",
         "Wanted: 60 GB, type a-type",
         "Chosen: a@san#slow",
-        "3 to begin with",
+        "3 before filtering",
         "2 CapacityFilter -1 not enough space (GB): wanted 60, found 50 (on a@san#fast)",
         "CapacityWeigher 1 1.000 (840) 0.000 (400)",
         "CapacityWeigher decided: it scored the winner 1.000 above b@lvm#main.",
@@ -145,7 +145,7 @@ def test_a_volume_is_found_by_its_name_before_any_id_that_begins_so(office):
     with office.rows.engine.begin() as db:
         db.exec_driver_sql(rename, (first[:2], first))
     shown = office("explain", first[:2])
-    assert (shown.status, "2 have the name" in shown.err, first in shown.err, second in shown.err) == (
+    assert (shown.status, "2 resources have the name" in shown.err, first in shown.err, second in shown.err) == (
         1,
         True,
         True,
@@ -209,7 +209,7 @@ def test_the_record_is_enough_when_today_cannot_be_read(office, caplog):
     volume = office.create(specs={"dedup": "True"})
     office.configure(scheduler_default_filters="UninstalledFilter")
     assert "Write dedup='<is> True'" in office("explain", volume).text
-    assert "going by the record alone" in caplog.text
+    assert "using only the record" in caplog.text
 
 
 def test_why_not_there_says_whether_it_used_the_record_or_today(office):
@@ -235,8 +235,8 @@ def test_why_not_there_says_whether_it_used_the_record_or_today(office):
         "CapacityFilter: not enough space (GB): wanted 10, found 1",
     )
     assert verdict("b@many#p0")[:2] == ("today", "outscored")
-    assert "decided again on today's state" in office("explain", volume, "--host", "b@many#p0").text
-    assert "today's state" not in office("explain", volume, "--host", "b@many#p4").text
+    assert "replayed on the current state" in office("explain", volume, "--host", "b@many#p0").text
+    assert "replayed" not in office("explain", volume, "--host", "b@many#p4").text
     assert len(office("explain", volume, "--host", "a", "--json").json["hosts"]) == 2
     unknown = office("explain", volume, "--host", "b@mnay")
     assert (unknown.status, unknown.err) == (1, "schedsvc: no pool is named 'b@mnay'; did you mean b@many?\n")

@@ -40,7 +40,7 @@ def test_fleet_shows_capacity_claims_ages_and_what_is_set_aside(office):
         "both@ceph#rbd [###+++....] 60% 40 100",
         "d@odd#bad is set aside: bad report (free_capacity_gb): wanted",
         "e@off is disabled (moving)",
-        f"create {volume}: 30 GB on both@ceph#rbd, under way",
+        f"create {volume}: 30 GB on both@ceph#rbd, in progress",
     ):
         assert words in shown
     fleet = office("fleet", "--json").json["volume"]

@@ -88,7 +88,7 @@ def test_a_server_group_lasts_through_its_series(schedsvc, saved):
     [
         (None, "requests must be a list"),
         ([], "from 1 to 1,000 entries"),
-        ([{"size": 1, "count": 0}], "requests[0].count must be at least 1"),
+        ([{"size": 1, "count": 0}], "requests[0].count must be a whole number of at least 1"),
         ([{"size": 1, "count": 60_000}] * 2, "over the limit of 100,000"),
         ([{"size": 1}, {"size": "big"}], "requests[1]: size must be a whole number"),
         ([{"size": 1, "volume_type": "glod"}], "did you mean gold?"),
