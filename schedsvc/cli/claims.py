@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _show(claim: claims.ListedClaim) -> None:
     state = "finished" if claim.finished_at else "in flight"
-    what = f"{claim.id}: {claim.work} {claim.resource_id}, {screen.amounts(claim.amounts)} on {claim.target}, {state}"
+    amounts = screen.amounts(claim.amounts)
+    what = f"{claim.id}: {claim.work} {claim.resource_id}, {amounts} on {claim.target}, {state}"
     screen.paragraph(what, f"  {screen.age(claim.created_at):>7}  ")
 
 

@@ -177,7 +177,7 @@ def _show_next_steps(kept: Path | None) -> None:
     steps = {
         "Why did a server go where it did?": f"schedsvc explain --config-file {conf} batch",
         "What has been refused, by cause?": f"schedsvc explain --config-file {conf}",
-        "Would it run on your cloud? This check is read-only": "schedsvc check --config-file /etc/cinder/cinder.conf",
+        "Would it run on your cloud? (read-only)": "schedsvc check --config-file /etc/cinder/cinder.conf",
         "Compare it with your scheduler (or use schedsvc-nova)": (
             "schedsvc-cinder --shadow --config-file /etc/cinder/cinder.conf"
         ),

@@ -173,7 +173,8 @@ class _HintFinder(Generic[R]):
             )
             known = self.sandbox is not None or record.diagnosis is None
             if known and zones and not any(zone in zones for zone in _items(wanted)):
-                hint = f"No working {self.noun} is in zone {quoted(wanted)}; there are some in {_by_frequency(zones)}."
+                others = _by_frequency(zones)
+                hint = f"No working {self.noun} is in zone {quoted(wanted)}; there are some in {others}."
                 yield hint + ("" if record.absent else _did_you_mean(str(wanted), zones))
 
     def _spec_hints(self, why: Rejection, wanted: str, record: Record) -> Iterator[str]:

@@ -126,7 +126,8 @@ def sources(inspector: Inspector, shadow_file: Path | None = None) -> list[Decis
             available.append(_ShadowFile(path))
         elif not available:
             raise Unavailable(
-                f"the database {whereabouts(inspector.engine)} has no schedsvc tables, which the daemon creates "
-                f"when it first starts, and no shadow has written {plain(path)} (see --shadow-file)"
+                f"the database {whereabouts(inspector.engine)} has no schedsvc tables, which the "
+                f"daemon creates when it first starts, and no shadow has written {plain(path)} "
+                "(see --shadow-file)"
             )
     return available

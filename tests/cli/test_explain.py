@@ -145,12 +145,8 @@ def test_a_volume_is_found_by_its_name_before_any_id_that_begins_so(office):
     with office.rows.engine.begin() as db:
         db.exec_driver_sql(rename, (first[:2], first))
     shown = office("explain", first[:2])
-    assert (shown.status, "2 resources have the name" in shown.err, first in shown.err, second in shown.err) == (
-        1,
-        True,
-        True,
-        True,
-    )
+    assert shown.status == 1
+    assert all(words in shown.err for words in ("2 resources have the name", first, second))
 
 
 def test_the_first_releases_records_still_explain(office):
