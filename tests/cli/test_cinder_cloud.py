@@ -54,18 +54,20 @@ def test_a_wrong_zone(api, explain):
 
 
 def test_a_dead_backend(api, ask, explain, cinder_cloud):
+    # Another test may have left a dead cluster with the same pool, and a cause names only one such pool.
+    cinder_cloud.rows.change("services", {"cluster_name": "pair@shared"}, deleted=True)
     member = cinder_cloud.volume_service("doomed", host="doomed", enabled_backends="shared")
     try:
         cinder_cloud.await_pools("doomed@shared#main")
         kind = api.volume_type(tier="shared")
         member.kill()
-        # In place of waiting out service_down_time.
+        # Backdate the heartbeat instead of waiting for service_down_time.
         (row,) = cinder_cloud.rows.all("services", host="doomed@shared")
         cinder_cloud.rows.change(
             "services", {"id": row.id}, updated_at=(last := row.updated_at.replace(year=2020))
         )
         _, text = explain(api.volume(volume_type=kind))
-        # Starting it would not be enough.
+        # The zone is the cause, because restarting the backend would not be enough.
         assert (
             "NoValidHost: wrong zone: doomed@shared#main is in zone az3, and the request is for az1" in text
         )
