@@ -119,10 +119,9 @@ class Nodes:
             if old is None or service is None or not _is_current(old, row, began):
                 stale[row["id"]] = row, service
             elif isinstance(old.found, Host):
-                same = old.found.service == service
-                fresh[old.id] = (
-                    old if same else replace(old, found=replace(old.found, service=service), read_at=began)
-                )
+                if old.found.service != service:
+                    old = replace(old, found=replace(old.found, service=service), read_at=began)
+                fresh[old.id] = old
         for ids in chunks(list(stale)):
             for record in db.execute(_FULL_ROWS, {"ids": ids}).mappings():
                 fresh[record["id"]] = self._build_node(record, *stale[record["id"]], began, listed_at)
@@ -140,20 +139,20 @@ class Nodes:
     ) -> Node:
         old, fingerprint = self._by_id.get(record["id"]), tuple(summary[name] for name in _FINGERPRINT)
         name = host_name(record["host"] or "", record["hypervisor_hostname"] or record["host"] or "")
-        found: Host | Rejection = _NO_REPORT if service else _NO_SERVICE
+        parsed: Host | Rejection = _NO_REPORT if service else _NO_SERVICE
         if service and record["free_disk_gb"] is not None:
             try:
-                found = reading.read_host(dict(record), self._ratios, service, cell=self._cell)
+                parsed = reading.read_host(dict(record), self._ratios, service, cell=self._cell)
             except reading.BadField as error:
-                found = error.rejection
-        if isinstance(found, Rejection) and (old is None or old.found != found):
-            LOG.warning("Excluding host %s: invalid compute node record: %s", plain(name), found)
+                parsed = error.rejection
+        if isinstance(parsed, Rejection) and (old is None or old.found != parsed):
+            LOG.warning("Excluding host %s: invalid compute node record: %s", plain(name), parsed)
         seen_at = old.first_seen_at if old and old.fingerprint == fingerprint else listed_at
         updated_at = summary["updated_at"]
         # The timestamp comes from another machine's clock, so only a wide margin proves that it is old.
         is_old = updated_at is not None and utcnow() - updated_at > self._liveness.down_time
         settled = is_old or began > seen_at + _TIMESTAMP_RESOLUTION
-        return Node(record["id"], name, found, fingerprint, began, seen_at, settled)
+        return Node(record["id"], name, parsed, fingerprint, began, seen_at, settled)
 
     def _set(self, node_id: int, node: Node | None, began: float) -> None:
         old = self._by_id.get(node_id)
