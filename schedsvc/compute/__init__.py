@@ -1,1 +1,1 @@
-"""Compute hosts and requests, and the rules that match them. No I/O."""
+"""Compute hosts and requests, and the filters and weighers that match them. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""What a host's aggregates say about it."""
+"""Read the metadata of a host's aggregates."""
 
 import math
 from collections.abc import Callable
@@ -14,19 +14,19 @@ def items(value: str) -> list[str]:
 
 
 def values(host: Host, key: str) -> list[str]:
-    """The comma-separated items under `key`, pooled over the host's aggregates."""
-    return [item for each in host.aggregates if key in each.metadata for item in items(each.metadata[key])]
+    """Return the comma-separated values of `key` from all of the host's aggregates."""
+    return [item for agg in host.aggregates if key in agg.metadata for item in items(agg.metadata[key])]
 
 
 def keys(host: Host) -> set[str]:
-    return {key for each in host.aggregates for key in each.metadata}
+    return {key for agg in host.aggregates for key in agg.metadata}
 
 
-def smallest(host: Host, key: str, kind: Callable[[str], N], default: N) -> N:
-    """As in Nova, one value that is not a number voids them all."""
+def smallest(host: Host, key: str, parse: Callable[[str], N], default: N) -> N:
+    """Return the smallest value of `key`. As in Nova, any value that is not a number means `default`."""
     try:
-        found = [kind(each.metadata[key]) for each in host.aggregates if key in each.metadata]
-        return min(found) if found and all(map(math.isfinite, found)) else default
+        numbers = [parse(agg.metadata[key]) for agg in host.aggregates if key in agg.metadata]
+        return min(numbers) if numbers and all(map(math.isfinite, numbers)) else default
     except (ValueError, OverflowError):
         return default
 

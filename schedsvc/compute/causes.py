@@ -1,4 +1,4 @@
-"""Find the cause of a server's refusal, among the hosts that are out of service too."""
+"""Diagnose why a server was refused, also considering the hosts that are out of service."""
 
 from dataclasses import replace
 
@@ -11,29 +11,29 @@ from schedsvc.engine.requirements import Rejected
 
 
 def diagnosed(
-    plan: HostChoices, policy: ComputePolicy, host_cache: HostCache, before: Filters = ()
+    choices: HostChoices, policy: ComputePolicy, host_cache: HostCache, before: Filters = ()
 ) -> Record:
-    """The record of a refused plan, with its diagnosis. The census is left as it was found.
+    """Return the refusal's record with a diagnosis added, and leave the host cache unchanged.
 
-    `before` stands for whatever admitted hosts to the filters, such as Placement.
+    `before` holds filters that represent the stages before the policy's own, such as Placement.
     """
-    assert plan.refusal is not None
-    assert plan.refused is not None
-    request, key = replace(plan.refused, terms={}), object()
-    charged: dict[str, list[tuple[object, int]]] = {}
-    for turn, pick in enumerate(plan.picks):
-        charged.setdefault(pick.chosen.host.name, []).append((key, turn))
+    assert choices.refusal is not None
+    assert choices.refused is not None
+    request, key = replace(choices.refused, terms={}), object()
+    assumed: dict[str, list[tuple[object, int]]] = {}
+    for index, pick in enumerate(choices.picks):
+        assumed.setdefault(pick.chosen.host.name, []).append((key, index))
         host_cache.charge(
-            pick.chosen.host.name, (key, turn), AssumedUsage.of(pick.request, pick.chosen.candidate)
+            pick.chosen.host.name, (key, index), AssumedUsage.of(pick.request, pick.chosen.candidate)
         )
     try:
         fleets = [host_cache.fleet.hosts(), host_cache.last_seen.hosts()]
         filters = [("", Rejected(host_cache.excluded)), *before]
         for hosts in fleets:
-            for stage, wanted, why in selector.named_by(request, hosts):
-                filters.append((stage, Rejected({host.name: why for host in hosts.where(~wanted)})))
+            for stage, allowed, rejection in selector.host_restrictions(request, hosts):
+                filters.append((stage, Rejected({host.name: rejection for host in hosts.where(~allowed)})))
         filters += [(name, plugin) for name, plugin in policy.filters if selector.applies(plugin, request)]
-        return replace(plan.refusal, diagnosis=diagnose(plan.refusal, fleets, filters, request, "host"))
+        return replace(choices.refusal, diagnosis=diagnose(choices.refusal, fleets, filters, request, "host"))
     finally:
-        for name, keys in charged.items():
+        for name, keys in assumed.items():
             host_cache.discharge(name, *keys)

@@ -1,20 +1,20 @@
-"""A host's NUMA cells and PCI devices, and what a server in flight takes of them."""
+"""A host's NUMA cells and PCI devices, less what the servers in flight will use of them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from oslo_config import cfg
 
-from schedsvc.compute.hardware_fields import UNREADABLE
+from schedsvc.compute.hardware_fields import PARSE_ERRORS
 from schedsvc.compute.host import Host
 from schedsvc.compute.numa import affinity
-from schedsvc.compute.numa.cells import Cell, read_cells, read_networks
-from schedsvc.compute.numa.fit import Needs, fit
+from schedsvc.compute.numa.cell_fit import Ratios, consume_cell
+from schedsvc.compute.numa.cells import HostCell, read_cells, read_networks
+from schedsvc.compute.numa.compute_search import CellMapping
+from schedsvc.compute.numa.fit import HardwareRequest, fit
 from schedsvc.compute.numa.guest import read_guest
-from schedsvc.compute.numa.rehearsal import Seats
-from schedsvc.compute.numa.room import Ratios, occupied
 from schedsvc.compute.pci.assignment import assign
 from schedsvc.compute.pci.pools import DevicePool, read_pools
 from schedsvc.compute.pci.requests import read_requests
@@ -31,121 +31,123 @@ PACK = cfg.BoolOpt(
 )
 OPTIONS: dict[str, list[cfg.Opt]] = {"compute": [PACK]}
 
-_MOST_REMEMBERED = 16
+_MAX_CACHED_RESULTS = 16
 
 
 def _read(read: Callable[[str | None], T], text: str | None, code: str) -> T | Rejection:
     try:
         return read(text)
-    except UNREADABLE as error:
+    except PARSE_ERRORS as error:
         return Rejection(code, describe(error))
 
 
 class Hardware:
-    """What a host reports, read on first use. It never changes, so it can remember its answers."""
+    """A host's cells and device pools, parsed on first use. They never change, so fits are cached."""
 
     def __init__(self, numa_topology: str | None, pci_stats: str | None) -> None:
-        self.texts = (numa_topology, pci_stats)
-        self.in_flight: tuple[tuple[Mapping[str, Any], Candidate], ...] = ()
-        """The spec and the candidate of each server that has been taken off."""
-        self._answers: dict[Hashable, object] = {}
+        self.columns = (numa_topology, pci_stats)
+        self.in_flight: tuple[tuple[Mapping[str, object], Candidate], ...] = ()
+        """The request spec and allocation candidate of each server that has been subtracted."""
+        self._results: dict[Hashable, object] = {}
 
     @cached_property
-    def cells(self) -> Sequence[Cell] | Rejection:
-        return _read(read_cells, self.texts[0], "bad_numa_topology")
+    def cells(self) -> Sequence[HostCell] | Rejection:
+        return _read(read_cells, self.columns[0], "bad_numa_topology")
 
     @cached_property
     def pools(self) -> Sequence[DevicePool] | Rejection:
-        return _read(read_pools, self.texts[1], "bad_pci_stats")
+        return _read(read_pools, self.columns[1], "bad_pci_stats")
 
-    def _remembered(self, question: Hashable, work: Callable[[], T]) -> T:
-        if (answer := self._answers.get(question)) is None:
-            if len(self._answers) >= _MOST_REMEMBERED:
-                self._answers.clear()
-            answer = self._answers[question] = work()
-        return cast("T", answer)
+    def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if (result := self._results.get(key)) is None:
+            if len(self._results) >= _MAX_CACHED_RESULTS:
+                self._results.clear()
+            result = self._results[key] = compute()
+        return cast("T", result)
 
-    def fit(self, needs: Needs, ratios: Ratios | None, pack: bool) -> Seats | Rejection:
+    def fit(self, requested: HardwareRequest, ratios: Ratios | None, pack: bool) -> CellMapping | Rejection:
         cells, pools = self.cells, self.pools
         if isinstance(cells, Rejection):
             return cells
         if isinstance(pools, Rejection):
             return pools
-        return self._remembered((needs, ratios, pack), lambda: fit(cells, pools, needs, ratios, pack))
+        return self._cached((requested, ratios, pack), lambda: fit(cells, pools, requested, ratios, pack))
 
-    def serve(self, needs: Needs) -> Sequence[DevicePool] | Rejection:
-        """The devices alone, from any cell."""
+    def assign_devices(self, requested: HardwareRequest) -> Sequence[DevicePool] | Rejection:
+        """Return the pools that remain after the PCI requests, ignoring NUMA affinity."""
         if isinstance(pools := self.pools, Rejection):
             return pools
-        return self._remembered(needs.devices, lambda: assign(pools, needs.devices))
+        return self._cached(requested.devices, lambda: assign(pools, requested.devices))
 
-    def less(self, needs: Needs, ratios: Ratios, pack: bool) -> "Hardware":
-        """Devices are taken even if the cells do not fit, as they are when the NUMA filter is off."""
-        left, near = Hardware(*self.texts), None
-        left.cells, left.pools = self.cells, self.pools
-        if needs.guest.shapes and not isinstance(self.cells, Rejection):
-            seats = self.fit(needs, ratios, pack)
-            if isinstance(seats, Rejection):
-                seats = self.fit(needs, None, pack)
-            if not isinstance(seats, Rejection):
-                changed = {cell.id: occupied(cell, shape) for cell, shape in seats}
-                left.cells = [changed.get(cell.id, cell) for cell in self.cells]
-                near = affinity.locality(self.cells, list(changed.values()))
+    def after_consuming(self, requested: HardwareRequest, ratios: Ratios, pack: bool) -> "Hardware":
+        """Subtract a server. Its devices count even if its cells do not fit, as with no NUMA filter."""
+        remaining, locality = Hardware(*self.columns), None
+        remaining.cells, remaining.pools = self.cells, self.pools
+        if requested.guest.cells and not isinstance(self.cells, Rejection):
+            mapping = self.fit(requested, ratios, pack)
+            if isinstance(mapping, Rejection):
+                mapping = self.fit(requested, None, pack)
+            if not isinstance(mapping, Rejection):
+                changed = {cell.id: consume_cell(cell, guest_cell) for cell, guest_cell in mapping}
+                remaining.cells = [changed.get(cell.id, cell) for cell in self.cells]
+                locality = affinity.locality_of(self.cells, list(changed.values()))
         if not isinstance(self.pools, Rejection):
-            pools = assign(self.pools, needs.devices, near)
-            left.pools = self.pools if isinstance(pools, Rejection) else pools
-        return left
+            pools = assign(self.pools, requested.devices, locality)
+            remaining.pools = self.pools if isinstance(pools, Rejection) else pools
+        return remaining
 
 
-# One entry to a host, so that a report which changes only other figures is not parsed again.
-_reported: dict[str, Hardware] = {}
+# This avoids parsing the JSON again when a host's new report changes only other columns.
+_parsed_by_host: dict[str, Hardware] = {}
 
 
 def hardware_of(host: Host) -> Hardware:
     if isinstance(host.hardware, Hardware):
         return host.hardware
-    known = _reported.get(host.name)
-    if known is None or known.texts != (host.numa_topology, host.pci_stats):
-        known = _reported[host.name] = Hardware(host.numa_topology, host.pci_stats)
-    return known
+    cached = _parsed_by_host.get(host.name)
+    if cached is None or cached.columns != (host.numa_topology, host.pci_stats):
+        cached = _parsed_by_host[host.name] = Hardware(host.numa_topology, host.pci_stats)
+    return cached
 
 
 def ratios_of(host: Host) -> Ratios:
     return Ratios(host.cpu_allocation_ratio, host.ram_allocation_ratio)
 
 
-def needs_of(request: ComputeRequest) -> Needs:
+def hardware_request(request: ComputeRequest) -> HardwareRequest:
     def read(field: str, reader: Callable[[object], T]) -> T:
         try:
             return reader(request.spec.get(field))
-        except UNREADABLE as error:
+        except PARSE_ERRORS as error:
             raise InvalidRequest(f"{field} cannot be read: {describe(error)}") from None
 
-    return Needs(
+    return HardwareRequest(
         read("numa_topology", read_guest),
         read("network_metadata", read_networks),
         read("pci_requests", read_requests),
     )
 
 
-def with_candidate(needs: Needs, candidate: Candidate) -> Needs:
-    """The needs, held to the devices that Placement chose."""
-    if not (needs.devices and (mappings := candidate.get("mappings"))):
-        return needs
-    return needs._replace(devices=tuple(each.allocated(mappings) for each in needs.devices))
+def with_candidate(requested: HardwareRequest, candidate: Candidate) -> HardwareRequest:
+    """Return the request with its devices restricted to those of the allocation candidate."""
+    if not (requested.devices and (mappings := candidate.get("mappings"))):
+        return requested
+    return requested._replace(devices=tuple(device.allocated(mappings) for device in requested.devices))
 
 
-def consume(host: Host, request: ComputeRequest, candidate: Candidate, settings: Mapping[str, Any]) -> Host:
-    """The host less the server's CPUs, pages and devices. What cannot be read or fitted is not taken."""
+def consume(
+    host: Host, request: ComputeRequest, candidate: Candidate, settings: Mapping[str, object]
+) -> Host:
+    """Subtract a server's CPUs, pages and devices from the host, skipping what is invalid or cannot fit."""
     if not (request.spec.get("numa_topology") or request.spec.get("pci_requests")):
         return host
     try:
-        needs = with_candidate(needs_of(request), candidate)
-    except UNREADABLE:
+        requested = with_candidate(hardware_request(request), candidate)
+    except PARSE_ERRORS:
         return host
-    if not (needs.guest.shapes or needs.devices):
+    if not (requested.guest.cells or requested.devices):
         return host
     before = hardware_of(host)
-    left = before.less(needs, ratios_of(host), bool(settings.get(PACK.dest)))
-    left.in_flight = (*before.in_flight, (request.spec, candidate))
-    return replace(host, hardware=left)
+    remaining = before.after_consuming(requested, ratios_of(host), bool(settings.get(PACK.dest)))
+    remaining.in_flight = (*before.in_flight, (request.spec, candidate))
+    return replace(host, hardware=remaining)

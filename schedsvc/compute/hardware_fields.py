@@ -1,51 +1,49 @@
-"""Typed fields of Nova's NUMA and PCI objects, which arrive as envelopes. Anything odd is a ValueError."""
+"""Read the fields of Nova's NUMA and PCI objects, with the conversions that Nova's field types make."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from schedsvc.engine import fields
 from schedsvc.engine.text import quoted
 
-Fields = Mapping[str, Any]
-
-UNREADABLE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-"""What reading JSON of the wrong shape can raise."""
+PARSE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+"""The exceptions that reading JSON of the wrong structure can raise."""
 
 
-def fields_of(envelope: object, name: str) -> Fields:
+def fields_of(envelope: object, name: str) -> Mapping[str, object]:
+    """Return the fields of a serialized versioned object, which must be of the class `name`."""
     if isinstance(envelope, Mapping) and envelope.get("nova_object.name") == name:
-        fields = envelope.get("nova_object.data")
-        if isinstance(fields, Mapping):
-            return fields
+        return fields.mapping(envelope.get("nova_object.data"), name)
     raise ValueError(f"{quoted(envelope)} is not a {name} object")
 
 
-def number(fields: Fields, name: str, default: int | None = None) -> int:
-    value = fields.get(name, default)
-    try:
-        return int(value)
-    except UNREADABLE:
-        raise ValueError(f"{name} is {quoted(value)}, not a whole number") from None
+def integer(
+    data: Mapping[str, object], name: str, default: int | None = None, least: int = -fields.LARGEST
+) -> int:
+    value = data.get(name, default)
+    if isinstance(value, (bool, float)) and math.isfinite(value):
+        value = int(value)
+    return fields.whole(value, name, least=least)
 
 
-def optional_number(fields: Fields, name: str) -> int | None:
-    return None if fields.get(name) is None else number(fields, name)
+def optional_integer(data: Mapping[str, object], name: str) -> int | None:
+    return None if data.get(name) is None else integer(data, name)
 
 
-def listed(fields: Fields, name: str) -> list[Any]:
-    """Empty if the field is unset, as the newer ones are in an old object."""
-    value = fields.get(name, [])
-    if not isinstance(value, list | tuple):
-        raise ValueError(f"{name} is {quoted(value)}, not a list")
-    return list(value)
+def list_field(data: Mapping[str, object], name: str) -> list[object]:
+    """Return a list field. It is empty if unset, as newer fields are in an old object."""
+    return fields.sequence(data.get(name, []), name)
 
 
-def cpu_set(fields: Fields, name: str) -> frozenset[int]:
-    return frozenset(map(int, listed(fields, name)))
+def cpu_set(value: object, path: str) -> frozenset[int]:
+    cpus: list[Any] = fields.sequence(value, path)
+    return frozenset(map(int, cpus))
 
 
-def texts(values: Fields) -> dict[str, str | None]:
-    """A dict of nullable strings, into which Nova turns numbers too."""
-    for key, value in values.items():
-        if isinstance(value, list | dict):
-            raise ValueError(f"{key} is {quoted(value)}, not text")
-    return {key: None if value is None else str(value) for key, value in values.items()}
+def string_map(value: object, path: str) -> dict[str, str | None]:
+    data = fields.mapping(value, path)
+    for key, item in data.items():
+        if isinstance(item, list | dict):
+            raise fields.BadField(key, "text", item)
+    return {key: None if item is None else str(item) for key, item in data.items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from schedsvc.engine.contracts import Rejection
 
@@ -27,9 +27,9 @@ class ComputeService:
     disabled_reason: str | None = None
     forced_down: bool = False
     up: bool = True
-    """Judged when the heartbeat was read. False if forced down."""
+    """Whether the heartbeat was recent when it was read. It is False for a service that is forced down."""
     last_seen: datetime | None = None
-    """Kept only while the service is down, so that a heartbeat does not count as a change."""
+    """The last heartbeat. It is set only while the service is down, so that heartbeats change nothing."""
     version: int = 0
 
     @property
@@ -42,8 +42,8 @@ class ComputeService:
         return None if self.up else Rejection("service_down", since)
 
 
-class Incoming(NamedTuple):
-    """A server on its way to a host."""
+class IncomingServer(NamedTuple):
+    """A server that has been placed on a host but is not reported there yet."""
 
     server: str
     flavor_id: object
@@ -51,7 +51,7 @@ class Incoming(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """The usage figures include work in flight."""
+    """A compute node. Its usage includes the servers in flight, which it does not report yet."""
 
     name: str
     """The service's host, followed by `/` and the node where the two differ."""
@@ -72,7 +72,7 @@ class Host:
     ram_allocation_ratio: float = 1.0
     disk_allocation_ratio: float = 1.0
     own_ratios: frozenset[str] = frozenset()
-    """Which of `cpu`, `ram` and `disk` the host reported. The other ratios are the configured ones."""
+    """The ratios among `cpu`, `ram` and `disk` that the host reported. The others are the configured ones."""
     num_instances: int = 0
     io_ops: int = 0
     failed_builds: int = 0
@@ -80,24 +80,24 @@ class Host:
     hypervisor_version: int | None = None
     host_ip: str | None = None
     cpu_info: str | None = None
-    """JSON text, as are `numa_topology` and `pci_stats`."""
+    """This is JSON text, as are `numa_topology` and `pci_stats`."""
     numa_topology: str | None = None
     pci_stats: str | None = None
     supported_instances: tuple[tuple[str, ...], ...] = ()
-    """Triples of architecture, hypervisor and mode."""
+    """Each entry is an architecture, a hypervisor type and a VM mode."""
     stats: Mapping[str, str | None] = field(default_factory=dict)
     metrics: Mapping[str, int] = field(default_factory=dict)
     updated_at: datetime | None = None
-    incoming: tuple[Incoming, ...] = ()
-    hardware: Any = None
-    """The NUMA and PCI state after work in flight; None while that has taken nothing."""
+    incoming: tuple[IncomingServer, ...] = ()
+    hardware: object = None
+    """The `Hardware` that remains after the servers in flight, or None if they use no NUMA cell or device."""
 
 
 def host_name(host: str, node: str) -> str:
     return host if node == host else f"{host}/{node}"
 
 
-# Long-lived, because they are the keys of the fleet's columns.
+# These are constants because the fleet caches each column under the function that computes it.
 SERVICE_HOST: Callable[[Host], str] = attrgetter("host")
 NODE: Callable[[Host], str] = attrgetter("node")
 CELL: Callable[[Host], str] = attrgetter("cell")

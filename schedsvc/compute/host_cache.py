@@ -1,13 +1,12 @@
-"""Keep the fleet of compute hosts in step with what they report and with work in flight."""
+"""The cache of compute hosts: what they last reported, plus the usage assumed for servers in flight."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from schedsvc.compute import hardware
-from schedsvc.compute.host import Host, Incoming
+from schedsvc.compute.host import Host, IncomingServer
 from schedsvc.compute.request import Candidate, ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Fleet
@@ -16,7 +15,7 @@ from schedsvc.engine.record import Miss, summarise
 
 @dataclass(frozen=True, slots=True)
 class AssumedUsage:
-    """One server's share of a host that does not report it yet."""
+    """The resources of a server that has been placed on a host, but that the host does not report yet."""
 
     server: str
     flavor_id: object
@@ -24,7 +23,7 @@ class AssumedUsage:
     memory_mb: int
     disk_gb: int
     request: ComputeRequest | None = None
-    """Known only to the process that placed the server. With it, pinned CPUs and devices count too."""
+    """Only the process that placed the server has this. It lets pinned CPUs and devices be counted."""
     candidate: Candidate | None = None
 
     @classmethod
@@ -35,65 +34,66 @@ class AssumedUsage:
 
 
 class HostCache:
-    def __init__(self, hardware_settings: Mapping[str, Any]) -> None:
+    def __init__(self, hardware_settings: Mapping[str, object]) -> None:
         self.fleet: Fleet[Host] = Fleet()
         self.reported: dict[str, Host] = {}
-        """The same hosts without their charges."""
+        """The same hosts as they reported themselves, without assumed usage."""
         self.hardware_settings = hardware_settings
-        self._charges: dict[str, dict[Hashable, AssumedUsage]] = {}
+        self._assumed: dict[str, dict[Hashable, AssumedUsage]] = {}
         self.excluded: dict[str, Rejection] = {}
         self.last_seen: Fleet[Host] = Fleet()
-        """The hosts in `set_aside` as they last were, for those that have ever been in the fleet."""
+        """The last known state of each host in `excluded` that was once in `fleet`."""
 
-    def put(self, host: Host, place: tuple[int, int] | None = None) -> None:
-        """Ties go to the lowest `place`."""
+    def put(self, host: Host, order: tuple[int, int] | None = None) -> None:
+        """Add or replace a host. Among hosts of equal weight, the one with the lowest `order` wins."""
         if self.excluded.pop(host.name, None):
             self.last_seen.remove(host.name)
         self.reported[host.name] = host
-        for charge in self._charges.get(host.name, {}).values():
-            host = self.charged(host, charge)
-        self.fleet.put(host, place)
+        for usage in self._assumed.get(host.name, {}).values():
+            host = self.charged(host, usage)
+        self.fleet.put(host, order)
 
-    def remove(self, name: str, why: Rejection | None = None) -> None:
-        """With `why`, records name the host as not considered."""
+    def remove(self, name: str, reason: Rejection | None = None) -> None:
+        """Remove a host. With a `reason`, decision records list it as not considered."""
         host = self.reported.pop(name, None)
         self.fleet.remove(name)
         self.excluded.pop(name, None)
-        if why is None:
+        if reason is None:
             self.last_seen.remove(name)
         else:
-            self.excluded[name] = why
+            self.excluded[name] = reason
             if host is not None:
                 self.last_seen.put(host)
 
-    def charge(self, name: str, key: Hashable, charge: AssumedUsage) -> None:
+    def charge(self, name: str, key: Hashable, usage: AssumedUsage) -> None:
+        """Count a server's usage on a host until `forget` is called with the same key."""
         self.discharge(name, key)
-        self._charges.setdefault(name, {})[key] = charge
+        self._assumed.setdefault(name, {})[key] = usage
         if (host := self.fleet.get(name)) is not None:
-            self.fleet.put(self.charged(host, charge))
+            self.fleet.put(self.charged(host, usage))
 
     def discharge(self, name: str, *keys: Hashable) -> None:
-        charges = self._charges.get(name, {})
-        if not [charges.pop(key) for key in keys if key in charges]:
+        assumed = self._assumed.get(name, {})
+        if not [assumed.pop(key) for key in keys if key in assumed]:
             return
-        if not charges:
-            del self._charges[name]
+        if not assumed:
+            del self._assumed[name]
         if name in self.reported:
             self.put(self.reported[name])
 
     def absent(self) -> tuple[Miss, ...]:
         return summarise(self.excluded)
 
-    def charged(self, host: Host, charge: AssumedUsage) -> Host:
-        if charge.request is not None:
-            candidate = charge.candidate or {"allocations": {}, "mappings": {}}
-            host = hardware.consume(host, charge.request, candidate, self.hardware_settings)
+    def charged(self, host: Host, usage: AssumedUsage) -> Host:
+        if usage.request is not None:
+            candidate = usage.candidate or {"allocations": {}, "mappings": {}}
+            host = hardware.consume(host, usage.request, candidate, self.hardware_settings)
         return replace(
             host,
-            vcpus_used=host.vcpus_used + charge.vcpus,
-            free_ram_mb=host.free_ram_mb - charge.memory_mb,
-            free_disk_mb=host.free_disk_mb - charge.disk_gb * 1024,
+            vcpus_used=host.vcpus_used + usage.vcpus,
+            free_ram_mb=host.free_ram_mb - usage.memory_mb,
+            free_disk_mb=host.free_disk_mb - usage.disk_gb * 1024,
             num_instances=host.num_instances + 1,
             io_ops=host.io_ops + 1,
-            incoming=(*host.incoming, Incoming(charge.server, charge.flavor_id)),
+            incoming=(*host.incoming, IncomingServer(usage.server, usage.flavor_id)),
         )

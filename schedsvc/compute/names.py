@@ -1,4 +1,4 @@
-"""The older spellings of architectures, hypervisors and modes."""
+"""Normalize the older spellings of architectures, hypervisor types and VM modes."""
 
 _SPELLINGS = {
     "hw_architecture": {

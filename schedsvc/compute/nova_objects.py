@@ -1,4 +1,4 @@
-"""Nova's versioned objects, and the newest of its service versions that we know."""
+"""The format of Nova's versioned objects, and the newest Nova service version that is supported."""
 
 from schedsvc.engine.envelopes import Objects
 

@@ -18,16 +18,16 @@ METRIC_WEIGHTS = cfg.ListOpt(
 
 
 def ratios(entries: Iterable[str], option: str) -> list[tuple[str, float]]:
-    """Read `name=number` entries. As in Nova, a malformed one is left out with a warning."""
-    found = []
+    """Parse `name=number` entries. As in Nova, a malformed one is skipped with a warning."""
+    parsed = []
     for entry in entries:
-        name, _, figure = entry.partition("=")
+        name, _, number = entry.partition("=")
         try:
-            ratio = float(figure)
+            ratio = float(number)
         except ValueError:
             ratio = math.nan
         if name and math.isfinite(ratio):
-            found.append((name, ratio))
+            parsed.append((name, ratio))
         elif entry:
-            LOG.warning("%s: ignoring %s, which is not name=number", option, quoted(entry))
-    return found
+            LOG.warning("%s: ignoring %s: it is not of the form name=number", option, quoted(entry))
+    return parsed

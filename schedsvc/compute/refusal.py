@@ -1,4 +1,4 @@
-"""NoValidHost, with one text for the operator and another for the tenant."""
+"""The exception behind NoValidHost, with one message for the operator and another for the tenant."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NOT_ENOUGH = "There are not enough hosts available."
 
 
 class Refusal(Exception):
-    """It has a `record` if the hosts went through the funnel, and otherwise a `code`."""
+    """No host was found. It has a `record` if the request reached the filters, and otherwise a `code`."""
 
     def __init__(
         self,
@@ -30,11 +30,11 @@ class Refusal(Exception):
         self.record = record
         self.code = code
         self.told = told
-        """What the tenant reads. It names no figure, and no host but one that was asked for."""
+        """The message for the tenant. It reveals no capacity, and no host that was not requested."""
         self.query = query
-        """The query that Placement refused, or had nothing for."""
+        """The query that Placement rejected, or returned no candidates for."""
         self.plan = plan
-        """How far the request got, if it reached the filters."""
+        """The hosts chosen before the refusal, if the request reached the filters."""
 
     @classmethod
     def by_prefilter(cls, code: str, cause: str, told: str) -> Refusal:
@@ -43,7 +43,7 @@ class Refusal(Exception):
     @classmethod
     def by_empty_answer(cls, query: Query) -> Refusal:
         return cls(
-            f"Placement has no candidate, and why is not known; the query was {query}",
+            f"Placement has no candidate, for an unknown reason; the query was {query}",
             code=EMPTY,
             told="",
             query=query,

@@ -13,13 +13,13 @@ from schedsvc.engine.contracts import Accept
 from schedsvc.engine.text import plain
 
 Candidate = Mapping[str, Any]
-"""One of Placement's allocation requests: `allocations` and `mappings`."""
+"""One of Placement's allocation requests, with the keys `allocations` and `mappings`."""
 
-_MOST_SUMMARISED = 16
+_MAX_SPECS_IN_SUMMARY = 16
 
 
 class ComputeFact(enum.StrEnum):
-    """What a plugin can list in `needs`. Each fills the field of `ComputeFacts` with the same name."""
+    """The facts that a plugin can list in `needs`. Each fills the `ComputeFacts` field of the same name."""
 
     RESIDENTS = "residents"
     SHARED_IMAGE_PROPERTIES = "shared_image_properties"
@@ -28,11 +28,11 @@ class ComputeFact(enum.StrEnum):
 @dataclass(frozen=True, slots=True)
 class ComputeFacts:
     whereabouts: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """For the group's members and the hinted servers, the hosts that they are on or on their way to."""
+    """The hosts that each group member or hinted server is on, or is being built on or moved to."""
     residents: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
-    """By `Host.host`, the flavor id of each server there."""
+    """The flavor id of each server on a host, by `Host.host` and server id."""
     shared_image_properties: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """By `Host.host` and property, how many servers there have the same value as the request's image."""
+    """The number of servers that share a property with the request's image, by `Host.host` and property."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +43,10 @@ class Flavor:
     root_gb: int = 0
     ephemeral_gb: int = 0
     swap: int = 0
-    """In MiB."""
+    """The swap size is in MiB."""
     extra_specs: Mapping[str, str] = field(default_factory=dict)
     id: object = None
-    """Nova's row id; the name where there is none."""
+    """The id of Nova's database row, or the flavor's name if there is no row."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,17 +79,17 @@ class Destination:
 
 
 class Offer:
-    """What Placement offers on each host. Without Placement, every host has one empty candidate."""
+    """Placement's allocation candidates by host. Without Placement, each host has one empty candidate."""
 
     def candidates(self, host: Host) -> Sequence[Candidate]:
         return ({"allocations": {}, "mappings": {}},)
 
     def fitting(self, host: Host) -> Sequence[int]:
-        """The indexes of the candidates for which there is still room."""
+        """Return the indexes of the host's candidates for which there is still capacity."""
         return range(len(self.candidates(host)))
 
     def take(self, candidate: Candidate) -> None:
-        """Leave that much less for the request's later servers."""
+        """Subtract the candidate's resources from what the request's later servers can use."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,12 +113,12 @@ class ComputeRequest:
     """The request spec's fields as they arrived. It may hold a cell's passwords: never log or store it."""
     facts: ComputeFacts = ComputeFacts()
     gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
-    """By plugin, what its `lookup` found."""
+    """The result of each plugin's `lookup`, by plugin."""
     offer: Offer = field(default_factory=Offer)
     terms: dict[str, Accept] = field(default_factory=dict)
-    """By `Host.name`, what the filters so far have accepted the host on. The engine writes it."""
+    """The candidates and limits that the filters have accepted so far, by `Host.name`. The engine sets it."""
     seed: int = 0
-    """The source of all chance in this decision."""
+    """The seed for every random choice in this decision."""
 
     @property
     def is_rebuild(self) -> bool:
@@ -129,14 +129,14 @@ class ComputeRequest:
         return {*self.hints.get("same_host", ()), *self.hints.get("different_host", ())}
 
     def expecting(self, servers: Mapping[str, tuple[str, str | None]]) -> ComputeRequest:
-        """With these servers counted where they are going. Each has its `Host.host` and its group's id."""
+        """Return a copy that counts these servers, each given as its target `Host.host` and group id."""
         if not servers:
             return self
         whereabouts, group = dict(self.facts.whereabouts), self.group
         for server, (host, _) in servers.items():
             whereabouts[server] = {*whereabouts.get(server, ()), host}
         if group is not None:
-            joining = {server for server, (_, its) in servers.items() if its == group.uuid}
+            joining = {server for server, (_, group_id) in servers.items() if group_id == group.uuid}
             group = replace(group, members=group.members | joining)
         return replace(self, group=group, facts=replace(self.facts, whereabouts=whereabouts))
 
@@ -144,22 +144,22 @@ class ComputeRequest:
         return self.offer.candidates(host)
 
     def allowed_candidates(self, host: Host) -> list[int]:
-        """The indexes in `candidates` that have room and that no filter has ruled out."""
+        """Return the indexes in `candidates` that have capacity and that no filter has ruled out."""
         kept = terms.candidates if (terms := self.terms.get(host.name)) else None
         return [index for index in self.offer.fitting(host) if kept is None or index in kept]
 
     def count_by_host(self, servers: Collection[str]) -> Counter[str]:
-        """How many of these members or hinted servers each `Host.host` has, or soon will."""
+        """Count these group members or hinted servers by `Host.host`, including those in flight."""
         return Counter(host for server in servers for host in self.facts.whereabouts.get(server, ()))
 
     def servers_on(self, host: Host) -> Mapping[str, object]:
-        """Each server's flavor id, work in flight included. It needs the fact `residents`."""
+        """Return the flavor id of each server on the host or in flight. It needs the fact `residents`."""
         return {**self.facts.residents.get(host.host, {}), **dict(host.incoming)}
 
-    def summary(self) -> dict[str, Any]:
-        """Enough to recognise the request in a record."""
+    def summary(self) -> dict[str, object]:
+        """Return the fields that identify the request in a decision record."""
         flavor = self.flavor
-        specs = list(flavor.extra_specs.items())[:_MOST_SUMMARISED]
+        specs = list(flavor.extra_specs.items())[:_MAX_SPECS_IN_SUMMARY]
         return {
             "flavor": plain(flavor.name),
             "vcpus": flavor.vcpus,

@@ -18,12 +18,12 @@ from schedsvc.engine.record import Record
 
 ComputePolicy = Policy[Host, ComputeRequest]
 
-_FULL = Rejection("no_room_left", "after the request's earlier servers")
+_FILLED_BY_REQUEST = Rejection("no_room_left", "after the request's earlier servers")
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """A host, on the terms that the filters set."""
+    """A host, with the allocation candidate and the limits that the filters accepted it with."""
 
     host: Host
     candidate: Candidate
@@ -33,7 +33,7 @@ class Option:
 @dataclass(slots=True)
 class Pick:
     request: ComputeRequest
-    """As it stood for this server."""
+    """The request as the filters saw it for this server, with the earlier servers in its group."""
     chosen: Option
     record: Record
     alternates: list[Option] = field(default_factory=list)
@@ -41,14 +41,14 @@ class Pick:
 
 @dataclass(frozen=True, slots=True)
 class HostChoices:
-    """All or nothing: with a `refusal`, `picks` only shows how far the request got."""
+    """The result for a whole request. With a `refusal`, nothing is placed and `picks` shows the progress."""
 
     picks: list[Pick]
     passing: Hosts[Host]
-    """For the first server."""
+    """The hosts that passed the filters for the first server."""
     refusal: Record | None = None
     refused: ComputeRequest | None = None
-    """The request as it stood for the server that was refused."""
+    """The request as the filters saw it for the server that was refused."""
 
 
 def _lower_host(host: Host) -> str:
@@ -59,17 +59,18 @@ def _lower_node(host: Host) -> str:
     return host.node.lower()
 
 
-def named_by(request: ComputeRequest, hosts: Hosts[Host]) -> Iterator[tuple[str, Mask, Rejection]]:
-    """For each way in which the request names hosts: the stage, the hosts allowed, and why not the rest."""
-    wanted = request.destination
-    if wanted.host or wanted.node:
+def host_restrictions(request: ComputeRequest, hosts: Hosts[Host]) -> Iterator[tuple[str, Mask, Rejection]]:
+    """Yield (stage, allowed hosts, rejection for the others) for each field that names hosts."""
+    destination = request.destination
+    if destination.host or destination.node:
         # Nova looks both names up in MySQL, which ignores case and trailing spaces.
         named = np.ones(len(hosts), dtype=np.bool_)
-        if wanted.host:
-            named &= hosts.among(_lower_host, [wanted.host.rstrip().lower()])
-        if wanted.node:
-            named &= hosts.among(_lower_node, [wanted.node.rstrip().lower()])
-        yield "RequestedHost", named, Rejection("not_the_requested_host", wanted=wanted.host or wanted.node)
+        if destination.host:
+            named &= hosts.among(_lower_host, [destination.host.rstrip().lower()])
+        if destination.node:
+            named &= hosts.among(_lower_node, [destination.node.rstrip().lower()])
+        wanted = destination.host or destination.node
+        yield "RequestedHost", named, Rejection("not_the_requested_host", wanted=wanted)
     if request.ignore_hosts:
         ignored = hosts.among(_lower_host, [name.lower() for name in request.ignore_hosts])
         yield "IgnoredHosts", ~ignored, Rejection("ignored_by_the_request")
@@ -81,21 +82,21 @@ def named_by(request: ComputeRequest, hosts: Hosts[Host]) -> Iterator[tuple[str,
         yield "ForcedNode", forced, Rejection("not_the_forced_node", wanted=list(request.force_nodes))
 
 
-def _narrow(funnel: Funnel[Host], request: ComputeRequest) -> None:
-    left = None
-    for stage, allowed, why in named_by(request, funnel.hosts):
-        funnel.keep(stage, allowed if left is None else allowed[left], why)
-        left = allowed if left is None else left & allowed
+def _restrict_hosts(funnel: Funnel[Host], request: ComputeRequest) -> None:
+    remaining = None
+    for stage, allowed, rejection in host_restrictions(request, funnel.hosts):
+        funnel.keep(stage, allowed if remaining is None else allowed[remaining], rejection)
+        remaining = allowed if remaining is None else remaining & allowed
 
 
 def applies(plugin: Filter[Host, ComputeRequest], request: ComputeRequest) -> bool:
-    """As in Nova, a forced host skips the filters, and a rebuild runs only some."""
+    """Return whether a filter runs. As in Nova, a forced host skips all, and a rebuild skips some."""
     if (request.force_hosts or request.force_nodes) and not request.hints.get("_nova_check_type"):
         return False
     return plugin.on_rebuild or not request.is_rebuild
 
 
-def _option(request: ComputeRequest, host: Host) -> Option | None:
+def _selection(request: ComputeRequest, host: Host) -> Option | None:
     if not (allowed := request.allowed_candidates(host)):
         return None
     terms = request.terms.get(host.name)
@@ -127,17 +128,17 @@ class HostSelector:
         alternates: int = 0,
         admit: Callable[[Funnel[Host]], None] = lambda _: None,
     ) -> HostChoices:
-        """`admit` first removes the hosts that are not on offer. The census is left as it was found."""
+        """Choose hosts, leaving the cache unchanged. `admit` runs first, to remove hosts not offered."""
         request = replace(request, terms={})
         funnel = Funnel(self.host_cache.fleet.hosts(), self.observer, request.terms)
         admit(funnel)
-        _narrow(funnel, request)
+        _restrict_hosts(funnel, request)
         picks: list[Pick] = []
         try:
             return self._place_all(funnel, request, servers, alternates, picks)
         finally:
             for name in {pick.chosen.host.name for pick in picks}:
-                self.host_cache.discharge(name, *((self, turn) for turn in range(len(picks))))
+                self.host_cache.discharge(name, *((self, index) for index in range(len(picks))))
 
     def _place_all(
         self,
@@ -148,18 +149,18 @@ class HostSelector:
         picks: list[Pick],
     ) -> HostChoices:
         passing, several = funnel.hosts, len(servers) > 1
-        for turn, server in enumerate(servers):
-            request = replace(request, server=server, seed=request.seed + bool(turn))
-            ranking = self._rank(funnel, request, first=not turn)
+        for index, server in enumerate(servers):
+            request = replace(request, server=server, seed=request.seed + bool(index))
+            ranking = self._rank(funnel, request, first=not index)
             survivors = ranking.hosts
-            passing = passing if turn else survivors
+            passing = passing if index else survivors
             chosen, record = self._choose(ranking, request)
             if chosen is None:
                 return HostChoices(picks, passing, replace(record, absent=self.host_cache.absent()), request)
             picks.append(Pick(request, chosen, replace(record, absent=self.host_cache.absent())))
             if several:
                 self.host_cache.charge(
-                    chosen.host.name, (self, turn), AssumedUsage.of(request, chosen.candidate)
+                    chosen.host.name, (self, index), AssumedUsage.of(request, chosen.candidate)
                 )
                 request.offer.take(chosen.candidate)
                 request = _with_member_on(request, chosen.host)
@@ -178,14 +179,14 @@ class HostSelector:
         return self.policy.weigh(funnel, request, request.seed)
 
     def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
-        """A host that this request has filled still sets the scale, as it does in Nova."""
+        """Pick the best host with capacity. As in Nova, hosts just filled still affect normalization."""
         decision = ranking.pick()
-        if decision.host is not None and _option(request, decision.host) is None:
-            # Every host is asked only now, because nearly always the best one has room.
-            room = {host.name for host in ranking.hosts if request.allowed_candidates(host)}
-            ranking.keep("Placement", ranking.hosts.named(room), _FULL)
+        if decision.host is not None and _selection(request, decision.host) is None:
+            # The other hosts are checked only here, because the best one nearly always has capacity.
+            available = {host.name for host in ranking.hosts if request.allowed_candidates(host)}
+            ranking.keep("Placement", ranking.hosts.named(available), _FILLED_BY_REQUEST)
             decision = ranking.pick()
-        return None if decision.host is None else _option(request, decision.host), decision.record
+        return None if decision.host is None else _selection(request, decision.host), decision.record
 
     def _add_alternates(
         self, ranking: Ranking[Host], request: ComputeRequest, picks: list[Pick], count: int
@@ -195,8 +196,8 @@ class HostSelector:
         for pick in picks:
             if (cell := pick.chosen.host.cell) not in by_cell:
                 eligible = unchosen & ranking.hosts.among(CELL, [cell])
-                options = [_option(request, host) for host in ranking.best(count, eligible)]
-                if None in options:
-                    options = [_option(request, host) for host in ranking.best(len(eligible), eligible)]
-                by_cell[cell] = [option for option in options if option is not None][:count]
+                best = [_selection(request, host) for host in ranking.best(count, eligible)]
+                if None in best:
+                    best = [_selection(request, host) for host in ranking.best(len(eligible), eligible)]
+                by_cell[cell] = [item for item in best if item is not None][:count]
             pick.alternates = by_cell[cell]

@@ -1,8 +1,8 @@
-"""The host with the lowest weighted sum of cost functions wins."""
+"""Prefer the host with the lowest weighted sum of cost functions."""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oslo_config import cfg
 from oslo_utils import importutils
@@ -33,7 +33,7 @@ class LeastCostWeigher(Weigher[Host, ComputeRequest]):
         cfg.ListOpt(
             "least_cost_functions",
             default=["compute_fill_first_cost_fn"],
-            help="Built-in functions by name, or yours by import path. Any may end in =weight.",
+            help="Cost functions, by built-in name or import path. Each may end in =weight.",
         ),
         cfg.FloatOpt("noop_cost_fn_weight", default=1.0, help="Weight of a cost that is always 1."),
         cfg.FloatOpt(
@@ -43,12 +43,12 @@ class LeastCostWeigher(Weigher[Host, ComputeRequest]):
         ),
     ]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
-        self._terms = [self._term(entry) for entry in settings["least_cost_functions"] if entry.strip()]
+        self._terms = [self._term(entry) for entry in self.settings["least_cost_functions"] if entry.strip()]
 
     def _term(self, entry: str) -> tuple[float, CostFunction]:
-        path, _, written = (part.strip() for part in entry.partition("="))
+        path, _, suffix = (part.strip() for part in entry.partition("="))
         module, _, name = path.rpartition(".")
         if module not in _HISTORICAL_MODULES:
             function, weight = importutils.import_class(path), 1.0
@@ -56,7 +56,7 @@ class LeastCostWeigher(Weigher[Host, ComputeRequest]):
             function, weight = _BUILT_IN[name], self.settings[f"{name}_weight"]
         else:
             raise ValueError(f"least_cost_functions: {quoted(path)} is not {' or '.join(_BUILT_IN)}")
-        weight = float(written or weight)
+        weight = float(suffix or weight)
         if not (callable(function) and math.isfinite(weight)):
             raise ValueError(f"least_cost_functions: {quoted(entry)} is not a function with a finite weight")
         return weight, function

@@ -1,4 +1,4 @@
-"""Filters on where a host is, and on what has been there."""
+"""Filters on a host's zone, on earlier attempts, and on the servers that it has."""
 
 from typing import ClassVar
 
@@ -13,12 +13,12 @@ from schedsvc.engine.contracts import SKIP, Rejection
 from schedsvc.engine.fleet import Hosts, Mask
 
 DEFAULT_ZONE = cfg.StrOpt(
-    "default_availability_zone", default="nova", help="The zone of a host that names none."
+    "default_availability_zone", default="nova", help="The zone of hosts that are not assigned one."
 )
 
 
 class AvailabilityZoneFilter(KeyedFilter):
-    """One of the host's aggregates has the requested `availability_zone`."""
+    """Pass hosts in the requested availability zone, as given by their aggregates."""
 
     once_per_request = True
     option_group = "DEFAULT"
@@ -33,7 +33,7 @@ class AvailabilityZoneFilter(KeyedFilter):
 
 
 class RetryFilter(HostFilter):
-    """No earlier attempt failed on this host."""
+    """Reject hosts on which an earlier attempt to build the server failed."""
 
     def prepare(self, request: ComputeRequest) -> object:
         return request.tried or SKIP
@@ -46,7 +46,7 @@ class RetryFilter(HostFilter):
 
 
 class GroupAntiAffinityFilter(ListFilter):
-    """The host is not in the hint `group_hosts`."""
+    """Reject the hosts in the hint `group_hosts`."""
 
     def prepare(self, request: ComputeRequest) -> object:
         hosts = {name for entry in request.hints.get("group_hosts", ()) for name in aggregates.items(entry)}
@@ -54,13 +54,13 @@ class GroupAntiAffinityFilter(ListFilter):
 
 
 class TypeAffinityFilter(HostFilter):
-    """Every server on the host, or on its way there, has the requested flavor."""
+    """Pass hosts whose servers, including those in flight, all have the requested flavor."""
 
     needs = (ComputeFact.RESIDENTS,)
 
     def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
         wanted = request.flavor.id
-        for server, found in request.servers_on(host).items():
-            if found != wanted and server != request.server:
-                return Rejection("has_another_flavor", "flavor id", wanted, found)
+        for server, flavor_id in request.servers_on(host).items():
+            if flavor_id != wanted and server != request.server:
+                return Rejection("has_another_flavor", "flavor id", wanted, flavor_id)
         return None

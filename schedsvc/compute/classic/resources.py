@@ -1,4 +1,4 @@
-"""The request fits in total x ratio - used."""
+"""Filters that pass a host if the flavor fits in `total * allocation ratio - used`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from schedsvc.engine.fleet import Floats, Hosts, Mask, Rows
 from schedsvc.engine.requirements import FitsWhenEmpty
 
 CLASSIC_RATIOS = {"cpu": 16.0, "ram": 1.5, "disk": 1.0}
-# Without defaults, because Nova's own differ and share these options.
+# These have no defaults, because the Nova front end shares the options but has other defaults.
 RATIO_OPTIONS = {
     resource: cfg.FloatOpt(
         f"{resource}_allocation_ratio", min=0, help="The ratio of a host that reports none."
@@ -42,12 +42,12 @@ class Resource:
             used = host.vcpus_used
         else:
             used = total - (host.free_ram_mb if self.name == "ram" else host.free_disk_mb)
-        # Rounded, or 100 x 1.15 would come to less than 115.
+        # Without rounding, 100 * 1.15 would be less than 115.
         return round(total * ratio - used, 6)
 
-    def check(self, request: ComputeRequest, room: float, terms: str) -> Rejection | None:
+    def check(self, request: ComputeRequest, free: float, ratio_text: str) -> Rejection | None:
         wanted = self.wanted(request)
-        return None if wanted <= room else Rejection(self.code, f"{self.unit}, {terms}", wanted, room)
+        return None if wanted <= free else Rejection(self.code, f"{self.unit}, {ratio_text}", wanted, free)
 
 
 _CPU = Resource("cpu", "not_enough_cores", "vCPUs", "vCPUs")
@@ -61,33 +61,33 @@ class _RatioFilter(HostFilter):
     resource: ClassVar[Resource]
     aggregates_override: ClassVar[bool] = False
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
         self._key = f"{self.resource.name}_allocation_ratio"
-        self._configured = float(settings[self._key] or CLASSIC_RATIOS[self.resource.name])
+        self._configured = float(self.settings[self._key] or CLASSIC_RATIOS[self.resource.name])
 
     def _ratio(self, host: Host) -> float:
         ratio = getattr(host, self._key) if self.resource.name in host.own_ratios else self._configured
         return aggregates.smallest(host, self._key, float, ratio) if self.aggregates_override else ratio
 
-    def _room(self, host: Host) -> float:
+    def _available(self, host: Host) -> float:
         return self.resource.room(host, self._ratio(host))
 
     def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
-        return self.resource.check(request, self._room(host), f"at ratio {self._ratio(host):g}")
+        return self.resource.check(request, self._available(host), f"at ratio {self._ratio(host):g}")
 
     def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Mask:
         return self.shortfall(hosts, request) > 0
 
     def shortfall(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
-        return self.resource.wanted(request) - hosts.column(self._room)
+        return self.resource.wanted(request) - hosts.column(self._available)
 
-    def _largest(self, host: Host) -> float:
+    def _capacity(self, host: Host) -> float:
         return round(self.resource.total(host) * self._ratio(host), 6)
 
-    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], Any]]:
+    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], object]]:
         yield self, request
-        yield FitsWhenEmpty(self.resource.label, self._largest), self.resource.wanted(request)
+        yield FitsWhenEmpty(self.resource.label, self._capacity), self.resource.wanted(request)
 
 
 class CoreFilter(_RatioFilter):
@@ -101,26 +101,26 @@ class RamFilter(_RatioFilter):
 
 
 class DiskFilter(_RatioFilter):
-    """Root plus ephemeral. A root disk on a volume takes nothing."""
+    """Count the root and ephemeral disks. A root disk on a volume uses no local disk."""
 
     resource = _DISK
     options: ClassVar = [RATIO_OPTIONS["disk"]]
 
 
 class AggregateCoreFilter(CoreFilter):
-    """The smallest `cpu_allocation_ratio` among the host's aggregates comes first."""
+    """The smallest `cpu_allocation_ratio` among the host's aggregates overrides the host's ratio."""
 
     aggregates_override = True
 
 
 class AggregateRamFilter(RamFilter):
-    """The smallest `ram_allocation_ratio` among the host's aggregates comes first."""
+    """The smallest `ram_allocation_ratio` among the host's aggregates overrides the host's ratio."""
 
     aggregates_override = True
 
 
 class InstanceTypeFilter(HostFilter):
-    """The flavor fits with no overcommit."""
+    """Pass hosts on which the flavor fits without overcommit."""
 
     def check(self, host: Host, request: ComputeRequest) -> Rejection | None:
         return next(filter(None, (r.check(request, r.room(host), "no overcommit") for r in RESOURCES)), None)
@@ -131,7 +131,7 @@ class InstanceTypeFilter(HostFilter):
             first_short[hosts.column(resource.room) < resource.wanted(request)] = number
         return first_short
 
-    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], Any]]:
+    def requirements(self, request: ComputeRequest) -> Iterator[tuple[Filter[Host, Any], object]]:
         yield self, request
         for resource in RESOURCES:
             yield FitsWhenEmpty(resource.label, resource.total), resource.wanted(request)

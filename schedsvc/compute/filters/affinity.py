@@ -1,4 +1,4 @@
-"""Filters that place a server by where others are. All of them count servers in flight."""
+"""Filters that place a server relative to other servers, including those in flight."""
 
 import ipaddress
 from collections.abc import Callable, Collection, Hashable
@@ -15,13 +15,13 @@ from schedsvc.engine.text import quoted
 
 @dataclass(frozen=True, slots=True)
 class HostList:
-    """Either the only hosts that pass, or the only ones that do not."""
+    """The only hosts that pass if `allowed` is true, or else the only hosts that fail."""
 
     hosts: Collection[str]
     allowed: bool
     rejection: Rejection
-    in_the_way: Callable[[Host], str] | None = None
-    """Names the servers for which a host is rejected."""
+    name_servers: Callable[[Host], str] | None = None
+    """A function that names the servers because of which a host is rejected."""
 
 
 def _first_of(items: Collection[str]) -> str:
@@ -30,28 +30,26 @@ def _first_of(items: Collection[str]) -> str:
 
 def _servers_on(request: ComputeRequest, servers: Collection[str], host: Host) -> str:
     whereabouts = request.facts.whereabouts
-    return _first_of([each for each in servers if host.host in whereabouts.get(each, ())] or ["(unknown)"])
+    return _first_of(
+        [server for server in servers if host.host in whereabouts.get(server, ())] or ["(unknown)"]
+    )
 
 
 class ListFilter(HostFilter):
-    """`prepare` returns a `HostList`."""
+    """The base of the filters whose `prepare` returns a `HostList`."""
 
-    def check(self, host: Host, listed: HostList) -> Rejection | None:
-        if (host.host in listed.hosts) == listed.allowed:
+    def check(self, host: Host, rule: HostList) -> Rejection | None:
+        if (host.host in rule.hosts) == rule.allowed:
             return None
-        return (
-            replace(listed.rejection, found=listed.in_the_way(host))
-            if listed.in_the_way
-            else listed.rejection
-        )
+        return replace(rule.rejection, found=rule.name_servers(host)) if rule.name_servers else rule.rejection
 
-    def screen(self, hosts: Hosts[Host], listed: HostList) -> Mask:
-        among = hosts.among(SERVICE_HOST, listed.hosts)
-        return ~among if listed.allowed else among
+    def screen(self, hosts: Hosts[Host], rule: HostList) -> Mask:
+        among = hosts.among(SERVICE_HOST, rule.hosts)
+        return ~among if rule.allowed else among
 
 
 class SameHostFilter(ListFilter):
-    """The host has one of the servers in the hint `same_host`."""
+    """Pass hosts that have one of the servers in the hint `same_host`."""
 
     once_per_request = True
 
@@ -63,7 +61,7 @@ class SameHostFilter(ListFilter):
 
 
 class DifferentHostFilter(ListFilter):
-    """The host has none of the servers in the hint `different_host`."""
+    """Pass hosts that have none of the servers in the hint `different_host`."""
 
     once_per_request = True
 
@@ -75,7 +73,7 @@ class DifferentHostFilter(ListFilter):
 
 
 class ServerGroupAffinityFilter(ListFilter):
-    """The group is on this host, or nowhere yet."""
+    """Pass the hosts that have members of the group, or every host if no member is placed yet."""
 
     def prepare(self, request: ComputeRequest) -> object:
         group = request.group
@@ -86,32 +84,32 @@ class ServerGroupAffinityFilter(ListFilter):
             return SKIP
 
         def members(_: Host) -> str:
-            placed = [each for each in others if request.facts.whereabouts.get(each)]
+            placed = [server for server in others if request.facts.whereabouts.get(server)]
             return f"{f'member {_first_of(placed)}' if placed else 'its members'} on {_first_of(hosts)}"
 
         return HostList(hosts, True, Rejection("group_is_elsewhere", str(group), sorted(hosts)), members)
 
 
 class ServerGroupAntiAffinityFilter(ListFilter):
-    """The host has fewer of the group's members than `max_server_per_host`, or has this very server."""
+    """Pass hosts with fewer group members than `max_server_per_host`, and the server's current host."""
 
     def prepare(self, request: ComputeRequest) -> object:
         group = request.group
         if group is None or group.policy != "anti-affinity":
             return SKIP
-        own, most = request.count_by_host([request.server]), group.max_server_per_host
-        full = Rejection("group_is_full_here", f"{group}, which allows {most} on a host")
-        if most < 1:
-            return HostList(own, True, full)
+        current, limit = request.count_by_host([request.server]), group.max_server_per_host
+        full = Rejection("group_is_full_here", f"{group}, which allows {limit} on a host")
+        if limit < 1:
+            return HostList(current, True, full)
         counts = request.count_by_host(group.members)
-        taken = {host for host, count in counts.items() if count >= most} - own.keys()
+        full_hosts = {host for host, count in counts.items() if count >= limit} - current.keys()
         return HostList(
-            taken, False, full, lambda host: f"member {_servers_on(request, group.members, host)}"
+            full_hosts, False, full, lambda host: f"member {_servers_on(request, group.members, host)}"
         )
 
 
 class SimpleCIDRAffinityFilter(KeyedFilter):
-    """The host's address is in the network of the hints `build_near_host_ip` and `cidr`."""
+    """Pass hosts whose address is in the network given by the hints `build_near_host_ip` and `cidr`."""
 
     once_per_request = True
 
@@ -122,11 +120,13 @@ class SimpleCIDRAffinityFilter(KeyedFilter):
     def prepare(self, request: ComputeRequest) -> object:
         if not any(near := request.hints.get("build_near_host_ip", ())):
             return SKIP
-        written = ",".join(near) + ",".join(request.hints.get("cidr", ["/24"]))
+        cidr = ",".join(near) + ",".join(request.hints.get("cidr", ["/24"]))
         try:
-            return ipaddress.ip_network(written, strict=False)
+            return ipaddress.ip_network(cidr, strict=False)
         except ValueError:
-            raise InvalidRequest(f"build_near_host_ip and cidr make no network: {quoted(written)}") from None
+            raise InvalidRequest(
+                f"build_near_host_ip and cidr do not form a network: {quoted(cidr)}"
+            ) from None
 
     def check(self, host: Host, network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> Rejection | None:
         try:

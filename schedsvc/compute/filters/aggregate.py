@@ -17,7 +17,7 @@ TENANT_KEY = "filter_tenant_id"
 
 
 class AggregateInstanceExtraSpecsFilter(KeyedFilter):
-    """Each extra spec that is unscoped or in this filter's scope matches some aggregate's value."""
+    """Pass hosts whose aggregates match each extra spec that is unscoped or in this filter's scope."""
 
     once_per_request = True
 
@@ -31,10 +31,10 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
 
     def check(self, host: Host, specs: Pairs) -> Rejection | None:
         for key, wanted in specs:
-            if not (found := aggregates.values(host, key)):
+            if not (values := aggregates.values(host, key)):
                 return Rejection("aggregate_key_missing", key, wanted)
-            if not any(map(flavor_matcher(wanted), found)):
-                return Rejection("aggregate_mismatch", key, wanted, found[0] if len(found) == 1 else found)
+            if not any(map(flavor_matcher(wanted), values)):
+                return Rejection("aggregate_mismatch", key, wanted, values[0] if len(values) == 1 else values)
         return None
 
     def requirements(self, specs: Pairs) -> list[tuple[KeyedFilter, Pairs]]:
@@ -42,7 +42,7 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
 
 
 class AggregateImagePropertiesIsolation(KeyedFilter):
-    """Where an aggregate has the key of one of the image's properties, it lists the image's value."""
+    """Reject hosts whose aggregates list values for an image property, but not the image's value."""
 
     once_per_request = True
     on_rebuild = True
@@ -51,7 +51,9 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
             "aggregate_image_properties_isolation_namespace", help="Examine only the keys with this prefix."
         ),
         cfg.StrOpt(
-            "aggregate_image_properties_isolation_separator", default=".", help="What follows that prefix."
+            "aggregate_image_properties_isolation_separator",
+            default=".",
+            help="The text after the namespace.",
         ),
     ]
 
@@ -65,13 +67,13 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
 
     def check(self, host: Host, properties: Pairs) -> Rejection | None:
         for key, value in properties:
-            if (found := aggregates.values(host, key)) and value not in found:
-                return Rejection("image_not_for_aggregate", key, value, found)
+            if (values := aggregates.values(host, key)) and value not in values:
+                return Rejection("image_not_for_aggregate", key, value, values)
         return None
 
 
 class AggregateMultiTenancyIsolation(KeyedFilter):
-    """The host is reserved for no project, or for this one."""
+    """Pass hosts that are reserved for this project or for no project."""
 
     once_per_request = True
 
@@ -86,7 +88,7 @@ class AggregateMultiTenancyIsolation(KeyedFilter):
 
 
 class AggregateTypeAffinityFilter(KeyedFilter):
-    """The host is reserved for no flavor, or for this one."""
+    """Pass hosts that are reserved for this flavor or for no flavor."""
 
     once_per_request = True
 
@@ -94,6 +96,6 @@ class AggregateTypeAffinityFilter(KeyedFilter):
         return request.flavor.name
 
     def check(self, host: Host, flavor: str) -> Rejection | None:
-        if not (found := aggregates.values(host, "instance_type")) or flavor in found:
+        if not (values := aggregates.values(host, "instance_type")) or flavor in values:
             return None
-        return Rejection("reserved_for_other_flavors", "instance_type", flavor, found)
+        return Rejection("reserved_for_other_flavors", "instance_type", flavor, values)

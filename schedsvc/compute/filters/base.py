@@ -1,7 +1,7 @@
-"""What most compute filters have in common."""
+"""The base classes of the compute filters."""
 
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.options import GROUP
@@ -9,8 +9,8 @@ from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.fleet import Floats, Hosts
 
-_REASONS: dict[str, int] = {}
-"""A number for each code, so that a record counts them apart."""
+_NUMBER_BY_CODE: dict[str, int] = {}
+"""`screen` returns a different number for each rejection code, so that records count them separately."""
 
 
 class HostFilter(Filter[Host, ComputeRequest]):
@@ -18,18 +18,20 @@ class HostFilter(Filter[Host, ComputeRequest]):
 
 
 class KeyedFilter(HostFilter):
-    """Checks one host for each distinct `key`, and remembers the answer by what `prepare` returned."""
+    """A filter that checks one host per distinct `key`, and caches the result by what `prepare` returned."""
 
     @staticmethod
     def key(host: Host) -> Hashable:
-        """All that `check` reads of a host."""
+        """Return everything that `check` reads from a host."""
         return host.aggregates
 
-    def screen(self, hosts: Hosts[Host], prepared: Any) -> Floats:
+    def screen(self, hosts: Hosts[Host], prepared: object) -> Floats:
         def reason(host: Host) -> int:
-            verdict = self.check(host, prepared)
+            result = self.check(host, prepared)
             return (
-                _REASONS.setdefault(verdict.code, len(_REASONS) + 1) if isinstance(verdict, Rejection) else 0
+                _NUMBER_BY_CODE.setdefault(result.code, len(_NUMBER_BY_CODE) + 1)
+                if isinstance(result, Rejection)
+                else 0
             )
 
         return hosts.per_value(self.key, reason, (self, prepared))

@@ -4,24 +4,24 @@ from typing import ClassVar, NamedTuple
 from oslo_config import cfg
 from oslo_utils import versionutils
 
-from schedsvc.compute import names, reading
+from schedsvc.compute import names
 from schedsvc.compute.filters.base import HostFilter, KeyedFilter
-from schedsvc.compute.filters.capabilities import decoded
+from schedsvc.compute.filters.capabilities import decode_json
 from schedsvc.compute.host import SERVICE_HOST, Host
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.engine.contracts import SKIP, InvalidRequest, Rejection
+from schedsvc.engine import fields
+from schedsvc.engine.contracts import SKIP, Rejection
 from schedsvc.engine.fleet import Hosts, Mask
-from schedsvc.engine.text import quoted
 
 
-class _Needs(NamedTuple):
+class _ImageRequirements(NamedTuple):
     platform: tuple[str, ...]
     version: str | None
     address_bits: int
 
 
 def _address_bits(host: Host) -> object:
-    info = decoded(host.cpu_info or "")
+    info = decode_json(host.cpu_info or "")
     limits = info.get("maxphysaddr") if isinstance(info, dict) else None
     return limits.get("bits") if isinstance(limits, dict) else None
 
@@ -30,18 +30,18 @@ def _satisfies(version: int, wanted: str) -> bool:
     try:
         predicate = versionutils.VersionPredicate(wanted)
     except ValueError:
-        raise InvalidRequest(f"img_hv_requested_version is not a version rule: {quoted(wanted)}") from None
+        raise fields.BadField("img_hv_requested_version", "a version predicate", wanted) from None
     return bool(predicate.satisfied_by(versionutils.convert_version_to_str(version)))
 
 
 class ImagePropertiesFilter(KeyedFilter):
-    """The host can run the image's architecture, hypervisor type and mode."""
+    """Pass hosts that support the image's architecture, hypervisor type and VM mode."""
 
     once_per_request = True
     on_rebuild = True
     options: ClassVar = [
         cfg.StrOpt(
-            "image_properties_default_architecture", help="The architecture of an image that names none."
+            "image_properties_default_architecture", help="The architecture of an image that specifies none."
         )
     ]
 
@@ -51,33 +51,33 @@ class ImagePropertiesFilter(KeyedFilter):
 
     def prepare(self, request: ComputeRequest) -> object:
         default = self.settings["image_properties_default_architecture"]
-        given = {"hw_architecture": default, **request.image.properties}
+        properties = {"hw_architecture": default, **request.image.properties}
         platform = tuple(
             names.canonical(name, value)
             for name in names.PLATFORM_PROPERTIES
-            if (value := reading.text(given.get(name), name))
+            if (value := fields.optional_text(properties.get(name), name))
         )
         if not platform:
             return SKIP
-        version = reading.text(given.get("img_hv_requested_version"), "img_hv_requested_version")
-        bits = reading.whole(given.get("hw_maxphysaddr_bits"), "hw_maxphysaddr_bits", 0)
-        return _Needs(platform, version, bits)
+        version = fields.optional_text(properties.get("img_hv_requested_version"), "img_hv_requested_version")
+        bits = fields.whole(properties.get("hw_maxphysaddr_bits"), "hw_maxphysaddr_bits", 0)
+        return _ImageRequirements(platform, version, bits)
 
-    def check(self, host: Host, needs: _Needs) -> Rejection | None:
-        if not any(set(needs.platform) <= set(triple) for triple in host.supported_instances):
+    def check(self, host: Host, image: _ImageRequirements) -> Rejection | None:
+        if not any(set(image.platform) <= set(triple) for triple in host.supported_instances):
             found = ["/".join(triple) for triple in host.supported_instances]
-            return Rejection("platform_not_supported", wanted="/".join(needs.platform), found=found)
+            return Rejection("platform_not_supported", wanted="/".join(image.platform), found=found)
         version = host.hypervisor_version
-        if needs.version and version and not _satisfies(version, needs.version):
-            return Rejection("wrong_hypervisor_version", "", needs.version, version)
-        bits = _address_bits(host) if needs.address_bits else None
-        if isinstance(bits, int) and 0 < bits < needs.address_bits:
-            return Rejection("too_few_address_bits", "hw_maxphysaddr_bits", needs.address_bits, bits)
+        if image.version and version and not _satisfies(version, image.version):
+            return Rejection("wrong_hypervisor_version", "", image.version, version)
+        bits = _address_bits(host) if image.address_bits else None
+        if isinstance(bits, int) and 0 < bits < image.address_bits:
+            return Rejection("too_few_address_bits", "hw_maxphysaddr_bits", image.address_bits, bits)
         return None
 
 
 class IsolatedHostsFilter(HostFilter):
-    """Isolated images run only on isolated hosts, and by default nothing else does."""
+    """Run isolated images only on isolated hosts and, by default, no other images there."""
 
     once_per_request = True
     on_rebuild = True
@@ -101,5 +101,5 @@ class IsolatedHostsFilter(HostFilter):
         return Rejection("image_needs_isolated_host" if isolated else "host_only_for_isolated_images")
 
     def screen(self, hosts: Hosts[Host], isolated: bool) -> Mask:
-        listed = hosts.among(SERVICE_HOST, self.settings["isolated_hosts"])
-        return ~listed if isolated else listed
+        isolated_hosts = hosts.among(SERVICE_HOST, self.settings["isolated_hosts"])
+        return ~isolated_hosts if isolated else isolated_hosts

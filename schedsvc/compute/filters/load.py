@@ -1,7 +1,7 @@
-"""Filters on how busy a host is."""
+"""Filters on a host's load: its I/O operations, its servers and its metrics."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oslo_config import cfg
 
@@ -14,7 +14,7 @@ from schedsvc.engine.fleet import Floats, Hosts, Mask
 
 
 class _CountFilter(HostFilter):
-    """Its one option is the limit."""
+    """Pass hosts whose field `counted` is below a limit, which is the filter's only option."""
 
     counted: ClassVar[str]
     code: ClassVar[str]
@@ -40,44 +40,44 @@ class _CountFilter(HostFilter):
 
 
 class IoOpsFilter(_CountFilter):
-    """Few enough builds, resizes, snapshots and the like are going on."""
+    """Pass hosts with fewer than `max_io_ops_per_host` builds, resizes, snapshots and so on in progress."""
 
     counted, code = "io_ops", "too_many_operations"
     options: ClassVar = [
-        cfg.IntOpt("max_io_ops_per_host", default=8, min=0, help="A host this busy takes no more servers.")
+        cfg.IntOpt("max_io_ops_per_host", default=8, min=0, help="Limit on a host's I/O operations.")
     ]
 
 
 class AggregateIoOpsFilter(IoOpsFilter):
-    """The smallest `max_io_ops_per_host` among the host's aggregates comes before the option."""
+    """The smallest `max_io_ops_per_host` among the host's aggregates overrides the option."""
 
     aggregates_override = True
 
 
 class NumInstancesFilter(_CountFilter):
-    """The host has few enough servers."""
+    """Pass hosts with fewer than `max_instances_per_host` servers."""
 
     counted, code = "num_instances", "too_many_servers"
     options: ClassVar = [
-        cfg.IntOpt("max_instances_per_host", default=50, min=1, help="The most servers on one host.")
+        cfg.IntOpt("max_instances_per_host", default=50, min=1, help="Reject hosts with this many servers.")
     ]
 
 
 class AggregateNumInstancesFilter(NumInstancesFilter):
-    """The smallest `max_instances_per_host` among the host's aggregates comes before the option."""
+    """The smallest `max_instances_per_host` among the host's aggregates overrides the option."""
 
     aggregates_override = True
 
 
 class MetricsFilter(KeyedFilter):
-    """The host reports every metric that MetricsWeigher weighs."""
+    """Pass hosts that report every metric that MetricsWeigher uses."""
 
     option_group = "metrics"
     options: ClassVar = [options.METRIC_WEIGHTS]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
-        weighed = options.ratios(settings["weight_setting"], "[metrics] weight_setting")
+        weighed = options.ratios(self.settings["weight_setting"], "[metrics] weight_setting")
         self._names = tuple(name for name, _ in weighed)
 
     @staticmethod

@@ -5,10 +5,10 @@ from schedsvc.engine.query_filter import QueryFilter
 
 
 class JsonFilter(QueryFilter[Host, ComputeRequest]):
-    """The host matches the hint `query`."""
+    """Pass hosts that match the JSON expression in the hint `query`."""
 
     attribute = staticmethod(attribute)
 
     def hint(self, request: ComputeRequest) -> object:
-        given = request.hints.get("query", ())
-        return given[0] if len(given) == 1 else list(given)
+        values = request.hints.get("query", ())
+        return values[0] if len(values) == 1 else list(values)

@@ -5,13 +5,14 @@ from schedsvc.engine.contracts import SKIP, Rejection
 from schedsvc.engine.fleet import Floats, Hosts
 
 
-def _trouble(host: Host) -> float:
+def _service_state(host: Host) -> float:
+    """Return 0 for a usable service, and a different number for each reason why it is not."""
     service = host.service
     return 1 if service.disabled else 2 if service.forced_down else 0 if service.up else 3
 
 
 class ComputeFilter(HostFilter):
-    """The host's service is enabled and up."""
+    """Pass hosts whose nova-compute service is enabled and up."""
 
     once_per_request = True
 
@@ -19,11 +20,11 @@ class ComputeFilter(HostFilter):
         return host.service.trouble
 
     def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Floats:
-        return hosts.column(_trouble)
+        return hosts.column(_service_state)
 
 
 class AllHostsFilter(HostFilter):
-    """Every host passes."""
+    """Pass every host."""
 
     def prepare(self, request: ComputeRequest) -> object:
         return SKIP

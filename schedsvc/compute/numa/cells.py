@@ -1,23 +1,24 @@
-"""A host's NUMA cells. CPUs are counted, not named: the compute node picks the actual ones."""
+"""A host's NUMA cells. CPUs are only counted here, because the compute node chooses the actual ones."""
 
 import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from schedsvc.compute.hardware_fields import Fields, cpu_set, fields_of, listed, number, optional_number
+from schedsvc.compute import cpu_masks
+from schedsvc.compute.hardware_fields import cpu_set, fields_of, integer, list_field, optional_integer
+from schedsvc.engine import fields
 
 MAX_CELLS = 256
-_MAX_CPU = 65535
 
 
 class Core(NamedTuple):
     threads: int
     free: int
-    """Dedicated threads that no guest has pinned."""
+    """The number of dedicated threads that no guest has pinned."""
 
 
-# A fleet has a great many cores, of very few kinds.
-_shared_core = lru_cache(maxsize=256)(Core)
+# Equal cores share one object to save memory: there are many cores and few distinct values.
+_interned_core = lru_cache(maxsize=256)(Core)
 
 
 class Pages(NamedTuple):
@@ -31,7 +32,7 @@ class Networks(NamedTuple):
     tunneled: bool = False
 
 
-class Cell(NamedTuple):
+class HostCell(NamedTuple):
     id: int
     memory_mb: int
     memory_used_mb: int
@@ -40,20 +41,20 @@ class Cell(NamedTuple):
     dedicated_free: int = 0
     cores: tuple[Core, ...] = ()
     pages: tuple[Pages, ...] = ()
-    """Smallest first."""
+    """The pools of memory pages, sorted by ascending page size."""
     networks: Networks = Networks()
     socket: int | None = None
-    one_cpu_set: bool = False
-    """Shared and dedicated guests draw on the same CPUs, as under the old `vcpu_pin_set`."""
+    legacy_cpu_set: bool = False
+    """Whether shared and dedicated guests use the same CPUs, as with the old `vcpu_pin_set`."""
     dedicated_cpus: int = 0
 
-    def emptied(self) -> "Cell":
-        """With no guest. It errs towards room: shared threads and reserved pages count as free."""
+    def emptied(self) -> "HostCell":
+        """Return the cell without guests. Shared threads and reserved pages count as free, to be safe."""
         return self._replace(
             memory_used_mb=0,
             shared_used=0,
             dedicated_free=max(self.dedicated_cpus, self.dedicated_free),
-            cores=tuple(_shared_core(core.threads, core.threads) for core in self.cores),
+            cores=tuple(_interned_core(core.threads, core.threads) for core in self.cores),
             pages=tuple(pages._replace(free=pages.total) for pages in self.pages),
         )
 
@@ -61,71 +62,57 @@ class Cell(NamedTuple):
 def read_networks(envelope: object) -> Networks:
     if envelope is None:
         return Networks()
-    fields = fields_of(envelope, "NetworkMetadata")
-    return Networks(frozenset(map(str, listed(fields, "physnets"))), bool(fields.get("tunneled")))
+    data = fields_of(envelope, "NetworkMetadata")
+    return Networks(frozenset(map(str, list_field(data, "physnets"))), bool(data.get("tunneled")))
 
 
 def _pages(envelope: object) -> Pages:
-    fields = fields_of(envelope, "NUMAPagesTopology")
-    size, total = number(fields, "size_kb"), number(fields, "total")
-    if size <= 0:
-        raise ValueError(f"size_kb is {size}, not a page size")
-    return Pages(size, total, total - number(fields, "used", 0) - number(fields, "reserved", 0))
+    data = fields_of(envelope, "NUMAPagesTopology")
+    size, total = integer(data, "size_kb", least=1), integer(data, "total")
+    return Pages(size, total, total - integer(data, "used", 0) - integer(data, "reserved", 0))
 
 
-def _cell(envelope: object) -> Cell:
-    fields = fields_of(envelope, "NUMACell")
-    shared, dedicated = cpu_set(fields, "cpuset"), cpu_set(fields, "pcpuset")
-    free = dedicated - cpu_set(fields, "pinned_cpus")
-    siblings = [frozenset(map(int, core)) for core in listed(fields, "siblings")]
-    return Cell(
-        id=number(fields, "id"),
-        memory_mb=number(fields, "memory"),
-        memory_used_mb=number(fields, "memory_usage", 0),
+def _cell(envelope: object) -> HostCell:
+    data = fields_of(envelope, "NUMACell")
+    shared, dedicated = cpu_set(data.get("cpuset", ()), "cpuset"), cpu_set(data.get("pcpuset", ()), "pcpuset")
+    free = dedicated - cpu_set(data.get("pinned_cpus", ()), "pinned_cpus")
+    siblings = [cpu_set(core, "siblings") for core in list_field(data, "siblings")]
+    return HostCell(
+        id=integer(data, "id"),
+        memory_mb=integer(data, "memory"),
+        memory_used_mb=integer(data, "memory_usage", 0),
         shared_cpus=len(shared),
-        shared_used=number(fields, "cpu_usage", 0),
+        shared_used=integer(data, "cpu_usage", 0),
         dedicated_free=len(free),
-        cores=tuple(_shared_core(len(core), len(core & free)) for core in siblings),
-        pages=tuple(sorted(map(_pages, listed(fields, "mempages")))),
-        networks=read_networks(fields.get("network_metadata")),
-        socket=optional_number(fields, "socket"),
-        one_cpu_set=shared == dedicated,
+        cores=tuple(_interned_core(len(core), len(core & free)) for core in siblings),
+        pages=tuple(sorted(map(_pages, list_field(data, "mempages")))),
+        networks=read_networks(data.get("network_metadata")),
+        socket=optional_integer(data, "socket"),
+        legacy_cpu_set=shared == dedicated,
         dedicated_cpus=len(dedicated),
     )
 
 
-def _count_cpus(text: str) -> int:
-    """How many CPUs a list such as `0-7,^2,12` names."""
-    named: set[int] = set()
-    excluded: set[int] = set()
-    for rule in filter(None, map(str.strip, text.split(","))):
-        first, dash, last = rule.removeprefix("^").partition("-")
-        low, high = int(first), int(last if dash else first)
-        if not low <= high <= _MAX_CPU:
-            raise ValueError(f"{rule} is not a range of CPUs up to {_MAX_CPU}")
-        (excluded if rule.startswith("^") else named).update(range(low, high + 1))
-    return len(named - excluded)
-
-
-def _legacy_cell(fields: Fields) -> Cell:
-    """The plain JSON that came before versioned objects. It knows nothing of pinning or pages."""
-    memory = fields.get("mem", {})
-    return Cell(
-        id=number(fields, "id"),
-        memory_mb=number(memory, "total", 0),
-        memory_used_mb=number(memory, "used", 0),
-        shared_cpus=_count_cpus(fields.get("cpus", "")),
-        shared_used=number(fields, "cpu_usage", 0),
+def _legacy_cell(entry: object) -> HostCell:
+    """Parse the plain JSON format that predates versioned objects. It has no pinning or page data."""
+    data = fields.mapping(entry, "cells")
+    memory = fields.mapping(data.get("mem", {}), "mem")
+    return HostCell(
+        id=integer(data, "id"),
+        memory_mb=integer(memory, "total", 0),
+        memory_used_mb=integer(memory, "used", 0),
+        shared_cpus=len(cpu_masks.parse(fields.text(data.get("cpus", ""), "cpus"), "cpus")),
+        shared_used=integer(data, "cpu_usage", 0),
     )
 
 
-def read_cells(text: str | None) -> tuple[Cell, ...]:
-    """From `compute_nodes.numa_topology`."""
+def read_cells(text: str | None) -> tuple[HostCell, ...]:
+    """Parse the column `compute_nodes.numa_topology`."""
     if not text:
         return ()
     stored = json.loads(text)
     legacy = isinstance(stored, dict) and "nova_object.name" not in stored
-    entries = listed(stored if legacy else fields_of(stored, "NUMATopology"), "cells")
+    entries = list_field(stored if legacy else fields_of(stored, "NUMATopology"), "cells")
     if len(entries) > MAX_CELLS:
         raise ValueError(f"{len(entries)} cells are more than the limit of {MAX_CELLS}")
     cells = tuple(map(_legacy_cell if legacy else _cell, entries))

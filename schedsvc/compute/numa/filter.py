@@ -1,21 +1,20 @@
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 from schedsvc.compute.filters.base import HostFilter
-from schedsvc.compute.hardware import PACK, hardware_of, needs_of, ratios_of
-from schedsvc.compute.hardware_filter import HardwareFilter, Wanted
+from schedsvc.compute.hardware import PACK, hardware_of, hardware_request, ratios_of
+from schedsvc.compute.hardware_filter import HardwareFilter, PreparedRequest
 from schedsvc.compute.host import Host
-from schedsvc.compute.numa.cells import Cell
-from schedsvc.compute.numa.fit import Needs, fit
-from schedsvc.compute.numa.room import Ratios
+from schedsvc.compute.numa.cell_fit import Ratios
+from schedsvc.compute.numa.cells import HostCell
+from schedsvc.compute.numa.fit import HardwareRequest, fit
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Accept, Rejection
 from schedsvc.engine.reasons import TOO_LARGE, Obstacle, obstacle_of
 
 
 def _wants_sibling_threads(request: ComputeRequest) -> bool:
-    """Flavor and image each count, even where the guest's layout follows only one of them."""
+    """Return whether the flavor or the image requires siblings, even if the topology follows the other."""
     specs, properties = request.flavor.extra_specs, request.image.properties
     return all(
         value in (specs.get(f"hw:{key}"), properties.get(f"hw_{key}"))
@@ -23,8 +22,8 @@ def _wants_sibling_threads(request: ComputeRequest) -> bool:
     )
 
 
-def _limits(ratios: Ratios, network_metadata: object) -> dict[str, Any]:
-    """What the compute node holds its own fit to."""
+def _limits(ratios: Ratios, network_metadata: object) -> dict[str, object]:
+    """Return the NUMATopologyLimits that the compute node applies when it repeats the fit."""
     fields: dict[str, object] = {"cpu_allocation_ratio": ratios.cpu, "ram_allocation_ratio": ratios.ram}
     if network_metadata:
         fields["network_metadata"] = network_metadata
@@ -38,56 +37,56 @@ def _limits(ratios: Ratios, network_metadata: object) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=64)
-def _too_large(cells: tuple[Cell, ...], needs: Needs, ratios: Ratios) -> Rejection | None:
-    why = fit(cells, (), needs, ratios, False)
-    if isinstance(why, Rejection) and obstacle_of(why.code) is Obstacle.FULL:
-        return Rejection(TOO_LARGE, f"even with empty NUMA cells, {why}")
+def _too_large(cells: tuple[HostCell, ...], requested: HardwareRequest, ratios: Ratios) -> Rejection | None:
+    result = fit(cells, (), requested, ratios, False)
+    if isinstance(result, Rejection) and obstacle_of(result.code) is Obstacle.FULL:
+        return Rejection(TOO_LARGE, f"even with empty NUMA cells, {result}")
     return None
 
 
 class _FitsEmptyCells(HostFilter):
-    def check(self, host: Host, needs: Needs) -> Rejection | None:
+    def check(self, host: Host, requested: HardwareRequest) -> Rejection | None:
         if isinstance(cells := hardware_of(host).cells, Rejection) or not cells:
             return None
-        return _too_large(tuple(cell.emptied() for cell in cells), needs, ratios_of(host))
+        return _too_large(tuple(cell.emptied() for cell in cells), requested, ratios_of(host))
 
 
 class NUMATopologyFilter(HardwareFilter):
-    """Each guest cell fits a host cell of its own, near the server's networks and devices."""
+    """Pass hosts with a separate NUMA cell for each guest cell, near the server's networks and devices."""
 
     option_group = "compute"
     options = (PACK,)
 
     @staticmethod
-    def unreadable(host: Host) -> bool:
+    def has_invalid_data(host: Host) -> bool:
         return isinstance(hardware_of(host).cells, Rejection)
 
-    def prepare(self, request: ComputeRequest) -> Wanted | None:
-        wanted = Wanted(request, needs_of(request), _wants_sibling_threads(request))
-        return wanted if wanted.needs.guest.shapes or wanted.sibling_threads else None
+    def prepare(self, request: ComputeRequest) -> PreparedRequest | None:
+        prepared = PreparedRequest(request, hardware_request(request), _wants_sibling_threads(request))
+        return prepared if prepared.requested.guest.cells or prepared.sibling_threads else None
 
-    def check(self, host: Host, wanted: Wanted | None) -> Rejection | Accept | None:
+    def check(self, host: Host, prepared: PreparedRequest | None) -> Rejection | Accept | None:
         hardware = hardware_of(host)
         cells = hardware.cells
         if isinstance(cells, Rejection):
             return cells
-        if wanted is None:
+        if prepared is None:
             return None
         threaded = (core.threads > 1 for cell in cells for core in cell.cores)
-        if wanted.sibling_threads and cells and not any(threaded):
+        if prepared.sibling_threads and cells and not any(threaded):
             return Rejection("cpus_cannot_be_pinned", "thread policy require")
-        if not wanted.needs.guest.shapes:
+        if not prepared.requested.guest.cells:
             return None
         if not cells:
             return Rejection("no_numa_topology")
         ratios, pack = ratios_of(host), self.settings[PACK.dest]
-        kept = wanted.narrow(host, lambda needs: hardware.fit(needs, ratios, pack))
+        kept = prepared.filter_candidates(host, lambda requested: hardware.fit(requested, ratios, pack))
         if isinstance(kept, Rejection):
             return kept
-        return Accept(kept, {"numa_topology": _limits(ratios, wanted.request.spec.get("network_metadata"))})
+        return Accept(kept, {"numa_topology": _limits(ratios, prepared.request.spec.get("network_metadata"))})
 
-    def requirements(self, wanted: Wanted | None) -> Iterator[tuple[HostFilter, object]]:
-        yield self, wanted
-        if wanted and wanted.needs.guest.shapes:
-            # A host does not report the devices that are in use.
-            yield _FitsEmptyCells({}), wanted.needs._replace(devices=())
+    def requirements(self, prepared: PreparedRequest | None) -> Iterator[tuple[HostFilter, object]]:
+        yield self, prepared
+        if prepared and prepared.requested.guest.cells:
+            # Devices are left out, because a host does not report those that are in use.
+            yield _FitsEmptyCells({}), prepared.requested._replace(devices=())

@@ -1,58 +1,60 @@
-"""Fit a whole guest to a host."""
+"""Fit a guest's whole NUMA topology to a host, as Nova's `numa_fit_instance_to_host` does."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from schedsvc.compute.numa import affinity
-from schedsvc.compute.numa.cells import Cell, Networks
-from schedsvc.compute.numa.guest import Guest, Shape
-from schedsvc.compute.numa.rehearsal import Seats, can_mislead, rehearse
-from schedsvc.compute.numa.room import Ratios, lack
-from schedsvc.compute.numa.search import MAX_DEAD_ENDS, Puzzle, TooHard, can_meet, members, most_placed
-from schedsvc.compute.pci.assignment import assign, shortage
+from schedsvc.compute.numa import affinity, search
+from schedsvc.compute.numa.cell_fit import Ratios, check_cell
+from schedsvc.compute.numa.cells import HostCell, Networks
+from schedsvc.compute.numa.compute_search import CellMapping, search_can_err, simulate_search
+from schedsvc.compute.numa.guest import GuestCell, GuestTopology
+from schedsvc.compute.numa.search import CellSearch, SearchLimitReached, can_meet, indexes_in, max_matching
+from schedsvc.compute.pci.assignment import assign, check_counts
 from schedsvc.compute.pci.pools import DevicePool
 from schedsvc.compute.pci.requests import DeviceRequest
 from schedsvc.engine.contracts import Rejection
 
 
-class Needs(NamedTuple):
-    guest: Guest
+class HardwareRequest(NamedTuple):
+    guest: GuestTopology
     networks: Networks = Networks()
     devices: tuple[DeviceRequest, ...] = ()
 
 
 def _by_preference(
-    cells: Sequence[Cell], pools: Sequence[DevicePool], needs: Needs, pack: bool
-) -> Sequence[Cell]:
-    """Cells with devices come first if the server needs some, and last if not. Then emptiest or fullest."""
-    if len(cells) == len(needs.guest.shapes):
+    cells: Sequence[HostCell], pools: Sequence[DevicePool], request: HardwareRequest, pack: bool
+) -> Sequence[HostCell]:
+    """Sort cells with devices first if the server needs any, else last; then by `pack` or spread."""
+    if len(cells) == len(request.guest.cells):
         return cells
     devices: Counter[int | None] = Counter()
     for pool in pools:
-        devices[pool.cell] += -pool.free if needs.devices else pool.free
-    pins, sign = needs.guest.shapes[0].pins, 1 if pack else -1
+        devices[pool.cell] += -pool.free if request.devices else pool.free
+    is_pinned, sign = request.guest.cells[0].is_pinned, 1 if pack else -1
 
-    def rank(cell: Cell) -> tuple[int, int, int]:
-        spare_cpus = cell.dedicated_free if pins else -cell.shared_used
+    def rank(cell: HostCell) -> tuple[int, int, int]:
+        spare_cpus = cell.dedicated_free if is_pinned else -cell.shared_used
         return devices[cell.id], sign * spare_cpus, sign * (cell.memory_mb - cell.memory_used_mb)
 
     return sorted(cells, key=rank)
 
 
-def _options(cells: Sequence[Cell], guest: Guest, ratios: Ratios | None) -> list[int] | Rejection:
-    """For each guest cell, the host cells with room for it."""
-    fitting: dict[Shape, int] = {}
-    for shape in dict.fromkeys(guest.shapes):
-        lacks = [lack(cell, shape, ratios) for cell in cells]
-        fitting[shape] = sum(1 << place for place, reason in enumerate(lacks) if reason is None)
-        if not fitting[shape]:
-            return max(filter(None, lacks), key=_closeness)
-    options = [fitting[shape] for shape in guest.shapes]
-    if (placed := most_placed(options)) < len(options):
-        return Rejection("not_enough_numa_cells", "with room", len(options), placed)
-    return options
+def _eligible_cells(
+    cells: Sequence[HostCell], guest: GuestTopology, ratios: Ratios | None
+) -> list[int] | Rejection:
+    """Return, for each guest cell, the mask of the host cells that it fits."""
+    masks: dict[GuestCell, int] = {}
+    for guest_cell in dict.fromkeys(guest.cells):
+        reasons = [check_cell(cell, guest_cell, ratios) for cell in cells]
+        masks[guest_cell] = sum(1 << index for index, reason in enumerate(reasons) if reason is None)
+        if not masks[guest_cell]:
+            return max(filter(None, reasons), key=_closeness)
+    eligible = [masks[guest_cell] for guest_cell in guest.cells]
+    if (placed := max_matching(eligible)) < len(eligible):
+        return Rejection("not_enough_numa_cells", "with room", len(eligible), placed)
+    return eligible
 
 
 def _closeness(reason: Rejection) -> float:
@@ -60,52 +62,63 @@ def _closeness(reason: Rejection) -> float:
     return found / wanted if isinstance(wanted, int) and isinstance(found, int | float) and wanted else 1.0
 
 
-def _as_the_compute_would(
-    seats: Seats, cells: Sequence[Cell], guest: Guest, ratios: Ratios | None, accepts: Callable[[int], bool]
-) -> Seats | Rejection:
+def _check_against_compute(
+    mapping: CellMapping,
+    cells: Sequence[HostCell],
+    guest: GuestTopology,
+    ratios: Ratios | None,
+    accepts: Callable[[int], bool],
+) -> CellMapping | Rejection:
     try:
-        theirs = rehearse(cells, guest, ratios, accepts)
-    except TooHard:
-        return seats
-    if theirs is None:
-        return Rejection("compute_would_miss_the_fit", "its search overlooks the cells that have room")
-    return seats if any(lack(cell, shape, ratios) for cell, shape in theirs) else theirs
+        simulated = simulate_search(cells, guest, ratios, accepts)
+    except SearchLimitReached:
+        return mapping
+    if simulated is None:
+        return Rejection("compute_would_miss_the_fit", "Nova's NUMA search would skip the cells that fit")
+    return mapping if any(check_cell(cell, wanted, ratios) for cell, wanted in simulated) else simulated
 
 
 def fit(
-    cells: Sequence[Cell], pools: Sequence[DevicePool], needs: Needs, ratios: Ratios | None, pack: bool
-) -> Seats | Rejection:
-    """The host cell of each guest cell, or why there is no such choice. The cheap tests come first."""
-    guest, networks, devices = needs
-    if len(cells) < len(guest.shapes):
-        return Rejection("not_enough_numa_cells", "", len(guest.shapes), len(cells))
-    if missing := shortage(pools, devices):
+    cells: Sequence[HostCell],
+    pools: Sequence[DevicePool],
+    request: HardwareRequest,
+    ratios: Ratios | None,
+    pack: bool,
+) -> CellMapping | Rejection:
+    """Return the host cell for each guest cell, or why the guest does not fit. Cheap checks run first."""
+    guest, networks, devices = request
+    if len(cells) < len(guest.cells):
+        return Rejection("not_enough_numa_cells", "", len(guest.cells), len(cells))
+    if missing := check_counts(pools, devices):
         return missing
-    cells = _by_preference(cells, pools, needs, pack)
-    options = _options(cells, guest, ratios)
-    if isinstance(options, Rejection):
-        return options
-    quotas = [*affinity.network_quotas(cells, networks), *affinity.device_quotas(cells, pools, devices)]
-    for quota, reason in quotas:
-        if not can_meet(quota, options):
+    cells = _by_preference(cells, pools, request, pack)
+    eligible = _eligible_cells(cells, guest, ratios)
+    if isinstance(eligible, Rejection):
+        return eligible
+    constraints = [
+        *affinity.network_constraints(cells, networks),
+        *affinity.device_constraints(cells, pools, devices),
+    ]
+    for constraint, reason in constraints:
+        if not can_meet(constraint, eligible):
             return reason
 
     @cache
     def accepts(taken: int) -> bool:
-        if not all(can_meet(quota, (), taken) for quota, _ in quotas):
+        if not all(can_meet(constraint, (), taken) for constraint, _ in constraints):
             return False
-        near = affinity.locality(cells, [cells[place] for place in members(taken)])
-        return not isinstance(assign(pools, devices, near), Rejection)
+        locality = affinity.locality_of(cells, [cells[index] for index in indexes_in(taken)])
+        return not isinstance(assign(pools, devices, locality), Rejection)
 
-    traits = [affinity.trait(cell, networks, pools, devices) for cell in cells]
+    keys = [affinity.affinity_key(cell, networks, pools, devices) for cell in cells]
     try:
-        places = Puzzle(options, [quota for quota, _ in quotas], accepts, traits).solve()
-    except TooHard:
-        return Rejection("numa_search_abandoned", f"after {MAX_DEAD_ENDS} sets of cells")
-    if places is None:
-        anywhere = assign(pools, devices)
-        return anywhere if isinstance(anywhere, Rejection) else Rejection("no_cells_near_everything")
-    seats = [(cells[place], shape) for place, shape in zip(places, guest.shapes, strict=True)]
-    if can_mislead(guest) and places != list(range(len(places))):
-        return _as_the_compute_would(seats, cells, guest, ratios, accepts)
-    return seats
+        indexes = CellSearch(eligible, [constraint for constraint, _ in constraints], accepts, keys).solve()
+    except SearchLimitReached:
+        return Rejection("numa_search_abandoned", f"after {search.MAX_DEAD_ENDS} sets of cells")
+    if indexes is None:
+        assigned = assign(pools, devices)
+        return assigned if isinstance(assigned, Rejection) else Rejection("no_cells_near_everything")
+    mapping = [(cells[index], guest_cell) for index, guest_cell in zip(indexes, guest.cells, strict=True)]
+    if search_can_err(guest) and indexes != list(range(len(indexes))):
+        return _check_against_compute(mapping, cells, guest, ratios, accepts)
+    return mapping

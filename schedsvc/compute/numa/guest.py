@@ -1,15 +1,16 @@
-"""The NUMA layout that a server asks for."""
+"""The NUMA topology that a server requests."""
 
 from typing import NamedTuple
 
-from schedsvc.compute.hardware_fields import cpu_set, fields_of, listed, number, optional_number
+from schedsvc.compute.hardware_fields import cpu_set, fields_of, integer, list_field, optional_integer
+from schedsvc.engine.fields import BadField
 
-# What `hw:mem_page_size` becomes when it is a word.
+# Nova's encoding of the `hw:mem_page_size` values small, large and any.
 SMALL_PAGES, LARGE_PAGES, ANY_PAGES = -1, -2, -3
 
 
-class Shape(NamedTuple):
-    """What one guest cell needs of a host cell. Cells of equal shape are interchangeable."""
+class GuestCell(NamedTuple):
+    """The resources that one guest NUMA cell needs from a host cell. Equal cells are interchangeable."""
 
     memory_mb: int
     shared_cpus: int = 0
@@ -20,46 +21,46 @@ class Shape(NamedTuple):
     thread_policy: str | None = None
 
     @property
-    def pins(self) -> bool:
+    def is_pinned(self) -> bool:
         return self.cpu_policy != "shared"
 
     @property
-    def floats(self) -> bool:
+    def is_floating(self) -> bool:
         return self.cpu_policy != "dedicated"
 
 
-class Guest(NamedTuple):
-    shapes: tuple[Shape, ...] = ()
+class GuestTopology(NamedTuple):
+    cells: tuple[GuestCell, ...] = ()
     ids: tuple[int, ...] = ()
 
 
-def read_guest(envelope: object) -> Guest:
-    """From a request's `numa_topology`. It has no cells if the server has no layout."""
+def read_guest(envelope: object) -> GuestTopology:
+    """Parse a request spec's `numa_topology`. The result has no cells if the server requests none."""
     if envelope is None:
-        return Guest()
+        return GuestTopology()
     topology = fields_of(envelope, "InstanceNUMATopology")
-    own_emulator_cpu = topology.get("emulator_threads_policy") == "isolate"
-    shapes: list[Shape] = []
+    isolate_emulator = topology.get("emulator_threads_policy") == "isolate"
+    cells: list[GuestCell] = []
     ids: list[int] = []
-    for entry in listed(topology, "cells"):
+    for entry in list_field(topology, "cells"):
         cell = fields_of(entry, "InstanceNUMACell")
         policy = cell.get("cpu_policy") or "shared"
         if policy not in ("shared", "dedicated", "mixed"):
-            raise ValueError(f"{policy} is not a CPU policy")
-        shared, dedicated = len(cpu_set(cell, "cpuset")), len(cpu_set(cell, "pcpuset"))
+            raise BadField("cpu_policy", "shared, dedicated or mixed", policy)
+        shared, dedicated = (len(cpu_set(cell.get(name, ()), name)) for name in ("cpuset", "pcpuset"))
         if policy == "dedicated" and not dedicated:
-            # A layout stored before mixed guests existed lists its pinned CPUs in cpuset.
+            # A topology stored before mixed guests existed lists its pinned CPUs in cpuset.
             shared, dedicated = 0, shared
-        ids.append(number(cell, "id", len(shapes)))
-        shapes.append(
-            Shape(
-                memory_mb=number(cell, "memory"),
+        ids.append(integer(cell, "id", len(cells)))
+        cells.append(
+            GuestCell(
+                memory_mb=integer(cell, "memory"),
                 shared_cpus=shared,
                 dedicated_cpus=dedicated,
-                emulator_cpus=int(own_emulator_cpu and policy != "shared" and not shapes),
-                page_kb=optional_number(cell, "pagesize") or None,
-                cpu_policy=policy,
+                emulator_cpus=int(isolate_emulator and policy != "shared" and not cells),
+                page_kb=optional_integer(cell, "pagesize") or None,
+                cpu_policy=str(policy),
                 thread_policy=str(cell["cpu_thread_policy"]) if cell.get("cpu_thread_policy") else None,
             )
         )
-    return Guest(tuple(shapes), tuple(ids))
+    return GuestTopology(tuple(cells), tuple(ids))

@@ -1,7 +1,7 @@
-"""Give each guest cell a host cell of its own.
+"""Assign each guest cell to a different host cell, by backtracking search.
 
-Host cells are numbered in order of preference, and a set of them is a bit mask. The answer is the one that
-trying every permutation in order would reach first, but a branch is entered only if it can be completed.
+Host cells are indexed in order of preference, and a set of them is a bit mask. The result is the first one
+that trying every permutation in order would find, but branches that cannot be completed are pruned.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -11,94 +11,96 @@ from typing import NamedTuple
 MAX_DEAD_ENDS = 20_000
 
 
-class TooHard(Exception):
-    """The search met `MAX_DEAD_ENDS` sets of cells that led nowhere."""
+class SearchLimitReached(Exception):
+    """A search gave up at its limit, before it knew whether the guest fits."""
 
 
-class Quota(NamedTuple):
-    """Something that the chosen cells must have between them."""
+class Constraint(NamedTuple):
+    """The `per_cell` amounts of the chosen host cells must add up to at least `minimum`."""
 
-    wanted: int
-    supply: Sequence[int]
+    minimum: int
+    per_cell: Sequence[int]
 
 
-def members(cells: int) -> Iterator[int]:
+def indexes_in(cells: int) -> Iterator[int]:
     while cells:
         lowest = cells & -cells
         yield lowest.bit_length() - 1
         cells ^= lowest
 
 
-def most_placed(options: Sequence[int], taken: int = 0) -> int:
-    """The size of a maximum matching. `options` holds, for each guest cell, the host cells that it fits."""
-    tenants: dict[int, int] = {}
-    vacant = ~taken
+def max_matching(eligible: Sequence[int], taken: int = 0) -> int:
+    """Return how many guest cells can each get a host cell. `eligible` has one mask per guest cell."""
+    guest_by_cell: dict[int, int] = {}
+    unmatched = ~taken
     visited = 0
 
-    def settle(guest: int) -> bool:
-        nonlocal vacant, visited
-        for cell in members(options[guest] & vacant):
-            vacant ^= 1 << cell
-            tenants[cell] = guest
+    def augment(guest: int) -> bool:
+        nonlocal unmatched, visited
+        for cell in indexes_in(eligible[guest] & unmatched):
+            unmatched ^= 1 << cell
+            guest_by_cell[cell] = guest
             return True
-        reachable = options[guest] & ~visited
+        reachable = eligible[guest] & ~visited
         visited |= reachable
-        for cell in members(reachable):
-            if settle(tenants[cell]):
-                tenants[cell] = guest
+        for cell in indexes_in(reachable):
+            if augment(guest_by_cell[cell]):
+                guest_by_cell[cell] = guest
                 return True
         return False
 
-    for guest in range(len(options)):
+    for guest in range(len(eligible)):
         visited = taken
-        settle(guest)
-    return len(tenants)
+        augment(guest)
+    return len(guest_by_cell)
 
 
-def can_meet(quota: Quota, options: Sequence[int], taken: int = 0) -> bool:
-    """Whether the taken cells and the richest that the remaining guest cells could use are enough."""
+def can_meet(constraint: Constraint, eligible: Sequence[int], taken: int = 0) -> bool:
+    """Return whether the taken cells, plus the best ones for the remaining guest cells, are enough."""
     usable = 0
-    for cells in options:
+    for cells in eligible:
         usable |= cells
-    richest = sorted((quota.supply[cell] for cell in members(usable & ~taken)), reverse=True)
-    return sum(quota.supply[cell] for cell in members(taken)) + sum(richest[: len(options)]) >= quota.wanted
+    largest = sorted((constraint.per_cell[cell] for cell in indexes_in(usable & ~taken)), reverse=True)
+    so_far = sum(constraint.per_cell[cell] for cell in indexes_in(taken))
+    return so_far + sum(largest[: len(eligible)]) >= constraint.minimum
 
 
 @dataclass(frozen=True)
-class Puzzle:
-    options: Sequence[int]
-    quotas: Sequence[Quota]
+class CellSearch:
+    eligible: Sequence[int]
+    constraints: Sequence[Constraint]
     accepts: Callable[[int], bool]
-    """The last word on a complete set of host cells."""
-    traits: Sequence[Hashable]
-    """Equal for host cells that `quotas` and `accepts` cannot tell apart."""
+    """The final check, which gets the mask of a complete set of host cells."""
+    affinity_keys: Sequence[Hashable]
+    """One key per host cell. It is equal for cells that `constraints` and `accepts` treat alike."""
 
     def solve(self) -> list[int] | None:
-        kinds = [
-            (trait, *(cells >> cell & 1 for cells in self.options)) for cell, trait in enumerate(self.traits)
+        classes = [
+            (key, *(cells >> cell & 1 for cells in self.eligible))
+            for cell, key in enumerate(self.affinity_keys)
         ]
-        return self._extend([], 0, kinds, set())
+        return self._extend([], 0, classes, set())
 
     def _extend(
-        self, chosen: list[int], taken: int, kinds: Sequence[Hashable], dead_ends: set[int]
+        self, chosen: list[int], taken: int, classes: Sequence[Hashable], dead_ends: set[int]
     ) -> list[int] | None:
-        rest = self.options[len(chosen) :]
-        if not all(can_meet(quota, rest, taken) for quota in self.quotas):
+        remaining = self.eligible[len(chosen) :]
+        if not all(can_meet(constraint, remaining, taken) for constraint in self.constraints):
             return None
-        if not rest:
+        if not remaining:
             return chosen if self.accepts(taken) else None
-        if most_placed(rest, taken) < len(rest):
+        if max_matching(remaining, taken) < len(remaining):
             return None
         tried = set()
-        for cell in members(rest[0] & ~taken):
-            if kinds[cell] in tried:
+        for cell in indexes_in(remaining[0] & ~taken):
+            if classes[cell] in tried:
                 continue
-            tried.add(kinds[cell])
-            # What can follow depends on which cells are taken, not on who took them.
+            tried.add(classes[cell])
+            # The rest of the search depends on which host cells are taken, but not on their order.
             if (after := taken | 1 << cell) not in dead_ends:
-                if found := self._extend([*chosen, cell], after, kinds, dead_ends):
-                    return found
+                if solution := self._extend([*chosen, cell], after, classes, dead_ends):
+                    return solution
                 dead_ends.add(after)
                 if len(dead_ends) >= MAX_DEAD_ENDS:
-                    raise TooHard
+                    raise SearchLimitReached
         return None

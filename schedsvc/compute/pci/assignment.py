@@ -1,4 +1,4 @@
-"""Serve PCI requests from pools: in order and without going back, as the compute node will."""
+"""Assign devices from pools to PCI requests, in order and without backtracking, as the compute node does."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,79 +9,79 @@ from schedsvc.engine.contracts import Rejection
 
 
 class Locality(NamedTuple):
-    """The host cells that a guest occupies, and those that share a socket with them."""
+    """The ids of the host cells that a guest occupies, and of all cells on the same sockets."""
 
     cells: frozenset[int]
     same_socket: frozenset[int]
 
 
-def _free(pools: Sequence[DevicePool], places: Iterable[int]) -> int:
-    return sum(pools[place].free for place in places)
+def _free(pools: Sequence[DevicePool], indexes: Iterable[int]) -> int:
+    return sum(pools[index].free for index in indexes)
 
 
-def _within_reach(
-    pools: Sequence[DevicePool], places: list[int], request: DeviceRequest, near: Locality
+def _apply_numa_policy(
+    pools: Sequence[DevicePool], indexes: list[int], request: DeviceRequest, locality: Locality
 ) -> list[int]:
-    """The guest's own cells if they have enough; otherwise as far out as the policy allows."""
-    local = [place for place in places if pools[place].cell in near.cells]
+    """Return the pools on the guest's cells if they suffice, or else as far away as the policy allows."""
+    local = [index for index in indexes if pools[index].cell in locality.cells]
     if request.numa_policy == "required" or _free(pools, local) >= request.count:
         return local
     if request.numa_policy == "socket":
-        return [place for place in places if pools[place].cell in near.same_socket]
-    close = [place for place in places if pools[place].cell is None or pools[place].cell in near.cells]
-    if request.numa_policy == "legacy" or _free(pools, close) >= request.count:
-        return close
-    return list(dict.fromkeys([*close, *places]))
+        return [index for index in indexes if pools[index].cell in locality.same_socket]
+    nearby = [index for index in indexes if pools[index].cell is None or pools[index].cell in locality.cells]
+    if request.numa_policy == "legacy" or _free(pools, nearby) >= request.count:
+        return nearby
+    return list(dict.fromkeys([*nearby, *indexes]))
 
 
-def _too_few(request: DeviceRequest, found: int) -> Rejection:
-    return Rejection("not_enough_pci_devices", request.label, request.count, found)
+def _too_few(request: DeviceRequest, free: int) -> Rejection:
+    return Rejection("not_enough_pci_devices", request.label, request.count, free)
 
 
-def shortage(pools: Sequence[DevicePool], requests: Iterable[DeviceRequest]) -> Rejection | None:
-    """The first request that the host could not serve even alone and from any cell."""
+def check_counts(pools: Sequence[DevicePool], requests: Iterable[DeviceRequest]) -> Rejection | None:
+    """Reject the first request that the host could not satisfy even alone and without NUMA affinity."""
     for request in requests:
-        found = sum(pool.free for pool in pools if request.describes(pool) and request.may_use(pool))
-        if found < request.count:
-            return _too_few(request, found)
+        free = sum(pool.free for pool in pools if request.matches(pool) and request.may_use(pool))
+        if free < request.count:
+            return _too_few(request, free)
     return None
 
 
-def _serve(
-    pools: Sequence[DevicePool], request: DeviceRequest, near: Locality | None
+def _assign_one(
+    pools: Sequence[DevicePool], request: DeviceRequest, locality: Locality | None
 ) -> Sequence[DevicePool] | Rejection:
-    places = [place for place, pool in enumerate(pools) if request.describes(pool)]
-    if near is not None:
-        places = _within_reach(pools, places, request, near)
-    places = [place for place in places if request.may_use(pools[place])]
-    if not places or _free(pools, places) < request.count:
-        return _too_few(request, _free(pools, places))
+    indexes = [index for index, pool in enumerate(pools) if request.matches(pool)]
+    if locality is not None:
+        indexes = _apply_numa_policy(pools, indexes, request, locality)
+    indexes = [index for index in indexes if request.may_use(pools[index])]
+    if not indexes or _free(pools, indexes) < request.count:
+        return _too_few(request, _free(pools, indexes))
     taken: dict[int, int] = {}
     if request.providers:
         providers = [pool.provider for pool in pools if pool.provider is not None]
         if len(set(providers)) < len(providers):
             return Rejection("pci_provider_split_across_pools")
-        taken = {place: request.providers.count(pools[place].provider) for place in places}
+        taken = {index: request.providers.count(pools[index].provider) for index in indexes}
     else:
         wanted = request.count
-        for place in places:
-            taken[place] = min(wanted, pools[place].free)
-            if not (wanted := wanted - taken[place]):
+        for index in indexes:
+            taken[index] = min(wanted, pools[index].free)
+            if not (wanted := wanted - taken[index]):
                 break
     return [
-        pool._replace(free=pool.free - taken[place]) if place in taken else pool
-        for place, pool in enumerate(pools)
-        if taken.get(place) != pool.free
+        pool._replace(free=pool.free - taken[index]) if index in taken else pool
+        for index, pool in enumerate(pools)
+        if taken.get(index) != pool.free
     ]
 
 
 def assign(
-    pools: Sequence[DevicePool], requests: Iterable[DeviceRequest], near: Locality | None = None
+    pools: Sequence[DevicePool], requests: Iterable[DeviceRequest], locality: Locality | None = None
 ) -> Sequence[DevicePool] | Rejection:
-    """The pools that are left afterwards. Without `near`, cells do not matter."""
+    """Return the pools that remain after the requests. Without `locality`, NUMA affinity is ignored."""
     for request in requests:
-        left = _serve(pools, request, near)
-        if isinstance(left, Rejection):
-            return left
-        pools = left
+        remaining = _assign_one(pools, request, locality)
+        if isinstance(remaining, Rejection):
+            return remaining
+        pools = remaining
     return pools

@@ -1,1 +1,1 @@
-"""Turn a request into the query that asks Placement for candidates. No I/O."""
+"""Translate a request into a Placement query for allocation candidates. This package does no I/O."""

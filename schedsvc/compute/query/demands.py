@@ -1,4 +1,4 @@
-"""Which demands of a Placement query each host fails. Placement itself only lists the hosts that pass."""
+"""Find the requirements of a Placement query that a host fails. Placement only lists hosts that pass."""
 
 import math
 from collections import Counter, defaultdict
@@ -34,120 +34,127 @@ class Provider:
 
 
 Tree = Sequence[Provider]
-"""A host's own provider, then its children and the providers that share with it."""
+"""A host's root provider, followed by its children and its sharing providers."""
 Unmet = dict[str, Rejection]
-"""By demand."""
-Members = Callable[[Collection[str]], Collection[str]]
-"""The root providers that Placement has in any of these aggregates."""
+"""The reason for each requirement that a host fails, by the name of the requirement."""
+MembersOf = Callable[[Collection[str]], Collection[str]]
+"""A function that returns the root providers that Placement has in any of the given aggregates."""
 
 
-def lack_of_room(resource: str, amounts: Sequence[int], supplies: Sequence[Supply]) -> Rejection | None:
-    """Each of `amounts` must come from one provider."""
-    if not (supplies := [each for each in supplies if each.capacity > 0]):
+def lack_of_room(resource: str, amounts: Sequence[int], inventories: Sequence[Supply]) -> Rejection | None:
+    """Return why the inventories cannot supply the amounts, each of which must come from one provider."""
+    if not (inventories := [inv for inv in inventories if inv.capacity > 0]):
         return Rejection("resource_missing", resource)
     largest, total = max(amounts), sum(amounts)
-    if (most := max(min(each.capacity, each.max_unit) for each in supplies)) < largest:
-        return Rejection(TOO_LARGE, resource, largest, most)
-    if (capacity := sum(each.capacity for each in supplies)) < total:
+    if (max_amount := max(min(inv.capacity, inv.max_unit) for inv in inventories)) < largest:
+        return Rejection(TOO_LARGE, resource, largest, max_amount)
+    if (capacity := sum(inv.capacity for inv in inventories)) < total:
         return Rejection(TOO_LARGE, resource, total, capacity)
-    able = (each for each in supplies if min(each.capacity, each.max_unit) >= largest)
-    best = max(able, key=lambda each: each.capacity - each.used)
+    large_enough = (inv for inv in inventories if min(inv.capacity, inv.max_unit) >= largest)
+    best = max(large_enough, key=lambda inv: inv.capacity - inv.used)
     if best.capacity - best.used < largest:
         return Rejection(
             "not_enough_room", resource, largest, max(best.capacity - best.used, 0), best.capacity
         )
-    if (free := sum(max(each.capacity - each.used, 0) for each in supplies)) < total:
+    if (free := sum(max(inv.capacity - inv.used, 0) for inv in inventories)) < total:
         return Rejection("not_enough_room", resource, total, free, capacity)
     return None
 
 
-def _traits(required: set[str], forbidden: set[str], present: Collection[str]) -> Iterator[Rejection]:
+def _trait_errors(required: set[str], forbidden: set[str], present: Collection[str]) -> Iterator[Rejection]:
     yield from (Rejection("trait_missing", trait) for trait in sorted(required) if trait not in present)
     yield from (Rejection("trait_forbidden", trait) for trait in sorted(forbidden) if trait in present)
 
 
-def _serving(suffix: str, group: RequestGroup, tree: Tree) -> tuple[list[Provider], list[Rejection]]:
-    """The providers that may serve a request group, and the traits that are wrong with them."""
-    having = [each for each in tree if not group.resources.keys().isdisjoint(each.resources)]
+def _providers_for(suffix: str, group: RequestGroup, tree: Tree) -> tuple[list[Provider], list[Rejection]]:
+    """Return the providers that can serve a request group, and any missing or forbidden traits."""
+    providers = [rp for rp in tree if not group.resources.keys().isdisjoint(rp.resources)]
     if suffix == UNSUFFIXED:
-        allowed = [each for each in having if group.forbidden.isdisjoint(each.traits)]
-        whole = group.resources.keys() <= {name for each in allowed for name in each.resources}
-        having = allowed if whole else having
-        present = frozenset[str]().union(*(each.traits for each in having or tree[:1]))
-        return having, list(_traits(group.required, group.forbidden, present))
+        allowed = [rp for rp in providers if group.forbidden.isdisjoint(rp.traits)]
+        complete = group.resources.keys() <= {name for rp in allowed for name in rp.resources}
+        providers = allowed if complete else providers
+        present = frozenset[str]().union(*(rp.traits for rp in providers or tree[:1]))
+        return providers, list(_trait_errors(group.required, group.forbidden, present))
     # A numbered group is served by a single provider.
-    faults = [(each, list(_traits(group.required, group.forbidden, each.traits))) for each in having or tree]
-    if suited := [each for each, wrong in faults if not wrong]:
-        return suited, []
-    return having, min((wrong for _, wrong in faults), key=len)
+    eligible = providers or tree
+    checked = [(rp, list(_trait_errors(group.required, group.forbidden, rp.traits))) for rp in eligible]
+    if suitable := [rp for rp, errors in checked if not errors]:
+        return suitable, []
+    return providers, min((errors for _, errors in checked), key=len)
 
 
-def _of_providers(query: Query, host: Host, tree: Tree) -> Iterator[Rejection]:
+def _check_providers(query: Query, host: Host, tree: Tree) -> Iterator[Rejection]:
     if DISABLED in query.root_forbidden and DISABLED in tree[0].traits:
         reason = host.service.disabled_reason if host.service.disabled else f"it has the trait {DISABLED}"
         yield Rejection("service_disabled", reason or "")
-    yield from _traits(query.root_required, query.root_forbidden - {DISABLED}, tree[0].traits)
+    yield from _trait_errors(query.root_required, query.root_forbidden - {DISABLED}, tree[0].traits)
     # Groups that can use the same providers compete for them.
     amounts: defaultdict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
     for suffix, group in query.groups.items():
-        providers, wrong = _serving(suffix, group, tree)
-        yield from wrong
+        providers, errors = _providers_for(suffix, group, tree)
+        yield from errors
         for resource, amount in group.resources.items():
             amounts[resource, tuple(p.uuid for p in providers if resource in p.resources)].append(amount)
     for (resource, uuids), wanted in amounts.items():
-        if why := lack_of_room(resource, wanted, [p.resources[resource] for p in tree if p.uuid in uuids]):
-            yield why
+        inventories = [rp.resources[resource] for rp in tree if rp.uuid in uuids]
+        if rejection := lack_of_room(resource, wanted, inventories):
+            yield rejection
 
 
 class Demands:
     def __init__(
-        self, query: Query, known: Sequence[Aggregate], default_zone: str, members: Members | None = None
+        self,
+        query: Query,
+        known: Sequence[Aggregate],
+        default_zone: str,
+        members: MembersOf | None = None,
     ) -> None:
-        """Without `members`, Placement is taken to have the same aggregates as Nova."""
+        """Without `members`, Placement is assumed to have the same aggregates as Nova."""
         self._query, self._default_zone = query, default_zone
-        self._aggregates = {each.uuid: each for each in known}
+        self._aggregates = {agg.uuid: agg for agg in known}
         main = query.groups.get(UNSUFFIXED, RequestGroup())
         self._required = [(any_of, members and members(any_of)) for any_of in main.member_of]
         isolated = main.not_member_of
         self._isolated = [(isolated, members and members(isolated))] if isolated else []
 
-    def _named(self, uuids: Collection[str]) -> str:
+    def _names(self, uuids: Collection[str]) -> str:
         known = self._aggregates
         return " or ".join(sorted(known[uuid].name if uuid in known else uuid for uuid in uuids))
 
-    def _outside(self, host: Host, any_of: Collection[str]) -> Rejection:
+    def _not_a_member(self, host: Host, any_of: Collection[str]) -> Rejection:
         known = (self._aggregates.get(uuid) for uuid in any_of)
-        zone, *others = {each and each.metadata.get("availability_zone") for each in known}
-        if zone and not others and zone != (own := aggregates.zone(host, self._default_zone)):
-            return Rejection("wrong_zone", wanted=zone, found=own)
-        return Rejection("not_in_aggregate", self._named(any_of))
+        zone, *others = {agg and agg.metadata.get("availability_zone") for agg in known}
+        if zone and not others and zone != (host_zone := aggregates.zone(host, self._default_zone)):
+            return Rejection("wrong_zone", wanted=zone, found=host_zone)
+        return Rejection("not_in_aggregate", self._names(any_of))
 
-    def _of_aggregates(self, host: Host) -> Iterator[tuple[str, Rejection]]:
-        own = {each.uuid for each in host.aggregates}
+    def _check_aggregates(self, host: Host) -> Iterator[tuple[str, Rejection]]:
+        uuids = {agg.uuid for agg in host.aggregates}
         for number, (any_of, roots) in enumerate(self._required):
-            in_nova = own.intersection(any_of)
+            in_nova = uuids.intersection(any_of)
             if not (in_nova if roots is None else host.uuid in roots):
-                unsynced = Rejection("aggregate_not_in_placement", self._named(in_nova))
-                yield f"member_of {number}", unsynced if in_nova else self._outside(host, any_of)
+                unsynced = Rejection("aggregate_not_in_placement", self._names(in_nova))
+                yield f"member_of {number}", unsynced if in_nova else self._not_a_member(host, any_of)
         for isolated, roots in self._isolated:
-            if own & isolated if roots is None else host.uuid in roots:
-                yield "isolated", Rejection("in_isolated_aggregate", self._named(own & isolated or isolated))
+            if uuids & isolated if roots is None else host.uuid in roots:
+                names = self._names(uuids & isolated or isolated)
+                yield "isolated", Rejection("in_isolated_aggregate", names)
 
     def unmet(self, host: Host, tree: Tree | None) -> Unmet:
-        """`tree` is None where the host's providers are not known."""
-        found = dict(self._of_aggregates(host))
+        """Return the requirements that the host fails. If `tree` is None, only aggregates are checked."""
+        failed = dict(self._check_aggregates(host))
         if tree is not None and not tree:
-            return {**found, "provider": Rejection("no_resource_provider")}
-        for why in _of_providers(self._query, host, tree) if tree else ():
-            found.setdefault("service" if why.code == "service_disabled" else why.subject, why)
-        return found
+            return {**failed, "provider": Rejection("no_resource_provider")}
+        for reason in _check_providers(self._query, host, tree) if tree else ():
+            failed.setdefault("service" if reason.code == "service_disabled" else reason.subject, reason)
+        return failed
 
 
 def as_filters(unmet_by_host: Mapping[str, Unmet]) -> Filters:
-    """One for each demand, as a diagnosis takes them. The demand that most hosts fail comes first."""
-    by_demand: defaultdict[str, dict[str, Rejection]] = defaultdict(dict)
+    """Return one filter per requirement for a diagnosis, starting with the one that most hosts fail."""
+    by_requirement: defaultdict[str, dict[str, Rejection]] = defaultdict(dict)
     for name, unmet in unmet_by_host.items():
-        for demand, why in unmet.items():
-            by_demand[demand][name] = why
-    order = Counter({demand: len(rejections) for demand, rejections in by_demand.items()})
-    return [(STAGE, Rejected(by_demand[demand])) for demand, _ in order.most_common()]
+        for key, rejection in unmet.items():
+            by_requirement[key][name] = rejection
+    order = Counter({key: len(rejections) for key, rejections in by_requirement.items()})
+    return [(STAGE, Rejected(by_requirement[key])) for key, _ in order.most_common()]

@@ -1,4 +1,4 @@
-"""What a flavor and an image ask of a host between them."""
+"""Combine a flavor's extra specs and an image's properties into the features that a host must have."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -8,10 +8,10 @@ from typing import Any
 import os_resource_classes
 from oslo_utils.strutils import bool_from_string
 
-from schedsvc.compute.query import cpu_masks
-from schedsvc.compute.reading import BadField
+from schedsvc.compute import cpu_masks
 from schedsvc.compute.request import Flavor, Image
 from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.fields import BadField
 from schedsvc.engine.text import quoted
 
 _ENCRYPTION_TRAITS = {
@@ -29,13 +29,13 @@ _CPU_POLICIES = ("shared", "mixed", "dedicated")
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    """Keys are written as extra specs, such as `hw:cpu_policy`; the image's is `hw_cpu_policy`."""
+    """Methods take an extra spec such as `hw:cpu_policy`, and also read the image's `hw_cpu_policy`."""
 
     flavor: Flavor
     image: Image
 
-    def given(self, key: str, choices: Collection[str] = ()) -> tuple[Any, Any]:
-        """The flavor's value and the image's."""
+    def both_values(self, key: str, choices: Collection[str] = ()) -> tuple[str | None, Any]:
+        """Return the flavor's value and the image's value, checked against `choices` if there are any."""
         pair = self.flavor.extra_specs.get(key), self.image.properties.get(key.replace(":", "_"))
         for value in pair:
             if choices and value and not (isinstance(value, str) and value in choices):
@@ -43,35 +43,35 @@ class Features:
         return pair
 
     def _conflict(self, key: str) -> InvalidRequest:
-        of_flavor, of_image = map(quoted, self.given(key))
-        return InvalidRequest(f"the flavor has {key} = {of_flavor}, but the image asks for {of_image}")
+        flavor_value, image_value = map(quoted, self.both_values(key))
+        return InvalidRequest(f"the flavor has {key} = {flavor_value}, but the image asks for {image_value}")
 
     def value(self, key: str, choices: Collection[str] = ()) -> str | None:
-        """Either may set it, or both alike."""
-        of_flavor, of_image = self.given(key, choices)
-        if of_flavor and of_image and of_flavor != of_image:
+        """Return the value that the flavor or the image sets. If both set it, they must agree."""
+        flavor_value, image_value = self.both_values(key, choices)
+        if flavor_value and image_value and flavor_value != image_value:
             raise self._conflict(key)
-        return str(found) if (found := of_flavor or of_image) else None
+        return str(value) if (value := flavor_value or image_value) else None
 
     def flag(self, key: str) -> bool:
-        said = {bool_from_string(value) for value in self.given(key) if value is not None}
-        if len(said) > 1:
+        values = {bool_from_string(value) for value in self.both_values(key) if value is not None}
+        if len(values) > 1:
             raise self._conflict(key)
-        return True in said
+        return True in values
 
     @property
     def cpu_policy(self) -> str | None:
-        """An image may ask for less pinning than its flavor allows, and never for more."""
-        of_flavor, of_image = self.given("hw:cpu_policy", _CPU_POLICIES)
-        if of_flavor and of_image and _CPU_POLICIES.index(of_image) > _CPU_POLICIES.index(of_flavor):
+        """The CPU policy. An image may request less pinning than its flavor, but never more."""
+        allowed, asked = self.both_values("hw:cpu_policy", _CPU_POLICIES)
+        if allowed and asked and _CPU_POLICIES.index(asked) > _CPU_POLICIES.index(allowed):
             raise self._conflict("hw:cpu_policy")
-        return str(found) if (found := of_flavor or of_image) else None
+        return str(value) if (value := allowed or asked) else None
 
     @property
     def thread_policy(self) -> str | None:
         key = "hw:cpu_thread_policy"
-        of_flavor, _ = self.given(key, ("prefer", "isolate", "require"))
-        return "prefer" if of_flavor == "prefer" else self.value(key)
+        flavor_value, _ = self.both_values(key, ("prefer", "isolate", "require"))
+        return "prefer" if flavor_value == "prefer" else self.value(key)
 
     def pinned_cpus(self) -> dict[str, int]:
         if self.cpu_policy not in ("dedicated", "mixed"):
@@ -90,8 +90,8 @@ class Features:
     def realtime_cpus(self) -> set[int]:
         if not bool_from_string(self.flavor.extra_specs.get("hw:cpu_realtime")):
             return set()
-        of_flavor, of_image = self.given("hw:cpu_realtime_mask")
-        mask = str(of_image or of_flavor or f"0-{self.flavor.vcpus - 1}")
+        flavor_value, image_value = self.both_values("hw:cpu_realtime_mask")
+        mask = str(image_value or flavor_value or f"0-{self.flavor.vcpus - 1}")
         return cpu_masks.select(mask, "hw:cpu_realtime_mask", self.flavor.vcpus)
 
     @property
@@ -100,8 +100,8 @@ class Features:
 
     def other_resources(self) -> dict[str, int]:
         classes = (f"PMEM_NAMESPACE_{label}" for label in self.pmem_labels)
-        wanted = Counter(map(os_resource_classes.normalize_name, classes))
-        return {**wanted, "MEM_ENCRYPTION_CONTEXT": 1} if self.flag("hw:mem_encryption") else wanted
+        counts = Counter(map(os_resource_classes.normalize_name, classes))
+        return {**counts, "MEM_ENCRYPTION_CONTEXT": 1} if self.flag("hw:mem_encryption") else counts
 
     @property
     def tpm_version(self) -> str | None:

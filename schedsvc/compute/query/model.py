@@ -21,7 +21,7 @@ class RequestGroup:
     required: set[str] = field(default_factory=set)
     forbidden: set[str] = field(default_factory=set)
     member_of: list[list[str]] = field(default_factory=list)
-    """Aggregates: the provider must be in one of each list."""
+    """Lists of aggregate UUIDs. The provider must be in at least one aggregate of each list."""
     not_member_of: set[str] = field(default_factory=set)
     in_tree: str | None = None
 
@@ -42,7 +42,7 @@ class RequestGroup:
 @dataclass(slots=True)
 class Query:
     groups: dict[str, RequestGroup] = field(default_factory=dict)
-    """By suffix."""
+    """The request groups, by suffix."""
     group_policy: str | None = None
     root_required: set[str] = field(default_factory=set)
     root_forbidden: set[str] = field(default_factory=set)
@@ -57,10 +57,10 @@ class Query:
             ("root_required", _traits(self.root_required, self.root_forbidden)),
             *(("same_subtree", ",".join(sorted(suffixes))) for suffixes in self.same_subtree),
         ]
-        of_groups = [
+        group_parameters = [
             (name + s, value) for s, group in self.groups.items() for name, value in group.parameters()
         ]
-        return sorted([*of_groups, *((name, value) for name, value in optional if value)])
+        return sorted([*group_parameters, *((name, value) for name, value in optional if value)])
 
     def __str__(self) -> str:
         return urlencode(self.parameters(), safe=":,!")
@@ -71,7 +71,7 @@ class Query:
 
     @property
     def amounts(self) -> dict[str, int]:
-        """Those of a plain query, which asks only for what every flavor does. Otherwise empty."""
+        """The resources requested, if the query has only VCPU, memory and disk in one group; else empty."""
         resources = self.groups[UNSUFFIXED].resources if self.groups.keys() == {UNSUFFIXED} else {}
         return resources if resources.keys() <= _FLAVOR_CLASSES else {}
 
@@ -82,13 +82,13 @@ class Query:
 
     @property
     def shape(self) -> tuple[tuple[str, str], ...]:
-        """Equal for plain queries that differ only in their amounts."""
+        """A cache key, which is equal for queries that differ only in `amounts`."""
         classes = ",".join(sorted(self.amounts))
         return tuple((n, classes if classes and n == "resources" else v) for n, v in self.parameters())
 
     @property
     def traits(self) -> set[str]:
-        """Every trait that is named, required or forbidden."""
+        """Every trait that the query requires or forbids."""
         return self.required_traits | self.forbidden_traits
 
     @property

@@ -1,40 +1,39 @@
-"""The PCI requests that nova-api works out from a flavor's `pci_passthrough:alias`."""
+"""Derive PCI requests from a flavor's `pci_passthrough:alias`, as nova-api does."""
 
 import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import os_resource_classes
 import os_traits
 from oslo_utils.strutils import bool_from_string
 
-from schedsvc.compute import reading
 from schedsvc.compute.nova_objects import OBJECTS
+from schedsvc.compute.pci.requests import NUMA_POLICIES
 from schedsvc.compute.query.features import Features
-from schedsvc.compute.reading import BadField
 from schedsvc.compute.request import Flavor
+from schedsvc.engine import fields
 from schedsvc.engine.envelopes import Envelope
+from schedsvc.engine.fields import BadField
 
 _SPEC = "pci_passthrough:alias"
 _OPTION = "[pci] alias"
-_POLICIES = ("required", "legacy", "preferred", "socket")
-_MOST_DEVICES = 1024
+_MAX_DEVICES = 1024
 
 
 @dataclass(slots=True)
 class Alias:
     numa_policy: str = "legacy"
     specs: list[dict[str, str]] = field(default_factory=list)
-    """A device that matches any one of them will do."""
+    """Alternative device specs, of which a device must match one."""
 
 
 def read_aliases(lines: Sequence[str]) -> dict[str, Alias]:
     aliases: dict[str, Alias] = {}
     for line in lines:
         try:
-            spec = reading.text_values(json.loads(line), _OPTION)
+            spec = fields.text_values(json.loads(line), _OPTION)
             name = spec.pop("name").strip()
         except (ValueError, KeyError, RecursionError):
             raise BadField(_OPTION, "a JSON object of text values, with a name", line) from None
@@ -46,15 +45,15 @@ def read_aliases(lines: Sequence[str]) -> dict[str, Alias]:
     return aliases
 
 
-def wanted_by(flavor: Flavor) -> list[tuple[str, int]]:
-    """Each alias, with the number of devices."""
+def _device_counts(flavor: Flavor) -> list[tuple[str, int]]:
+    """Return each alias that the flavor requests, with its number of devices."""
     if _SPEC not in flavor.extra_specs:
         return []
-    pairs = [each.partition(":") for each in flavor.extra_specs[_SPEC].split(",")]
-    wanted = [(name.strip(), reading.whole(count, f"the count in {_SPEC}")) for name, _, count in pairs]
-    if sum(count for _, count in wanted) > _MOST_DEVICES:
-        raise BadField(_SPEC, f"at most {_MOST_DEVICES} devices", flavor.extra_specs[_SPEC])
-    return wanted
+    pairs = [entry.partition(":") for entry in flavor.extra_specs[_SPEC].split(",")]
+    counts = [(name.strip(), fields.whole(count, f"the count in {_SPEC}")) for name, _, count in pairs]
+    if sum(count for _, count in counts) > _MAX_DEVICES:
+        raise BadField(_SPEC, f"at most {_MAX_DEVICES} devices", flavor.extra_specs[_SPEC])
+    return counts
 
 
 def _resource_class(spec: dict[str, str]) -> str | None:
@@ -74,26 +73,27 @@ def _traits(spec: dict[str, str]) -> list[str]:
 
 def requests(
     features: Features, alias_lines: Sequence[str], in_placement: bool
-) -> tuple[Envelope, list[dict[str, Any]]]:
-    """A request spec's `pci_requests`, and the request groups that Placement is asked for.
+) -> tuple[Envelope, list[dict[str, object]]]:
+    """Return a request spec's `pci_requests`, and the matching request groups for Placement.
 
-    An alias that is not defined stands for any device, because only nova-api's file need define it.
+    An undefined alias matches any device, because aliases may be defined only in nova-api's configuration.
     """
-    wanted = wanted_by(features.flavor)
-    aliases = read_aliases(alias_lines) if wanted else {}
-    policy = features.value("hw:pci_numa_affinity_policy", _POLICIES)
-    made, groups = [], []
-    for number, (name, count) in enumerate(wanted):
+    counts = _device_counts(features.flavor)
+    aliases = read_aliases(alias_lines) if counts else {}
+    policy = features.value("hw:pci_numa_affinity_policy", NUMA_POLICIES)
+    envelopes: list[Envelope] = []
+    groups: list[dict[str, object]] = []
+    for number, (name, count) in enumerate(counts):
         alias, request_id = aliases.get(name, Alias(specs=[{}])), str(uuid.UUID(int=number))
-        fields = {
+        data = {
             "count": count,
             "spec": alias.specs,
             "alias_name": name,
             "numa_policy": policy or alias.numa_policy,
             "request_id": request_id,
         }
-        made.append(OBJECTS.make("InstancePCIRequest", "1.4", fields))
+        envelopes.append(OBJECTS.make("InstancePCIRequest", "1.4", data))
         if in_placement and (resource := _resource_class(alias.specs[0])):
             group = {"resources": {resource: 1}, "required_traits": _traits(alias.specs[0])}
             groups += [{**group, "requester_id": f"{request_id}-{device}"} for device in range(count)]
-    return OBJECTS.make("InstancePCIRequests", "1.1", {"requests": made}), groups
+    return OBJECTS.make("InstancePCIRequests", "1.1", {"requests": envelopes}), groups

@@ -1,7 +1,7 @@
-"""Weighers of where other servers are, and where this one was."""
+"""Weighers based on where other servers are, and on the cell that a moving server is in."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from oslo_config import cfg
@@ -15,7 +15,7 @@ from schedsvc.engine.fleet import Floats, Hosts
 
 
 class _TableWeigher(HostWeigher):
-    """`prepare` returns the raw values that are not 0, by `Host.host`."""
+    """The base of the weighers whose `prepare` returns the non-zero raw weights, by `Host.host`."""
 
     def weigh(self, host: Host, table: Mapping[str, float]) -> float:
         return table.get(host.host, 0)
@@ -24,42 +24,42 @@ class _TableWeigher(HostWeigher):
         return hosts.looked_up(SERVICE_HOST, table)
 
 
-def _members(request: ComputeRequest, policy: str, each: int) -> object:
+def _members_by_host(request: ComputeRequest, policy: str, sign: int) -> object:
     if request.group is None or request.group.policy != policy:
         return SKIP
-    return {host: each * count for host, count in request.count_by_host(request.group.members).items()}
+    return {host: sign * count for host, count in request.count_by_host(request.group.members).items()}
 
 
 class ServerGroupSoftAffinityWeigher(_TableWeigher):
     options: ClassVar = [multiplier_option("soft_affinity", 1.0, "soft-affinity groups", least=0)]
 
     def prepare(self, request: ComputeRequest) -> object:
-        return _members(request, "soft-affinity", 1)
+        return _members_by_host(request, "soft-affinity", 1)
 
 
 class ServerGroupSoftAntiAffinityWeigher(_TableWeigher):
     options: ClassVar = [multiplier_option("soft_anti_affinity", 1.0, "soft-anti-affinity groups", least=0)]
 
     def prepare(self, request: ComputeRequest) -> object:
-        return _members(request, "soft-anti-affinity", -1)
+        return _members_by_host(request, "soft-anti-affinity", -1)
 
 
 class ImagePropertiesWeigher(_TableWeigher):
-    """The image properties that the host's servers share with this one."""
+    """Weigh a host by the image properties that its servers share with the requested image."""
 
     options: ClassVar = [
         multiplier_option("image_props", 0.0, "image properties shared with the host's servers"),
         cfg.ListOpt(
             "image_props_weight_setting",
             default=[],
-            help="The properties that count and their ratios, as os_type=2,os_distro=1; empty for all alike.",
+            help="The properties to count and their ratios, as os_type=2,os_distro=1. If empty, all count 1.",
         ),
     ]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
         name = "image_props_weight_setting"
-        self._ratios = dict(options.ratios(settings[name], f"[{options.GROUP}] {name}"))
+        self._ratios = dict(options.ratios(self.settings[name], f"[{options.GROUP}] {name}"))
         self.needs = (ComputeFact.SHARED_IMAGE_PROPERTIES,) if self.multiplier else ()
 
     def prepare(self, request: ComputeRequest) -> object:
@@ -74,7 +74,7 @@ class ImagePropertiesWeigher(_TableWeigher):
 
 
 class CrossCellWeigher(HostWeigher):
-    """On a move that may leave the cell, whether the host is in it."""
+    """Prefer hosts in the server's current cell, for a move that is allowed to leave the cell."""
 
     options: ClassVar = [multiplier_option("cross_cell_move", 1e6, "staying in the same cell")]
 

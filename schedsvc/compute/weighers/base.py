@@ -1,6 +1,6 @@
-"""What the stock compute weighers have in common."""
+"""The base classes of the stock compute weighers."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oslo_config import cfg
 
@@ -12,12 +12,12 @@ from schedsvc.engine.contracts import Weigher
 from schedsvc.engine.fleet import Floats, Hosts
 
 
-def multiplier_option(name: str, default: float, of_what: str, least: float | None = None) -> cfg.Opt:
-    return cfg.FloatOpt(f"{name}_weight_multiplier", default=default, min=least, help=f"Weight of {of_what}.")
+def multiplier_option(name: str, default: float, subject: str, least: float | None = None) -> cfg.Opt:
+    return cfg.FloatOpt(f"{name}_weight_multiplier", default=default, min=least, help=f"Weight of {subject}.")
 
 
 class HostWeigher(Weigher[Host, ComputeRequest]):
-    """Its first option is its multiplier, which an aggregate's key of the same name overrides."""
+    """A weigher whose first option is its multiplier. Aggregate metadata of the same name overrides it."""
 
     option_group: ClassVar[str] = GROUP
     sign: ClassVar[float] = 1
@@ -36,15 +36,15 @@ class HostWeigher(Weigher[Host, ComputeRequest]):
         return hosts.column(self.multiplier_for)
 
 
-class FigureWeigher(HostWeigher):
-    """Weighs one figure of the host, whatever the request."""
+class HostValueWeigher(HostWeigher):
+    """A weigher of one value of the host, which does not depend on the request."""
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         raise NotImplementedError
 
-    def weigh(self, host: Host, prepared: Any) -> float:
-        return self.figure(host)
+    def weigh(self, host: Host, prepared: object) -> float:
+        return self.value_of(host)
 
-    def weigh_all(self, hosts: Hosts[Host], prepared: Any) -> Floats:
-        return hosts.column(self.figure)
+    def weigh_all(self, hosts: Hosts[Host], prepared: object) -> Floats:
+        return hosts.column(self.value_of)

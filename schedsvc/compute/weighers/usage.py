@@ -1,83 +1,83 @@
-"""Weighers of what a host has, and how it is doing."""
+"""Weighers of a host's free resources, load, build failures, hypervisor version and metrics."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oslo_config import cfg
 
 from schedsvc.compute import options
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.compute.weighers.base import FigureWeigher, HostWeigher, multiplier_option
+from schedsvc.compute.weighers.base import HostValueWeigher, HostWeigher, multiplier_option
 from schedsvc.engine.contracts import SKIP
 from schedsvc.engine.fleet import Floats, Hosts
 
 
-class RAMWeigher(FigureWeigher):
+class RAMWeigher(HostValueWeigher):
     floor = 0
     options: ClassVar = [multiplier_option("ram", 1.0, "free memory; negative stacks servers")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.free_ram_mb
 
 
-class CPUWeigher(FigureWeigher):
+class CPUWeigher(HostValueWeigher):
     floor = 0
     options: ClassVar = [multiplier_option("cpu", 1.0, "free virtual CPUs; negative stacks servers")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.vcpus * host.cpu_allocation_ratio - host.vcpus_used
 
 
-class DiskWeigher(FigureWeigher):
+class DiskWeigher(HostValueWeigher):
     floor = 0
     options: ClassVar = [multiplier_option("disk", 1.0, "free disk; negative stacks servers")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.free_disk_mb
 
 
-class IoOpsWeigher(FigureWeigher):
+class IoOpsWeigher(HostValueWeigher):
     floor = 0
-    options: ClassVar = [multiplier_option("io_ops", -1.0, "operations going on; negative avoids busy hosts")]
+    options: ClassVar = [multiplier_option("io_ops", -1.0, "I/O operations; negative avoids busy hosts")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.io_ops
 
 
-class NumInstancesWeigher(FigureWeigher):
+class NumInstancesWeigher(HostValueWeigher):
     options: ClassVar = [
         multiplier_option("num_instances", 0.0, "the number of servers; positive stacks them")
     ]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.num_instances
 
 
-class BuildFailureWeigher(FigureWeigher):
+class BuildFailureWeigher(HostValueWeigher):
     sign = -1
-    options: ClassVar = [multiplier_option("build_failure", 1e6, "recent failed builds, against the host")]
+    options: ClassVar = [multiplier_option("build_failure", 1e6, "failed builds; positive avoids such hosts")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.failed_builds
 
 
-class HypervisorVersionWeigher(FigureWeigher):
+class HypervisorVersionWeigher(HostValueWeigher):
     options: ClassVar = [multiplier_option("hypervisor_version", 1.0, "a newer hypervisor")]
 
     @staticmethod
-    def figure(host: Host) -> float:
+    def value_of(host: Host) -> float:
         return host.hypervisor_version or 0
 
 
 class MetricsWeigher(HostWeigher):
-    """The sum of the host's metrics, each times its ratio."""
+    """Weigh a host by the sum of its metrics, each multiplied by its configured ratio."""
 
     option_group = "metrics"
     aggregate_key = "metrics_weight_multiplier"
@@ -85,12 +85,12 @@ class MetricsWeigher(HostWeigher):
         cfg.FloatOpt("weight_multiplier", default=1.0, help="Weight of the sum of the metrics."),
         options.METRIC_WEIGHTS,
         cfg.BoolOpt("required", default=True, help="Exclude a host that lacks one of the metrics."),
-        cfg.FloatOpt("weight_of_unavailable", default=-10000.0, help="Otherwise, the sum for such a host."),
+        cfg.FloatOpt("weight_of_unavailable", default=-10000.0, help="Sum to use if a metric is missing."),
     ]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
-        self._ratios = options.ratios(settings["weight_setting"], "[metrics] weight_setting")
+        self._ratios = options.ratios(self.settings["weight_setting"], "[metrics] weight_setting")
 
     def prepare(self, request: ComputeRequest) -> object:
         return self._ratios or SKIP
