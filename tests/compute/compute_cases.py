@@ -1,4 +1,4 @@
-"""The whole plan for a compute case, alternates included."""
+"""Run host selection on a compute case, including alternates."""
 
 from typing import Any
 

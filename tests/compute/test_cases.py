@@ -17,22 +17,22 @@ BASE = json.loads((CASES / "compute-default-architecture.json").read_text())
 
 
 def case(*changes, conf=None, **request):
-    """Equal hosts h1, h2..., each with its own changes."""
-    made = copy.deepcopy(BASE)
+    """Build a case of identical hosts h1, h2 and so on, each with its own changes applied."""
+    base = copy.deepcopy(BASE)
     names = [f"h{number}" for number in range(1, len(changes) + 1)]
-    made["hosts"] = [
-        {**BASE["hosts"][0], "host": name, "hypervisor_hostname": name, **each}
-        for name, each in zip(names, changes, strict=True)
+    base["hosts"] = [
+        {**BASE["hosts"][0], "host": name, "hypervisor_hostname": name, **change}
+        for name, change in zip(names, changes, strict=True)
     ]
-    return {**made, "conf": conf or {}, "request": {**made["request"], **request}}
+    return {**base, "conf": conf or {}, "request": {**base["request"], **request}}
 
 
-def passing(given):
-    return [host.name for host in plan(given).passing]
+def passing(compute_case):
+    return [host.name for host in plan(compute_case).passing]
 
 
-def winners(given):
-    return Counter(plan({**given, "seed": seed}).picks[0].chosen.host.name for seed in range(24))
+def winners(compute_case):
+    return Counter(plan({**compute_case, "seed": seed}).picks[0].chosen.host.name for seed in range(24))
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("compute-*.json")), ids=lambda path: path.stem)

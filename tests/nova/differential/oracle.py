@@ -9,10 +9,10 @@ from tests.lab.nova.services import NO_EVENTLET
 
 
 def ask_stock(env, script, cases, folder, in_front=""):
-    """Its answer to each case. The packages in the folder `in_front` replace those of the environment."""
-    given, answers = folder / "cases.jsonl", folder / "answers.jsonl"
-    given.write_text("".join(json.dumps(case) + "\n" for case in cases))
-    command = [env / "bin/python", Path(__file__).with_name(script), given, answers]
+    """Return the script's answer to each case. Packages in `in_front` override those of the environment."""
+    cases_file, answers = folder / "cases.jsonl", folder / "answers.jsonl"
+    cases_file.write_text("".join(json.dumps(case) + "\n" for case in cases))
+    command = [env / "bin/python", Path(__file__).with_name(script), cases_file, answers]
     variables = {**os.environ, **NO_EVENTLET, "PYTHONPATH": str(in_front)}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -81,8 +81,8 @@ PLATFORMS = [
 
 
 def configuration(seed):
-    dice = random.Random(f"conf {seed}")
-    chosen = [f"nova.scheduler.weights.{name}" for name in dice.sample(WEIGHERS, dice.randint(1, 5))]
+    rng = random.Random(f"conf {seed}")
+    chosen = [f"nova.scheduler.weights.{name}" for name in rng.sample(WEIGHERS, rng.randint(1, 5))]
     options = {
         **{f"{name}_weight_multiplier": [-2.0, 0.0, 0.5, 3.0] for name in SIGNED},
         **{f"{name}_weight_multiplier": [0.0, 2.5] for name in UNSIGNED},
@@ -104,108 +104,106 @@ def configuration(seed):
         "weight_of_unavailable": [-5.0],
     }
     return {
-        "DEFAULT": some(dice, {"cpu_allocation_ratio": [8.0], "initial_cpu_allocation_ratio": [2.0]}, 0.3),
-        "filter_scheduler": {"enabled_filters": dice.sample(FILTERS, dice.randint(4, 14))}
-        | some(dice, options, 0.35),
-        "metrics": some(dice, metrics, 0.5),
-        "scheduler": {"max_attempts": dice.randint(1, 4)},
+        "DEFAULT": some(rng, {"cpu_allocation_ratio": [8.0], "initial_cpu_allocation_ratio": [2.0]}, 0.3),
+        "filter_scheduler": {"enabled_filters": rng.sample(FILTERS, rng.randint(4, 14))}
+        | some(rng, options, 0.35),
+        "metrics": some(rng, metrics, 0.5),
+        "scheduler": {"max_attempts": rng.randint(1, 4)},
     }
 
 
-def _host(dice, name, aggregates):
-    memory, disk = dice.choice([8192, 65536]), dice.choice([100, 1000])
-    cpu_info = {"arch": dice.choice(["x86_64", "aarch64"]), "features": dice.sample(["aes", "avx", "sse"], 2)}
-    cpu_info |= some(dice, {"topology": [{"cores": 4}, {"cores": 8}], "maxphysaddr": [{"bits": 42}]}, 0.8)
+def _host(rng, name, aggregates):
+    memory, disk = rng.choice([8192, 65536]), rng.choice([100, 1000])
+    cpu_info = {"arch": rng.choice(["x86_64", "aarch64"]), "features": rng.sample(["aes", "avx", "sse"], 2)}
+    cpu_info |= some(rng, {"topology": [{"cores": 4}, {"cores": 8}], "maxphysaddr": [{"bits": 42}]}, 0.8)
     counts = {"num_instances": "01258", "io_workload": "0013", "failed_builds": "00002", "rack": ["r1", "r2"]}
     figures = {"cpu.percent": [0.07, 0.29, 0.9], "cpu.frequency": [2400, 3100]}
     stamp = {"timestamp": "2026-01-01T00:00:00", "source": "x"}
     return {
         "host": name,
-        "hypervisor_hostname": dice.choice([name, f"{name}.example"]),
-        "uuid": ids(dice, 1, 1)[0],
-        "vcpus": dice.choice([8, 32]),
-        "vcpus_used": dice.randint(0, 40),
+        "hypervisor_hostname": rng.choice([name, f"{name}.example"]),
+        "uuid": ids(rng, 1, 1)[0],
+        "vcpus": rng.choice([8, 32]),
+        "vcpus_used": rng.randint(0, 40),
         "memory_mb": memory,
-        "free_ram_mb": dice.randint(-memory // 4, memory),
+        "free_ram_mb": rng.randint(-memory // 4, memory),
         "memory_mb_used": 0,
         "local_gb": disk,
         "local_gb_used": 5,
-        "free_disk_gb": dice.randint(-10, disk),
-        "host_ip": f"10.0.{dice.randint(0, 2)}.5",
-        "disk_available_least": dice.choice([None, dice.randint(-10, disk)]),
-        **{f"{kind}_allocation_ratio": dice.choice([None, 0.0, 1.5, 4.0]) for kind in ("cpu", "ram", "disk")},
-        "hypervisor_type": dice.choice(["QEMU", "QEMU", "ironic"]),
-        "hypervisor_version": dice.choice([0, 4002000, 8002000, 8002000]),
-        "cpu_info": dice.choice([json.dumps(cpu_info)] * 9 + ["?"]),
-        "supported_instances": dice.sample(PLATFORMS, dice.choice([0, 2, 3, 4, 4])),
-        "stats": some(dice, counts, 0.85),
+        "free_disk_gb": rng.randint(-10, disk),
+        "host_ip": f"10.0.{rng.randint(0, 2)}.5",
+        "disk_available_least": rng.choice([None, rng.randint(-10, disk)]),
+        **{f"{kind}_allocation_ratio": rng.choice([None, 0.0, 1.5, 4.0]) for kind in ("cpu", "ram", "disk")},
+        "hypervisor_type": rng.choice(["QEMU", "QEMU", "ironic"]),
+        "hypervisor_version": rng.choice([0, 4002000, 8002000, 8002000]),
+        "cpu_info": rng.choice([json.dumps(cpu_info)] * 9 + ["?"]),
+        "supported_instances": rng.sample(PLATFORMS, rng.choice([0, 2, 3, 4, 4])),
+        "stats": some(rng, counts, 0.85),
         "metrics": [
-            {"name": key, "value": value, **stamp} for key, value in some(dice, figures, 0.93).items()
+            {"name": key, "value": value, **stamp} for key, value in some(rng, figures, 0.93).items()
         ],
         "service": {
-            "disabled": dice.random() < 0.08,
-            "forced_down": dice.random() < 0.04,
-            "up": dice.random() < 0.92,
+            "disabled": rng.random() < 0.08,
+            "forced_down": rng.random() < 0.04,
+            "up": rng.random() < 0.92,
         },
-        "cell": dice.choice(CELLS),
-        "aggregates": [each for each in aggregates if dice.random() < 0.45],
-        "instances": [{"uuid": each, "image_properties": some(dice, SHARED, 0.6)} for each in ids(dice, 3)],
+        "cell": rng.choice(CELLS),
+        "aggregates": [each for each in aggregates if rng.random() < 0.45],
+        "instances": [{"uuid": each, "image_properties": some(rng, SHARED, 0.6)} for each in ids(rng, 3)],
     }
 
 
-def _group(dice, servers, homes):
-    members = [*dice.sample(sorted(homes), min(len(homes), dice.randint(0, 4))), *servers]
+def _group(rng, servers, homes):
+    members = [*rng.sample(sorted(homes), min(len(homes), rng.randint(0, 4))), *servers]
     return {
-        "uuid": ids(dice, 1, 1)[0],
-        "policy": dice.choice(
+        "uuid": ids(rng, 1, 1)[0],
+        "policy": rng.choice(
             ["affinity", "anti-affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
         ),
         "members": members,
         "hosts": sorted({homes[each] for each in members if each in homes}),
-        "rules": some(dice, {"max_server_per_host": [2, 3]}, 0.3),
+        "rules": some(rng, {"max_server_per_host": [2, 3]}, 0.3),
     }
 
 
 def case(seed):
-    dice = random.Random(seed)
-    aggregates = [
-        {"name": f"a{n}", "metadata": some(dice, METADATA, 0.15)} for n in range(dice.randint(0, 4))
-    ]
-    hosts = [_host(dice, f"h{number}", aggregates) for number in range(1, dice.randint(2, 10))]
+    rng = random.Random(seed)
+    aggregates = [{"name": f"a{n}", "metadata": some(rng, METADATA, 0.15)} for n in range(rng.randint(0, 4))]
+    hosts = [_host(rng, f"h{number}", aggregates) for number in range(1, rng.randint(2, 10))]
     homes = {each["uuid"]: host["host"] for host in hosts for each in host["instances"]}
-    servers = ids(dice, dice.choice([1, 1, 4]), 1)
-    if homes and dice.random() < 0.15:
-        servers = [dice.choice(sorted(homes))]
-    known = [*homes, *ids(dice, 1, 1)]
+    servers = ids(rng, rng.choice([1, 1, 4]), 1)
+    if homes and rng.random() < 0.15:
+        servers = [rng.choice(sorted(homes))]
+    known = [*homes, *ids(rng, 1, 1)]
     hints = {
-        **{hint: [dice.sample(known, min(len(known), 3))] for hint in ("same_host", "different_host")},
+        **{hint: [rng.sample(known, min(len(known), 3))] for hint in ("same_host", "different_host")},
         "build_near_host_ip": [["10.0.1.9"]],
         "cidr": [["/23"], ["/16"]],
         "query": [[json.dumps(query)] for query in QUERIES],
     }
-    rebuild = {"_nova_check_type": ["rebuild"]} if len(servers) == 1 and dice.random() < 0.1 else {}
+    rebuild = {"_nova_check_type": ["rebuild"]} if len(servers) == 1 and rng.random() < 0.1 else {}
     destinations = [
-        {"host": "h1", "node": dice.choice([None, "h1"])},
+        {"host": "h1", "node": rng.choice([None, "h1"])},
         {"cell": CELLS[0], "allow_cross_cell_move": True},
     ]
     request = {
-        "flavor": {"name": dice.choice(["small", "large"]), "vcpus": dice.choice([1, 8]), "swap": 512}
+        "flavor": {"name": rng.choice(["small", "large"]), "vcpus": rng.choice([1, 8]), "swap": 512}
         | {
-            "memory_mb": dice.choice([512, 16384]),
-            "root_gb": dice.choice([0, 40]),
-            "ephemeral_gb": dice.choice([0, 9]),
+            "memory_mb": rng.choice([512, 16384]),
+            "root_gb": rng.choice([0, 40]),
+            "ephemeral_gb": rng.choice([0, 9]),
         }
-        | {"extra_specs": some(dice, EXTRA_SPECS, dice.choice([0, 0.04, 0.1]))},
+        | {"extra_specs": some(rng, EXTRA_SPECS, rng.choice([0, 0.04, 0.1]))},
         "image": {
-            "id": dice.choice(IMAGES),
-            "properties": some(dice, PROPERTIES, 0.2) | some(dice, SHARED, 0.4),
+            "id": rng.choice(IMAGES),
+            "properties": some(rng, PROPERTIES, 0.2) | some(rng, SHARED, 0.4),
         },
-        "project_id": dice.choice(["p1", "p1", "p2"]),
-        "scheduler_hints": some(dice, hints, 0.12) | rebuild,
-        "instance_group": _group(dice, servers, homes) if dice.random() < 0.45 else None,
-        "requested_destination": dice.choice([None] * 8 + destinations),
-        "ignore_hosts": dice.choice([None] * 5 + [["H1", "h2"]]),
-        "force_hosts": dice.choice([None] * (2 if rebuild else 15) + [["H2", "h3"]]),
-        "force_nodes": dice.choice([None] * 25 + [["h2", "h3.example"]]),
+        "project_id": rng.choice(["p1", "p1", "p2"]),
+        "scheduler_hints": some(rng, hints, 0.12) | rebuild,
+        "instance_group": _group(rng, servers, homes) if rng.random() < 0.45 else None,
+        "requested_destination": rng.choice([None] * 8 + destinations),
+        "ignore_hosts": rng.choice([None] * 5 + [["H1", "h2"]]),
+        "force_hosts": rng.choice([None] * (2 if rebuild else 15) + [["H2", "h3"]]),
+        "force_nodes": rng.choice([None] * 25 + [["h2", "h3.example"]]),
     }
     return {"seed": seed, "hosts": hosts, "servers": servers, "request": request}

@@ -1,4 +1,4 @@
-"""Random flavors, images, hints and prefilter switches."""
+"""Random flavors, images, hints and prefilter options."""
 
 import random
 import uuid
@@ -43,6 +43,23 @@ EXTRA_SPECS = {
     "accel:device_profile": ["fpga", ""],
     "quota:cpu_shares": ["512"],
 }
+# The extra specs that an image can also set.
+SHARED = [
+    "cpu_policy",
+    "cpu_thread_policy",
+    "cpu_realtime_mask",
+    "tpm_version",
+    "tpm_model",
+    "secure_boot",
+    "mem_encryption",
+    "mem_encryption_model",
+    "pci_numa_affinity_policy",
+    "maxphysaddr_mode",
+    "virtio_packed_ring",
+    "ephemeral_encryption",
+    "ephemeral_encryption_format",
+    "sound_model",
+]
 PROPERTIES = {
     "trait:CUSTOM_GOLD": ["required"],
     "trait:CUSTOM_LICENSED": ["required"],
@@ -54,23 +71,7 @@ PROPERTIES = {
     "hw_vif_model": ["virtio", "e1000", "spapr-vlan"],
     "hw_viommu_model": ["intel", "auto"],
     "hw_firmware_stateless": ["true", "false"],
-    **{
-        key.replace(":", "_"): values
-        for key, values in EXTRA_SPECS.items()
-        if key.split(":")[-1]
-        in (
-            *(
-                "cpu_policy",
-                "cpu_thread_policy",
-                "cpu_realtime_mask",
-                "tpm_version",
-                "tpm_model",
-                "secure_boot",
-            ),
-            *("mem_encryption", "mem_encryption_model", "pci_numa_affinity_policy", "maxphysaddr_mode"),
-            *("virtio_packed_ring", "ephemeral_encryption", "ephemeral_encryption_format", "sound_model"),
-        )
-    },
+    **{key.replace(":", "_"): values for key, values in EXTRA_SPECS.items() if key.split(":")[-1] in SHARED},
 }
 METADATA = {
     "availability_zone": ["east", "west"],
@@ -84,109 +85,109 @@ METADATA = {
 }
 
 
-def some(dice, table, share):
-    return {key: dice.choice(values) for key, values in table.items() if dice.random() < share}
+def some(rng, table, share):
+    return {key: rng.choice(values) for key, values in table.items() if rng.random() < share}
 
 
-def ids(dice, most, least=0):
-    return [str(uuid.UUID(int=dice.getrandbits(128))) for _ in range(dice.randint(least, most))]
+def ids(rng, most, least=0):
+    return [str(uuid.UUID(int=rng.getrandbits(128))) for _ in range(rng.randint(least, most))]
 
 
-def _network(dice):
-    segments = {segment: ids(dice, 2, dice.random() < 0.9) for segment in ids(dice, 2, 2)}
-    networks = ids(dice, 2, 2)
+def _network(rng):
+    segments = {segment: ids(rng, 2, rng.random() < 0.9) for segment in ids(rng, 2, 2)}
+    networks = ids(rng, 2, 2)
     subnets = [
-        {"id": subnet, "network_id": dice.choice(networks), "segment_id": dice.choice([None, *segments])}
-        for subnet in ids(dice, 3, 3)
+        {"id": subnet, "network_id": rng.choice(networks), "segment_id": rng.choice([None, *segments])}
+        for subnet in ids(rng, 3, 3)
     ]
     ports = [
-        {"id": port, "network_id": dice.choice(networks)}
-        | {"fixed_ips": [{"subnet_id": each["id"]} for each in dice.sample(subnets, dice.randint(0, 2))]}
-        | some(dice, {"binding:vnic_type": ["normal", "direct", "remote-managed"]}, 0.6)
-        for port in ids(dice, 2, 2)
+        {"id": port, "network_id": rng.choice(networks)}
+        | {"fixed_ips": [{"subnet_id": each["id"]} for each in rng.sample(subnets, rng.randint(0, 2))]}
+        | some(rng, {"binding:vnic_type": ["normal", "direct", "remote-managed"]}, 0.6)
+        for port in ids(rng, 2, 2)
     ]
-    extensions = [{"alias": "segment"}] if dice.random() < 0.85 else []
+    extensions = [{"alias": "segment"}] if rng.random() < 0.85 else []
     wanted = [{"network_id": each, "port_id": None} for each in (*networks, "none")]
     wanted += [
-        {"network_id": dice.choice([None, each["network_id"]]), "port_id": each["id"]} for each in ports
+        {"network_id": rng.choice([None, each["network_id"]]), "port_id": each["id"]} for each in ports
     ]
     known = {"segments": segments, "subnets": subnets, "ports": ports, "extensions": extensions}
-    return known, dice.sample(wanted, dice.choice([0, 1, 1, 2]))
+    return known, rng.sample(wanted, rng.choice([0, 1, 1, 2]))
 
 
-def _groups(dice):
+def _groups(rng):
     pci = [
         {
             "count": 1,
             "spec": [{"vendor_id": "8086"}],
             "request_id": each,
-            "alias_name": dice.choice([None, "gpu"]),
+            "alias_name": rng.choice([None, "gpu"]),
         }
-        for each in ids(dice, dice.choice([0, 0, 2]))
+        for each in ids(rng, rng.choice([0, 0, 2]))
     ]
-    suffixes = [f"{each['request_id']}-0" for each in pci] + ids(dice, dice.choice([0, 0, 2]))
+    suffixes = [f"{each['request_id']}-0" for each in pci] + ids(rng, rng.choice([0, 0, 2]))
     options = {
         "required_traits": [["CUSTOM_PHYSNET_A"], ["CUSTOM_VNIC_TYPE_NORMAL", "CUSTOM_GOLD"]],
         "forbidden_traits": [["CUSTOM_SLOW"]],
-        "aggregates": [[ids(dice, 2, 1)], [ids(dice, 2, 1), ids(dice, 1, 1)]],
-        "forbidden_aggregates": [ids(dice, 2, 1)],
-        "in_tree": ids(dice, 1, 1),
+        "aggregates": [[ids(rng, 2, 1)], [ids(rng, 2, 1), ids(rng, 1, 1)]],
+        "forbidden_aggregates": [ids(rng, 2, 1)],
+        "in_tree": ids(rng, 1, 1),
     }
     resources = [{"NET_BW_EGR_KILOBIT_PER_SEC": 1000}, {"CUSTOM_PCI_8086": 1, "VGPU": 0}, {"DISK_GB": 5}]
     groups = [
-        {"requester_id": s, "resources": dice.choice(resources), **some(dice, options, 0.2)} for s in suffixes
+        {"requester_id": s, "resources": rng.choice(resources), **some(rng, options, 0.2)} for s in suffixes
     ]
     return pci, groups
 
 
 def case(seed):
-    dice = random.Random(seed)
-    network, wanted = _network(dice)
-    pci, groups = _groups(dice)
-    busy = dice.choice([0, 0.05, 0.1, 0.25])
-    properties = some(dice, PROPERTIES, busy / 2) | some(
-        dice, {"hw_firmware_type": ["uefi"] * 5 + ["bios"]}, 0.8
+    rng = random.Random(seed)
+    network, wanted = _network(rng)
+    pci, groups = _groups(rng)
+    busy = rng.choice([0, 0.05, 0.1, 0.25])
+    properties = some(rng, PROPERTIES, busy / 2) | some(
+        rng, {"hw_firmware_type": ["uefi"] * 5 + ["bios"]}, 0.8
     )
-    places = {"host": ["h"], "node": ["n"], "aggregates": [[",".join(ids(dice, 2, 1))]]}
+    places = {"host": ["h"], "node": ["n"], "aggregates": [[",".join(ids(rng, 2, 1))]]}
     params = {
         "root_required": [["CUSTOM_ROOT"], ["OWNER_NOVA"]],
         "root_forbidden": [["CUSTOM_OLD"]],
         "same_subtree": [[[each["requester_id"] for each in groups]]] if groups else [[]],
     }
-    switches = {option.dest: dice.random() < 0.5 for option in SWITCHES}
-    switches["placement_aggregate_required_for_tenants"] &= dice.random() < 0.3
+    switches = {option.dest: rng.random() < 0.5 for option in SWITCHES}
+    switches["placement_aggregate_required_for_tenants"] &= rng.random() < 0.3
     request = {
-        "instance_uuid": ids(dice, 1, 1)[0],
-        "project_id": dice.choice(["p1", "p2", "p9"]),
-        "availability_zone": dice.choice([None, "east", "nova"]),
-        "is_bfv": dice.random() < 0.3,
-        "force_hosts": dice.choice([None] * 7 + [["h"]]),
-        "force_nodes": dice.choice([None] * 12 + [["n"]]),
-        "scheduler_hints": some(dice, {"group": [ids(dice, 1, 1)], "same_host": [ids(dice, 2, 1)]}, 0.2),
-        "flavor": {"name": "f", "vcpus": dice.randint(3, 8), "memory_mb": dice.choice([512, 4096])}
+        "instance_uuid": ids(rng, 1, 1)[0],
+        "project_id": rng.choice(["p1", "p2", "p9"]),
+        "availability_zone": rng.choice([None, "east", "nova"]),
+        "is_bfv": rng.random() < 0.3,
+        "force_hosts": rng.choice([None] * 7 + [["h"]]),
+        "force_nodes": rng.choice([None] * 12 + [["n"]]),
+        "scheduler_hints": some(rng, {"group": [ids(rng, 1, 1)], "same_host": [ids(rng, 2, 1)]}, 0.2),
+        "flavor": {"name": "f", "vcpus": rng.randint(3, 8), "memory_mb": rng.choice([512, 4096])}
         | {
-            "root_gb": dice.choice([0, 20]),
-            "ephemeral_gb": dice.choice([0, 5]),
-            "swap": dice.choice([0, 1, 1024, 1025]),
+            "root_gb": rng.choice([0, 20]),
+            "ephemeral_gb": rng.choice([0, 5]),
+            "swap": rng.choice([0, 1, 1024, 1025]),
         }
-        | {"extra_specs": some(dice, EXTRA_SPECS, busy)},
-        "image": {"disk_format": dice.choice(["raw", "qcow2", "iso", "odd"]), "properties": properties},
-        "destination": dice.choice(
-            [None, some(dice, {**places, "forbidden_aggregates": [ids(dice, 2, 1)]}, 0.2)]
+        | {"extra_specs": some(rng, EXTRA_SPECS, busy)},
+        "image": {"disk_format": rng.choice(["raw", "qcow2", "iso", "odd"]), "properties": properties},
+        "destination": rng.choice(
+            [None, some(rng, {**places, "forbidden_aggregates": [ids(rng, 2, 1)]}, 0.2)]
         ),
-        "params": some(dice, params, 0.15),
-        "numa_cells": dice.random() < 0.1,
-        "policy": dice.choice([None, None, "affinity"]),
+        "params": some(rng, params, 0.15),
+        "numa_cells": rng.random() < 0.1,
+        "policy": rng.choice([None, None, "affinity"]),
         "networks": wanted,
         "pci": pci,
         "groups": groups,
     }
     return {
         "seed": seed,
-        "conf": {"scheduler": switches, "workarounds": {"disable_fallback_pcpu_query": dice.random() < 0.3}},
-        "aggregates": [{"uuid": each, "metadata": some(dice, METADATA, 0.25)} for each in ids(dice, 4)],
-        "oldest_compute": dice.choice([72, 73, 74, 74]),
-        "named_nodes": ids(dice, 2, dice.random() < 0.8),
+        "conf": {"scheduler": switches, "workarounds": {"disable_fallback_pcpu_query": rng.random() < 0.3}},
+        "aggregates": [{"uuid": each, "metadata": some(rng, METADATA, 0.25)} for each in ids(rng, 4)],
+        "oldest_compute": rng.choice([72, 73, 74, 74]),
+        "named_nodes": ids(rng, 2, rng.random() < 0.8),
         "network": network,
         "request": request,
     }

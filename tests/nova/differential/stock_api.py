@@ -1,4 +1,4 @@
-"""What nova-api makes of each flavor and image, and what stock's scheduler then asks Placement."""
+"""Report the request spec that nova-api builds for each case, and stock's Placement query for it."""
 
 from types import SimpleNamespace
 from unittest import mock
@@ -14,7 +14,7 @@ from oslo_serialization import jsonutils
 CONTEXT = context.get_admin_context()
 
 
-class Asked(Exception):
+class QueryCaptured(Exception):
     pass
 
 
@@ -46,7 +46,7 @@ def queries_of(spec):
     client = SimpleNamespace(get_allocation_candidates=candidates)
     scheduler = manager.SchedulerManager.__new__(manager.SchedulerManager)
     scheduler.host_manager = None
-    scheduler._select_destinations = mock.Mock(side_effect=Asked)
+    scheduler._select_destinations = mock.Mock(side_effect=QueryCaptured)
     with (
         mock.patch.object(request_filter.report, "report_client_singleton", return_value=client),
         mock.patch.object(objects.service, "get_minimum_version_all_cells", return_value=74),
@@ -54,7 +54,7 @@ def queries_of(spec):
         try:
             select = manager.SchedulerManager.select_destinations
             select(scheduler, CONTEXT, spec_obj=spec, instance_uuids=[spec.instance_uuid])
-        except Asked:
+        except QueryCaptured:
             return queries
         except Exception as error:
             cause = error.exc_info[1] if hasattr(error, "exc_info") else error

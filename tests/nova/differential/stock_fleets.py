@@ -1,4 +1,4 @@
-"""Stock's survivors and scores for each server of each case. It is made to claim the hosts that we chose."""
+"""Report stock's passing hosts and scores for each server. Stock is made to claim the hosts we chose."""
 
 import contextlib
 import datetime
@@ -18,7 +18,7 @@ raised = []
 
 
 def filter_or_reject(self, host, spec):
-    """We exclude a host on which a filter raises. Stock fails the request."""
+    """Reject a host on which a filter raises, as we do. Unpatched, stock fails the request."""
     try:
         return filter_one(self, host, spec)
     except Exception as error:
@@ -27,7 +27,7 @@ def filter_or_reject(self, host, spec):
 
 
 def match_or_not(value, wanted):
-    """An aggregate's values are a set, so stock meets a non-number before or after a match by chance."""
+    """Treat a non-number as no match. Aggregate values are a set, so stock's order is arbitrary."""
     try:
         return match(value, wanted)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Stock's Placement queries and notifications for each case. Neutron's and the cells' replies are given."""
+"""Report stock's Placement queries and notifications for each case, with Neutron and the cells faked."""
 
 from types import SimpleNamespace
 from unittest import mock
@@ -21,7 +21,7 @@ rpc.NOTIFIER = rpc.LEGACY_NOTIFIER = mock.Mock()
 stock_setup.CONF.set_override("notification_format", "both", "notifications")
 
 
-class Asked(Exception):
+class QueryCaptured(Exception):
     pass
 
 
@@ -117,7 +117,7 @@ def answer(case):
     nodes = [SimpleNamespace(uuid=each, host="h", hypervisor_hostname="n") for each in case["named_nodes"]]
     scheduler = manager.SchedulerManager.__new__(manager.SchedulerManager)
     scheduler.host_manager = SimpleNamespace(get_compute_nodes_by_host_or_node=lambda *_, **__: nodes)
-    scheduler._select_destinations = mock.Mock(side_effect=Asked)
+    scheduler._select_destinations = mock.Mock(side_effect=QueryCaptured)
     select = manager.SchedulerManager.select_destinations
     with (
         stock_setup.configured(case["conf"]),
@@ -129,7 +129,7 @@ def answer(case):
     ):
         try:
             select(scheduler, CONTEXT, spec_obj=spec, instance_uuids=[spec.instance_uuid])
-        except Asked:
+        except QueryCaptured:
             result["queries"] = queries
         except Exception as error:
             cause = error.exc_info[1] if hasattr(error, "exc_info") else error

@@ -10,7 +10,7 @@ from nova import monkey_patch
 
 warnings.simplefilter("ignore")
 logging.disable(logging.CRITICAL)
-# Nova 31 decides as it is imported, and the environment has told it to leave eventlet out.
+# Nova 31 chooses its concurrency mode on import, and the environment variables disable eventlet.
 if hasattr(monkey_patch, "patch"):
     monkey_patch.patch(backend="threading")
 

@@ -19,7 +19,7 @@ CASES_PER_CONFIGURATION = 20
 TOLERANCE = 1e-6
 
 
-class Recording:
+class RecordingPolicy:
     """A policy that keeps every ranking's scores."""
 
     def __init__(self, policy):
@@ -43,30 +43,30 @@ def decide_all(sections, cases):
         host_cache, request, recording = (
             HostCache(hardware),
             reading.read_request(case["request"]),
-            Recording(policy),
+            RecordingPolicy(policy),
         )
         request = replace(request, facts=hosts.from_case(case, policy, host_cache, ratios).facts(request))
-        plan = HostSelector(recording, host_cache).plan(
+        choices = HostSelector(recording, host_cache).plan(
             request, case["servers"], sections["scheduler"]["max_attempts"] - 1
         )
         assert all(host_cache.fleet.get(name) is host for name, host in host_cache.reported.items())
-        case["our_picks"] = {pick.request.server: pick.chosen.host.uuid for pick in plan.picks}
-        yield case, plan, recording.rounds
+        case["our_picks"] = {pick.request.server: pick.chosen.host.uuid for pick in choices.picks}
+        yield case, choices, recording.rounds
 
 
-def compare(plan, rounds, stock):
+def compare(choices, rounds, stock):
     assert rounds == [pytest.approx(scores, abs=TOLERANCE) for scores in stock["rounds"]]
-    assert (plan.refusal is None) == bool(stock["selections"])
-    for pick, scores in zip(plan.picks, stock["rounds"], strict=False):
+    assert (choices.refusal is None) == bool(stock["selections"])
+    for pick, scores in zip(choices.picks, stock["rounds"], strict=False):
         assert scores[pick.chosen.host.uuid] == pytest.approx(max(scores.values()), abs=TOLERANCE)
-    for pick, ((chosen, zone), *alternates) in zip(plan.picks, stock["selections"], strict=False):
+    for pick, ((chosen, zone), *alternates) in zip(choices.picks, stock["selections"], strict=False):
         if chosen != pick.chosen.host.uuid:
-            continue  # A rebuild claims nothing, so stock could not be led to our side of a tie.
+            continue  # A rebuild claims nothing, so stock cannot be made to break a tie as we do.
         assert aggregates.zone(pick.chosen.host, "nova") == zone
         last = stock["rounds"][-1]
         expected = pytest.approx([last[node] for node, _ in alternates], abs=TOLERANCE)
-        assert [last[each.host.uuid] for each in pick.alternates] == expected
-        assert {each.host.cell for each in pick.alternates} <= {pick.chosen.host.cell}
+        assert [last[alt.host.uuid] for alt in pick.alternates] == expected
+        assert {alt.host.cell for alt in pick.alternates} <= {pick.chosen.host.cell}
 
 
 @pytest.mark.parametrize(
@@ -79,10 +79,12 @@ def test_survivors_scores_and_winner_equal_stocks(nova_env, tmp_path, count):
         cases = [random_fleets.case(seed) for seed in range(first, first + CASES_PER_CONFIGURATION)]
         ours += decide_all(sections, cases)
         batches.append({"conf": sections, "cases": cases})
-    answers = [each for batch in ask_stock(nova_env, "stock_fleets.py", batches, tmp_path) for each in batch]
+    answers = [
+        answer for batch in ask_stock(nova_env, "stock_fleets.py", batches, tmp_path) for answer in batch
+    ]
     outcomes, rejecting = Counter(), set()
-    for (case, plan, rounds), stock in zip(ours, answers, strict=True):
-        records = [plan.refusal, *(pick.record for pick in plan.picks)]
+    for (case, choices, rounds), stock in zip(ours, answers, strict=True):
+        records = [choices.refusal, *(pick.record for pick in choices.picks)]
         stages = [stage for record in records if record for stage in record.stages if stage.reasons]
         rejecting.update(stage.name for stage in stages)
         if stock.get("metric_missing"):
@@ -91,10 +93,10 @@ def test_survivors_scores_and_winner_equal_stocks(nova_env, tmp_path, count):
             outcomes["metric missing"] += 1
             continue
         try:
-            compare(plan, rounds, stock)
+            compare(choices, rounds, stock)
         except AssertionError as difference:
             raise AssertionError(f"seed {case['seed']}") from difference
-        outcomes["refused" if plan.refusal else "placed"] += 1
+        outcomes["refused" if choices.refusal else "placed"] += 1
         outcomes["a filter raised"] += len(stock["raised"])
     print(dict(outcomes))
     assert outcomes["placed"] > count / 2

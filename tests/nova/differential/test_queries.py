@@ -21,7 +21,7 @@ from tests.nova.differential import random_queries
 from tests.nova.differential.oracle import ask_stock
 
 
-class GivenNeutron(Neutron):
+class FakeNeutron(Neutron):
     def __init__(self, network):
         self._network = network
         self.placement = SimpleNamespace(
@@ -44,7 +44,7 @@ def ours(case, call, version):
     versions = {"oldest_version": min(case["oldest_compute"], version), "newest_version": version}
     cell = SimpleNamespace(nodes=SimpleNamespace(**versions, hosts=lambda: hosts))
     aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
-    cloud = SimpleNamespace(neutron=GivenNeutron(case["network"]))
+    cloud = SimpleNamespace(neutron=FakeNeutron(case["network"]))
     try:
         queries = Gatherer(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
     except Refusal as refusal:
@@ -66,7 +66,7 @@ def check_notifications(call, stock):
     ]
     assert notifications.versioned(call.request.spec, member_of) == without_changes(stock["versioned"])
     sent, expected = notifications.unversioned(call.request.spec)["request_spec"], stock["unversioned"]
-    # For these two, stock sends the objects' insides, and with them the caller's token.
+    # For these two, stock sends the objects' internal state, including the caller's token.
     for each in (sent, expected):
         each["instance_properties"] |= {"pci_requests": "", "numa_topology": ""}
     assert sent == expected
@@ -83,14 +83,14 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
         check_notifications(call, stock)
         (outcome,) = stock.keys() & {"queries", "refused", "invalid"}
         outcomes[outcome] += 1
-        found = ours(case, call, stock["version"])
-        # nova-api turns an invalid flavor and image away, so there only a crash of ours would matter.
+        result = ours(case, call, stock["version"])
+        # nova-api rejects an invalid flavor or image first, so for those only a crash would matter.
         if outcome == "queries":
-            assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
+            assert result == {"queries": stock["queries"]}, f"seed {case['seed']}"
         elif outcome == "refused":
-            assert "queries" not in found, f"seed {case['seed']}"
+            assert "queries" not in result, f"seed {case['seed']}"
             # Where there are several causes, each side may name another.
-            outcomes["in the same words"] += found == {"refused": stock["refused"]}
+            outcomes["in the same words"] += result == {"refused": stock["refused"]}
         for query in stock.get("queries", ()):
             parameters.update(word for pair in query for word in ",".join(pair).replace(":", ",").split(","))
     print(dict(outcomes))
@@ -120,12 +120,12 @@ def test_the_query_equals_that_of_the_clouds_own_release(nova_env, tmp_path, nov
         assert stock["version"] == version
         if "spec" not in stock:
             continue
-        found = ours(
+        result = ours(
             case, request.decode(Message("select_destinations", {"spec_obj": stock["spec"]})), version
         )
         if "queries" in stock:
-            assert found == {"queries": stock["queries"]}, f"seed {case['seed']}"
+            assert result == {"queries": stock["queries"]}, f"seed {case['seed']}"
             compared += 1
         elif "refused" in stock:
-            assert "queries" not in found, f"seed {case['seed']}"
+            assert "queries" not in result, f"seed {case['seed']}"
     assert compared > 0.6 * len(cases)

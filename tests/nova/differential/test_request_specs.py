@@ -59,43 +59,43 @@ MORE_PROPERTIES = {
 NOT_CHECKED = ("ncryption", "InvalidMachineType", "StatelessFirmwareRequired", "InvalidVideoMode")
 
 
-def uneven_cells(dice, flavor, separator):
-    first = dice.randint(0, flavor["vcpus"] - 2)
+def uneven_cells(rng, flavor, separator):
+    first = rng.randint(0, flavor["vcpus"] - 2)
     layout = {
         "numa_cpus.0": f"0-{first}",
-        "numa_cpus.1": f"0-{flavor['vcpus'] - dice.choice([1, 1, 1, 1, 1, 0, 2])},^0-{first}",
+        "numa_cpus.1": f"0-{flavor['vcpus'] - rng.choice([1, 1, 1, 1, 1, 0, 2])},^0-{first}",
         "numa_mem.0": "1024",
-        "numa_mem.1": str(flavor["memory_mb"] - dice.choice([1024] * 6 + [512])),
+        "numa_mem.1": str(flavor["memory_mb"] - rng.choice([1024] * 6 + [512])),
         "numa_nodes": "2",
     }
-    return {f"hw{separator}{key}": value for key, value in layout.items() if dice.random() < 0.97}
+    return {f"hw{separator}{key}": value for key, value in layout.items() if rng.random() < 0.97}
 
 
 def random_case(seed):
-    dice = random.Random(seed)
-    busy = dice.choice([0, 0.03, 0.08])
-    specs = some(dice, EXTRA_SPECS | RARER, busy) | some(dice, HARDWARE, 0.3)
+    rng = random.Random(seed)
+    busy = rng.choice([0, 0.03, 0.08])
+    specs = some(rng, EXTRA_SPECS | RARER, busy) | some(rng, HARDWARE, 0.3)
     if specs.get("hw:cpu_policy") in ("dedicated", "mixed"):
-        specs |= some(dice, {k: v for k, v in EXTRA_SPECS.items() if "thread" in k or "realtime" in k}, 0.25)
-    if specs.get("hw:cpu_policy") == "mixed" and dice.random() < 0.7:
-        specs["hw:cpu_dedicated_mask"] = dice.choice(EXTRA_SPECS["hw:cpu_dedicated_mask"])
-    sizes = {"vcpus": dice.choice([4, 4, 8, 3]), "memory_mb": dice.choice([2048, 4096]), "root_gb": 10}
-    flavor = {"name": "f", **sizes, "ephemeral_gb": dice.choice([0, 5]), "swap": dice.choice([0, 1025])}
-    properties = some(dice, PROPERTIES, busy / 2) | some(dice, MORE_PROPERTIES, dice.choice([0, 0.1]))
-    specs |= uneven_cells(dice, flavor, ":") if dice.random() < 0.12 else {}
-    properties |= uneven_cells(dice, flavor, "_") if dice.random() < 0.08 else {}
-    in_placement = dice.random() < 0.5
+        specs |= some(rng, {k: v for k, v in EXTRA_SPECS.items() if "thread" in k or "realtime" in k}, 0.25)
+    if specs.get("hw:cpu_policy") == "mixed" and rng.random() < 0.7:
+        specs["hw:cpu_dedicated_mask"] = rng.choice(EXTRA_SPECS["hw:cpu_dedicated_mask"])
+    sizes = {"vcpus": rng.choice([4, 4, 8, 3]), "memory_mb": rng.choice([2048, 4096]), "root_gb": 10}
+    flavor = {"name": "f", **sizes, "ephemeral_gb": rng.choice([0, 5]), "swap": rng.choice([0, 1025])}
+    properties = some(rng, PROPERTIES, busy / 2) | some(rng, MORE_PROPERTIES, rng.choice([0, 0.1]))
+    specs |= uneven_cells(rng, flavor, ":") if rng.random() < 0.12 else {}
+    properties |= uneven_cells(rng, flavor, "_") if rng.random() < 0.08 else {}
+    in_placement = rng.random() < 0.5
     aliases = ALIASES + [{**ALIASES[0], "product_id": "1db5"}] * (not in_placement)
     conf = {
         "pci": {"alias": list(map(json.dumps, aliases))},
         "filter_scheduler": {"pci_in_placement": in_placement},
-        "scheduler": {"image_metadata_prefilter": dice.random() < 0.5},
+        "scheduler": {"image_metadata_prefilter": rng.random() < 0.5},
     }
     return {"conf": conf, "flavor": {**flavor, "extra_specs": specs}, "properties": properties}
 
 
 def comparable(value):
-    """Sets arrive as lists in any order, and an unset field is as good as a null one."""
+    """Normalize a value: sort the lists that encode sets, and drop null fields as if they were unset."""
     if isinstance(value, dict):
         return {key: comparable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -123,22 +123,22 @@ def test_the_request_and_its_query_equal_novas(nova_env, tmp_path, count):
     cases = [random_case(seed) for seed in range(count)]
     names, *answers = ask_stock(nova_env, "stock_api.py", ["names", *cases], tmp_path)
     assert set(names) == image_properties.NAMES - {"vmware_adaptertype"}
-    sandboxes, seen = {}, Counter()
+    sandboxes, counts = {}, Counter()
     for seed, (case, stock) in enumerate(zip(cases, answers, strict=True)):
         if (key := json.dumps(case["conf"])) not in sandboxes:
             hosts = [host("a", service={"version": 74})]
             sandboxes[key] = offline.sandbox({"service": "compute", "conf": case["conf"], "hosts": hosts})
         try:
-            given = {"flavor": case["flavor"], "image": {"properties": case["properties"]}}
-            request, refused = sandboxes[key].read(given), None
+            spec = {"flavor": case["flavor"], "image": {"properties": case["properties"]}}
+            request, refused = sandboxes[key].read(spec), None
         except CaseError as error:
             request, refused = None, error
         if "invalid" in stock:
             unchecked = any(word in stock["invalid"] for word in NOT_CHECKED)
             assert refused or unchecked, f"seed {seed}: {stock['invalid']}"
-            seen["invalid"] += 1
+            counts["invalid"] += 1
         elif stock["queries"] is None:
-            seen["refused by stock's scheduler"] += 1
+            counts["refused by stock's scheduler"] += 1
         else:
             assert not refused, f"seed {seed}: {refused}"
             ours, theirs = OBJECTS.flattened(dict(request.spec)), OBJECTS.flattened(stock["spec"])
@@ -148,10 +148,10 @@ def test_the_request_and_its_query_equal_novas(nova_env, tmp_path, count):
             assert devices(ours["pci_requests"]) == devices(theirs["pci_requests"]), seed
             queries = [list(map(list, query.parameters())) for query in demand_of(request).queries]
             assert queries == stock["queries"], seed
-            seen["equal"] += 1
-            seen["with cells"] += bool(ours["numa_topology"])
-            seen["with devices in Placement"] += bool(ours["requested_resources"])
-    print(dict(seen))
-    assert seen["equal"] > 0.4 * count
-    assert min(seen["invalid"], seen["with cells"]) > 0.15 * count
-    assert seen["with devices in Placement"] > 0.03 * count
+            counts["equal"] += 1
+            counts["with cells"] += bool(ours["numa_topology"])
+            counts["with devices in Placement"] += bool(ours["requested_resources"])
+    print(dict(counts))
+    assert counts["equal"] > 0.4 * count
+    assert min(counts["invalid"], counts["with cells"]) > 0.15 * count
+    assert counts["with devices in Placement"] > 0.03 * count

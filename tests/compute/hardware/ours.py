@@ -1,4 +1,4 @@
-"""Our filters and consume step on the cases that stock.py takes."""
+"""Run our filters and our resource consumption on the cases that stock.py takes."""
 
 from schedsvc.compute import hardware
 from schedsvc.compute.host import Host
@@ -10,7 +10,7 @@ from schedsvc.engine.contracts import Rejection
 
 class Candidates(Offer):
     def __init__(self, mappings):
-        self._candidates = [{"allocations": {}, "mappings": each} for each in mappings]
+        self._candidates = [{"allocations": {}, "mappings": mapping} for mapping in mappings]
 
     def candidates(self, host):
         return self._candidates
@@ -72,7 +72,7 @@ def consumed(case, host=None, candidate=0):
 
 
 def usage(host):
-    left = hardware.hardware_of(host)
+    remaining = hardware.hardware_of(host)
     cells = [
         {
             "memory": cell.memory_used_mb,
@@ -80,6 +80,6 @@ def usage(host):
             "free_threads": [core.free for core in cell.cores],
             "free_pages": [[pages.size_kb, pages.free] for pages in cell.pages],
         }
-        for cell in left.cells
+        for cell in remaining.cells
     ]
-    return {"cells": cells, "pools": [[pool.cell, pool.free] for pool in left.pools]}
+    return {"cells": cells, "pools": [[pool.cell, pool.free] for pool in remaining.pools]}

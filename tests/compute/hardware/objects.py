@@ -1,4 +1,4 @@
-"""Nova's NUMA and PCI objects, as stored and as sent."""
+"""Build Nova's NUMA and PCI objects in their serialized form."""
 
 import json
 
@@ -37,9 +37,9 @@ def pages(size_kb, megabytes, used_mb=0, reserved=0):
 
 
 def cell(number, shared=0, dedicated=0, threads=1, pinned=(), memory=8 * GIB, **fields):
-    """`pinned` counts from the cell's first dedicated CPU. Siblings are numbered side by side."""
+    """Build a host cell. `pinned` counts from its first dedicated CPU, and siblings have adjacent ids."""
     cpus = list(range(number * 100, number * 100 + shared + dedicated))
-    usual = {
+    defaults = {
         "id": number,
         "cpuset": cpus[dedicated:],
         "pcpuset": cpus[:dedicated],
@@ -52,7 +52,7 @@ def cell(number, shared=0, dedicated=0, threads=1, pinned=(), memory=8 * GIB, **
         "network_metadata": networks(),
         "socket": 0,
     }
-    return envelope("NUMACell", **{**usual, **fields})
+    return envelope("NUMACell", **{**defaults, **fields})
 
 
 def topology(*cells):
@@ -71,7 +71,7 @@ def pools(*entries):
 
 
 def guest(*sizes, policy=None, thread_policy=None, pagesize=None, emulator=None):
-    """Each size is a cell's shared CPUs, dedicated CPUs and megabytes."""
+    """Build a guest topology. Each size is one cell's shared CPUs, dedicated CPUs and megabytes."""
     cells, first = [], 0
     for number, (shared, dedicated, memory) in enumerate(sizes):
         cpus = list(range(first, first := first + shared + dedicated))

@@ -1,10 +1,10 @@
-"""One host and one request from a seed, sized so that close calls are common."""
+"""Generate one host and one request from a seed, sized so that near misses are common."""
 
 import json
 import random
 
-from tests.hardware import objects
-from tests.hardware.objects import GIANT_KB, GIB, HUGE_KB
+from tests.compute.hardware import objects
+from tests.compute.hardware.objects import GIANT_KB, GIB, HUGE_KB
 
 PHYSNETS = ["red", "blue", "green"]
 PRODUCTS = ["1520", "154C"]
@@ -70,7 +70,7 @@ def _legacy_topology(rng, count):
 
 
 def _pools(rng, cell_count, tracked):
-    made = []
+    pools = []
     for number in range(rng.choice([0, 2, 4, 6, 8, 8, 12, 12])):
         tags = {
             "physical_network": _sometimes(rng, 0.6, "red", "Blue"),
@@ -78,7 +78,7 @@ def _pools(rng, cell_count, tracked):
             "live_migratable": _sometimes(rng, 0.4, "true", "false"),
             "rp_uuid": f"rp{number - (rng.random() < 0.02)}" if tracked and rng.random() < 0.9 else None,
         }
-        made.append(
+        pools.append(
             objects.pool(
                 rng.choice([0, 1, 1, 2, 2, 3, 4, 8, 60]),
                 rng.choice([None, *range(cell_count), *range(cell_count)]),
@@ -87,14 +87,14 @@ def _pools(rng, cell_count, tracked):
                 **{key: value for key, value in tags.items() if value},
             )
         )
-    return made
+    return pools
 
 
-def _stored_pools(rng, made):
+def _stored_pools(rng, pools):
     if rng.random() < 0.9:
-        return objects.pools(*made)
-    flat = [dict(each["nova_object.data"]) for each in made]
-    flat = [{**each.pop("tags"), **each} for each in flat]
+        return objects.pools(*pools)
+    flat = [dict(pool["nova_object.data"]) for pool in pools]
+    flat = [{**pool.pop("tags"), **pool} for pool in flat]
     return rng.choice([json.dumps(flat), json.dumps(flat), json.dumps(flat and flat[0]), "{not json", None])
 
 
@@ -145,26 +145,24 @@ def _devices(rng):
 
 
 def _mappings(rng, requests, pool_count):
-    wanted = [each["nova_object.data"] for each in requests]
+    wanted = [request["nova_object.data"] for request in requests]
     return {
-        f"{each['request_id']}-{index}": [f"rp{rng.randrange(pool_count or 1)}"]
-        for each in wanted
-        if each["alias_name"]
-        for index in range(each["count"])
+        f"{request['request_id']}-{index}": [f"rp{rng.randrange(pool_count or 1)}"]
+        for request in wanted
+        if request["alias_name"]
+        for index in range(request["count"])
     }
 
 
 def random_case(seed):
     rng = random.Random(seed)
-    cell_count, legacy, tracked = (
-        rng.choice([0, 1, 2, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6]),
-        *(rng.random() < p for p in (0.04, 0.3)),
-    )
+    cell_count = rng.choice([0, 1, 2, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6])
+    legacy, tracked = rng.random() < 0.04, rng.random() < 0.3
     topology = (_legacy_topology if legacy else _topology)(rng, cell_count)
     pools, requests = _pools(rng, cell_count, tracked), _devices(rng)
     if legacy:
         # Stock raises on what such a host does not record, such as sockets.
-        requests = [each for each in requests if each["nova_object.data"]["numa_policy"] != "socket"]
+        requests = [request for request in requests if request["nova_object.data"]["numa_policy"] != "socket"]
     threads = {"hw:cpu_policy": "dedicated", "hw:cpu_thread_policy": "require"}
     spec = {
         "numa_topology": _guest(rng, cell_count, legacy) if rng.random() < 0.85 else None,

@@ -1,4 +1,4 @@
-"""Run in Nova's environment: read a JSON list of cases, and print what stock makes of each."""
+"""Read a JSON list of cases and print stock's result for each. This runs in Nova's environment."""
 
 import copy
 import itertools
@@ -30,7 +30,9 @@ def host_of(case):
         host.numa_topology = objects.NUMATopology.obj_from_db_obj(text)
     host.pci_stats = PciDeviceStats(host.numa_topology, pci_device_pool.from_pci_stats(case["pci_stats"]))
     host.cpu_allocation_ratio, host.ram_allocation_ratio = case["ratios"]
-    host.allocation_candidates = [{"mappings": each, "index": i} for i, each in enumerate(case["mappings"])]
+    host.allocation_candidates = [
+        {"mappings": mapping, "index": i} for i, mapping in enumerate(case["mappings"])
+    ]
     return host
 
 
@@ -49,8 +51,8 @@ def candidates_left(stock_filter, host, spec):
     return [c["index"] for c in host.allocation_candidates] if stock_filter.host_passes(host, spec) else []
 
 
-def has_room(spec, limits, index, host_cell):
-    """Stock's test of one cell, on an untouched copy, so that nothing carries over from another."""
+def fits_cell(spec, limits, index, host_cell):
+    """Run stock's check of one cell on a fresh copy, so that no state carries over from another cell."""
     reserved = int(spec.numa_topology.emulator_threads_isolated and index == 0)
     try:
         return hardware._numa_fit_instance_cell(
@@ -61,13 +63,13 @@ def has_room(spec, limits, index, host_cell):
 
 
 def really_fits(host, spec, mapping):
-    """Stock's own tests, over every permutation, without the cache that its search keeps."""
+    """Run stock's own checks on every permutation, without the cache that its search keeps."""
     limits, cells, count = host.limits["numa_topology"], host.numa_topology.cells, len(spec.numa_topology)
-    room = {(i, cell.id): has_room(spec, limits, i, cell) for i in range(count) for cell in cells}
+    fits = {(i, cell.id): fits_cell(spec, limits, i, cell) for i in range(count) for cell in cells}
     networks = limits.network_metadata if "network_metadata" in limits else None
     requests = spec.pci_requests.requests if spec.pci_requests else []
     return any(
-        all(room[i, cell.id] for i, cell in enumerate(chosen))
+        all(fits[i, cell.id] for i, cell in enumerate(chosen))
         and hardware._numa_cells_support_network_metadata(host.numa_topology, chosen, networks)
         and (not requests or host.pci_stats.support_requests(requests, mapping, chosen))
         for chosen in itertools.permutations(cells, count)
@@ -88,15 +90,15 @@ def usage(host):
 
 
 def consumed(host, spec, mapping):
-    """None where stock fails to charge the host, or charges a cell by another cell's verdict."""
+    """Return the usage after stock consumes the request, or None if it fails or uses a cell that is full."""
     before, wanted = copy.copy(host), spec.obj_clone()
     spec.get_request_group_mapping = lambda: mapping
     try:
         host._locked_consume_from_request(spec)
         for index, cell in enumerate(spec.numa_topology.cells if spec.numa_topology else []):
-            (home,) = (each for each in before.numa_topology.cells if each.id == cell.id)
+            (host_cell,) = (other for other in before.numa_topology.cells if other.id == cell.id)
             unfinished = len(cell.cpu_pinning or {}) < len(cell.pcpuset) or (cell.pagesize or 0) < 0
-            if unfinished or not has_room(wanted, host.limits["numa_topology"], index, home):
+            if unfinished or not fits_cell(wanted, host.limits["numa_topology"], index, host_cell):
                 return None
         return usage(host)
     except (exception.CPUPinningInvalid, exception.CPUPinningUnknown, NotImplementedError):
@@ -104,7 +106,7 @@ def consumed(host, spec, mapping):
 
 
 def soundly_passes(case, spec, mapping):
-    """The filter's answer on one candidate alone, which is the compute node's, and only if there is room."""
+    """Return the host if the filter passes it on this one candidate and the guest really fits."""
     host = host_of({**case, "mappings": [mapping]})
     if not NUMATopologyFilter().host_passes(host, spec):
         return None
@@ -115,22 +117,22 @@ def answer(case):
     nova.conf.CONF.set_override("packing_host_numa_cells_allocation_strategy", case["pack"], "compute")
     spec, host = spec_of(case), host_of(case)
     started = time.process_time()
-    found = {"numa": candidates_left(NUMATopologyFilter(), host, spec)}
+    result = {"numa": candidates_left(NUMATopologyFilter(), host, spec)}
     if case.get("timed"):
-        return {**found, "seconds": time.process_time() - started}
-    found["weight"] = PCIWeigher()._weigh_object(host, spec)
-    found["pci"] = candidates_left(PciPassthroughFilter(), host_of(case), spec)
-    judged = {}
+        return {**result, "seconds": time.process_time() - started}
+    result["weight"] = PCIWeigher()._weigh_object(host, spec)
+    result["pci"] = candidates_left(PciPassthroughFilter(), host_of(case), spec)
+    by_mapping = {}
     for mapping in case["mappings"]:
-        if (key := str(mapping)) not in judged:
-            judged[key] = soundly_passes(case, spec, mapping)
-    passed = {i: host for i, mapping in enumerate(case["mappings"]) if (host := judged[str(mapping)])}
-    found["sound"] = list(passed)
+        if (key := str(mapping)) not in by_mapping:
+            by_mapping[key] = soundly_passes(case, spec, mapping)
+    passed = {i: host for i, mapping in enumerate(case["mappings"]) if (host := by_mapping[str(mapping)])}
+    result["sound"] = list(passed)
     if passed and (limits := passed[min(passed)].limits.get("numa_topology")):
-        found["limits"] = limits.obj_to_primitive()
-    if both := [index for index in passed if index in found["pci"]]:
-        found["after"] = consumed(passed[both[0]], spec, case["mappings"][both[0]])
-    return found
+        result["limits"] = limits.obj_to_primitive()
+    if both := [index for index in passed if index in result["pci"]]:
+        result["after"] = consumed(passed[both[0]], spec, case["mappings"][both[0]])
+    return result
 
 
 if __name__ == "__main__":

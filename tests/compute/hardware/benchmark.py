@@ -1,26 +1,26 @@
-"""Time an 8-cell guest on a 16-cell host, beside stock: `tox -e numa-benchmark`."""
+"""Time an 8-cell guest on a 16-cell host, and compare with stock: `tox -e numa-benchmark`."""
 
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from tests.hardware import objects, ours
-from tests.hardware.objects import GIB
-from tests.hardware.oracle import ask_stock
+from tests.compute.hardware import objects, ours
+from tests.compute.hardware.objects import GIB
+from tests.compute.hardware.oracle import ask_stock
 from tests.lab.environments import environment
 
-STOCK_PATIENCE_SECONDS = 120
+STOCK_TIMEOUT_SECONDS = 120
 OUR_REPEATS = 50
 
 
-def _case(with_room, *, device_on=(), devices=0, physnet_on=None):
+def _case(free_cells, *, device_on=(), devices=0, physnet_on=None):
     cells = [
         objects.cell(
             number,
             dedicated=16,
             threads=2,
-            pinned=() if number < with_room else range(14),
+            pinned=() if number < free_cells else range(14),
             network_metadata=objects.networks(*["red"] * (number == physnet_on)),
         )
         for number in range(16)
@@ -45,27 +45,27 @@ CASES = {
 
 
 def _time_ours(case):
-    """Each host has a new name, so it is parsed and fitted afresh."""
+    """Return the mean time and the result. Each host has a new name, so that nothing is cached."""
     started = time.process_time()
     verdicts = [ours.numa_verdict(case, ours.host_of(case, f"{id(case)}-{i}")) for i in range(OUR_REPEATS)]
     return (time.process_time() - started) / OUR_REPEATS, ours.candidates_left(case, verdicts[0])
 
 
 def main():
-    patience = float(sys.argv[1]) if sys.argv[1:] else STOCK_PATIENCE_SECONDS
-    nova_env = environment(Path(__file__).parents[1] / "lab/nova-requirements.txt")
+    timeout = float(sys.argv[1]) if sys.argv[1:] else STOCK_TIMEOUT_SECONDS
+    nova_env = environment(Path(__file__).parents[2] / "lab/nova-requirements.txt")
     print(f"{'8 pinned cells on 16':34}{'fits':>5}{'schedsvc':>12}{'stock':>14}{'ratio':>12}")
     for name, case in CASES.items():
         seconds, passing = _time_ours(case)
         try:
-            (stock,) = ask_stock(nova_env, [case], timeout=patience)
+            (stock,) = ask_stock(nova_env, [case], timeout=timeout)
             if stock["numa"] != passing:
                 sys.exit(f"{name}: the answers differ")
-            theirs, ratio = f"{stock['seconds'] * 1000:,.1f} ms", f"{stock['seconds'] / seconds:,.0f}"
+            stock_time, ratio = f"{stock['seconds'] * 1000:,.1f} ms", f"{stock['seconds'] / seconds:,.0f}"
         except subprocess.TimeoutExpired:
-            theirs, ratio = f"none in {patience:.0f} s", ""
+            stock_time, ratio = f"none in {timeout:.0f} s", ""
         fits = "yes" if passing else "no"
-        print(f"{name:34}{fits:>5}{seconds * 1000:>9.2f} ms{theirs:>14}{ratio:>12}", flush=True)
+        print(f"{name:34}{fits:>5}{seconds * 1000:>9.2f} ms{stock_time:>14}{ratio:>12}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A Placement query against one host's providers, and what the tenant may be told."""
+"""Evaluate a Placement query against one host's providers, and check the message for the tenant."""
 
 import re
 
@@ -22,7 +22,7 @@ RED = {"CUSTOM_RED"}
 
 
 @pytest.mark.parametrize(
-    ("groups", "words"),
+    ("groups", "expected"),
     [
         ({"": RequestGroup({"VCPU": 2}, {"HW_A"}), "1": RequestGroup({"BW": 10})}, None),
         ({"": RequestGroup({"VCPU": 4})}, "h has 2 of 32 VCPU free, and the request needs 4"),
@@ -37,19 +37,19 @@ RED = {"CUSTOM_RED"}
         (dict.fromkeys("12", RequestGroup({"BW": 4}, RED)), "h has 6 of 10 BW free, and the request needs 8"),
     ],
 )
-def test_each_unmet_demand_has_its_real_reason(groups, words):
+def test_each_unmet_requirement_has_its_real_reason(groups, expected):
     unmet = Demands(Query(groups), (), "nova").unmet(Host("h", "h", "h"), TREE)
-    assert [sentence("h", why) for why in unmet.values()] == [words] * bool(words)
+    assert [sentence("h", rejection) for rejection in unmet.values()] == [expected] * bool(expected)
 
 
-def test_the_tenants_reason_names_no_host_or_figure_and_fits_a_fault():
+def test_the_tenants_reason_names_no_host_or_number_and_fits_a_fault():
     for code in (*_OBSTACLES, "a_plugins_own"):
         cause = Cause("SomeFilter", Miss("secret-host", Rejection(code, "secret", 41, 42, 43)))
         refusal = Refusal("secret", Record(0, 1, diagnosis=Diagnosis("host", (cause,), 0)))
-        told, usual = (
+        message, default = (
             str(no_valid_host.error_for_caller(refusal, no_valid_host.reason_for_tenant(refusal))),
             str(no_valid_host.error_for_caller(refusal)),
         )
-        assert told.startswith(usual)
-        assert len(usual) < len(told) <= 255
-        assert not re.search(r"secret|\d", told)
+        assert message.startswith(default)
+        assert len(default) < len(message) <= 255
+        assert not re.search(r"secret|\d", message)

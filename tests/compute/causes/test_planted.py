@@ -24,7 +24,7 @@ from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home, VolumeRequest
 from schedsvc.volume.selector import PoolSelector
-from tests.causes import planted
+from tests.compute.causes import planted
 
 CLOUDS = 1000
 GB = 40
@@ -39,10 +39,14 @@ VOLUME_CODES = {
     **planted.SERVER_CODES,
     "full": {"not_enough_space"},
     "anti-affinity": {"holds_hinted_volume"},
-    "barred": {"filter_function_false"},
+    "restricted": {"filter_function_false"},
     "mistyped": {"capability_mismatch"},
 }
-VOLUME_WORDS = {**planted.SERVER_WORDS, "anti-affinity": "different_host", "barred": "filter function false"}
+VOLUME_WORDS = {
+    **planted.SERVER_WORDS,
+    "anti-affinity": "different_host",
+    "restricted": "filter function false",
+}
 
 
 @cache
@@ -65,7 +69,7 @@ def refused_volume(cloud):
     pool_cache, services, unusable, homes = PoolCache("1.0"), [], {}, {}
     for number, node in enumerate(cloud.nodes):
         services.append(Service(number, backend := f"{node.name}@lvm", node.zone))
-        ratio = cloud.dice.choice([1, 2])
+        ratio = cloud.rng.choice([1, 2])
         pool = {
             "pool_name": "p",
             "thin_provisioning_support": ratio > 1,
@@ -74,12 +78,12 @@ def refused_volume(cloud):
             "free_capacity_gb": GB * node.free / ratio,
             "provisioned_capacity_gb": GB * (node.size - node.free),
             **({"tier": node.tier} if node.tier else {}),
-            **({"filter_function": "volume.size < 5"} if node.barred else {}),
+            **({"filter_function": "volume.size < 5"} if node.restricted else {}),
         }
         pool_cache.set_report(backend, Report({"pools": [pool]}, datetime(2030, 1, 1)))
         if node.state != "up":
             unusable[backend] = Rejection(f"service_{node.state}", planted.REASON)
-        if node.has_relative:
+        if node.has_group_member:
             homes[str(uuid.UUID(int=number))] = Home(f"{backend}#p")
     usable = [service for service in services if service.host not in unusable]
     pool_cache.set_services(usable, unusable, [service for service in services if service not in usable])
@@ -100,20 +104,24 @@ def refused_volume(cloud):
 
 
 def refused_server(cloud):
-    """Placement's answer is worked out here. `test_nova.py` puts the same clouds to the real one."""
-    specs, host_cache, trees, offered = planted.marking(cloud), HostCache({}), {}, []
+    """Refuse a server, working out Placement's reply here. `test_nova.py` uses a real Placement."""
+    specs, host_cache, trees, offered = planted.extra_specs(cloud), HostCache({}), {}, []
     for node in cloud.nodes:
         service = ComputeService(node.state == "disabled", planted.REASON, up=node.state != "down")
-        own = tuple(Aggregate(value, {key: value}, f"{key}={value}") for key, value in planted.metadata(node))
-        host_cache.put(Host(node.name, node.name, node.name, node.name, service=service, aggregates=own))
-        stock = planted.inventories(cloud, node)
+        aggregates = tuple(
+            Aggregate(value, {key: value}, f"{key}={value}") for key, value in planted.metadata(node)
+        )
+        host_cache.put(
+            Host(node.name, node.name, node.name, node.name, service=service, aggregates=aggregates)
+        )
+        inventories = planted.inventories(cloud, node)
         traits = [planted.GOLD_TRAIT] * (node.tier == "gold") + [demands.DISABLED] * service.disabled
-        supplies = {name: Supply(total, used, total) for name, (total, used) in stock.items()}
-        trees[node.name] = [Provider(node.name, frozenset(traits), supplies)]
+        resources = {name: Supply(total, used, total) for name, (total, used) in inventories.items()}
+        trees[node.name] = [Provider(node.name, frozenset(traits), resources)]
         marked = node.tier == "gold" or not any(key.startswith(("trait:", "resources:")) for key in specs)
         if marked and node.free >= 1 and not service.disabled and cloud.zone in (None, node.zone):
             offered.append(node.name)
-    members = {f"member-{node.name[::-1]}": {node.name} for node in cloud.nodes if node.has_relative}
+    members = {f"member-{node.name[::-1]}": {node.name} for node in cloud.nodes if node.has_group_member}
     request = ComputeRequest(
         Flavor("gold", planted.VCPUS, planted.RAM, planted.DISK, extra_specs=specs),
         project_id="ours",
@@ -123,16 +131,16 @@ def refused_server(cloud):
     )
     hosts, policy = host_cache.fleet.hosts(), _shuffled_policy(cloud, "compute")
     zone = Aggregate(planted.ZONE, {"availability_zone": planted.ZONE}, f"availability_zone={planted.ZONE}")
-    known = list({zone, *(each for host in hosts for each in host.aggregates)})
+    known = list({zone, *(agg for host in hosts for agg in host.aggregates)})
     (query,) = prefilters.queries(request, {}, prefilters.Surroundings(known, 0), prefilters.Switches())
-    plan = HostSelector(policy, host_cache).plan(
+    choices = HostSelector(policy, host_cache).plan(
         request,
         ["new"],
         admit=lambda funnel: funnel.keep("Placement", hosts.named(offered), Rejection("not_offered")),
     )
-    asked = Demands(query, known, "nova")
-    before = demands.as_filters({host.name: asked.unmet(host, trees[host.name]) for host in hosts})
-    return plan.refusal, compute_causes.diagnosed(plan, policy, host_cache, before)
+    evaluator = Demands(query, known, "nova")
+    before = demands.as_filters({host.name: evaluator.unmet(host, trees[host.name]) for host in hosts})
+    return choices.refusal, compute_causes.diagnosed(choices, policy, host_cache, before)
 
 
 def _check(refused, codes, words):
@@ -140,7 +148,7 @@ def _check(refused, codes, words):
     for seed in range(CLOUDS):
         funnel, diagnosed = refused(cloud := planted.plant(seed))
         funnel_right += funnel.code in codes[cloud.cause]
-        if not cloud.is_named_by(diagnosed.code, diagnosed.cause(), codes, words):
+        if not cloud.is_diagnosed_by(diagnosed.code, diagnosed.cause(), codes, words):
             wrong.append(f"seed {seed}, {cloud.cause}: {diagnosed.cause()}")
     print(f"right in {CLOUDS - len(wrong)} of {CLOUDS}; the end of the funnel alone in {funnel_right}")
     assert len(wrong) <= CLOUDS // 100, "\n".join(wrong[:20])

@@ -1,4 +1,4 @@
-"""The causes of Nova's refusals, on simulated hosts behind a real Placement."""
+"""Nova's refusals name their true cause, on simulated hosts behind a real Placement."""
 
 import random
 import re
@@ -9,9 +9,9 @@ from oslo_config import cfg
 
 from schedsvc.nova import options
 from schedsvc.nova.inspector.dry_run import Preview
-from tests.causes import planted
 from tests.cli.conftest import schedsvc  # noqa: F401
 from tests.cli.test_metrics import scrape
+from tests.compute.causes import planted
 from tests.lab.basics import free_port, wait_for, write_ini
 from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost
@@ -23,7 +23,7 @@ from tests.nova.test_selecting import refusal
 GOLD = {"aggregate_instance_extra_specs:tier": "gold"}
 
 
-def take(sim, name, provider=None, **amounts):
+def allocate(sim, name, provider=None, **amounts):
     body = {"allocations": {provider or sim.nodes[name]: {"resources": amounts}}, "consumer_generation": None}
     consumer = {**body, "project_id": specs.PROJECT, "user_id": specs.USER}
     sim.placement("POST", "/allocations", {(server := new_id()): consumer})
@@ -47,10 +47,10 @@ def test_what_stops_the_only_gold_host_is_in_the_record_the_log_the_metric_and_e
         return shown
 
     def check(code, words, **fields):
-        told, found = refusal(sim, **fields)
-        assert (found["code"], words in found["cause"]) == (code, True), found["cause"]
-        assert told in ("", "There are not enough hosts available.")
-        assert not re.search("resources=|key missing", found["cause"])
+        message, entry = refusal(sim, **fields)
+        assert (entry["code"], words in entry["cause"]) == (code, True), entry["cause"]
+        assert message in ("", "There are not enough hosts available.")
+        assert not re.search("resources=|key missing", entry["cause"])
         scheduler.wait_for_log(words)
         assert scrape(port)["schedsvc_decisions_total", code, "boot", "refused"] >= 1
 
@@ -58,7 +58,7 @@ def test_what_stops_the_only_gold_host_is_in_the_record_the_log_the_metric_and_e
     check("too_large", "can never fit: sim1 can give at most 8 VCPU", flavor=flavor(GOLD, vcpus=9))
     check("too_large", f"can give at most {4 * RAM} MEMORY_MB", flavor=flavor(memory_mb=5 * RAM))
     for amount in (8, 8, 8, 6):
-        take(sim, "sim1", VCPU=amount)
+        allocate(sim, "sim1", VCPU=amount)
     check(
         "not_enough_room",
         "full for now (not enough room): sim1 has 2 of 32 VCPU free",
@@ -76,7 +76,7 @@ def test_what_stops_the_only_gold_host_is_in_the_record_the_log_the_metric_and_e
     assert f"Project: {specs.PROJECT}" in text
     assert "NoValidHost: service disabled: sim1 is disabled (new fans); the other 3 hosts do not suit" in text
     assert "3 Placement -1 service disabled (new fans) (on sim1)" in text
-    assert [(each["count"], each["title"]) for each in explain("--json").json["causes"]] == [
+    assert [(cause["count"], cause["title"]) for cause in explain("--json").json["causes"]] == [
         (2, "service disabled"),
         (1, "Placement: wrong zone: wanted 'az1'"),
         (1, "too large, can never fit: VCPU"),
@@ -93,11 +93,11 @@ def test_groups_devices_shared_disks_and_the_tenants_reason(sim):
     sim.start_scheduler({"schedsvc": {"reason_in_fault": True}})
 
     def check(code, words, reason, **fields):
-        told, found = refusal(sim, **fields)
-        assert (found["code"], words in found["cause"]) == (code, True), found["cause"]
-        assert reason in told
-        assert not re.search(r"sim|\d", told)
-        return found["cause"]
+        message, entry = refusal(sim, **fields)
+        assert (entry["code"], words in entry["cause"]) == (code, True), entry["cause"]
+        assert reason in message
+        assert not re.search(r"sim|\d", message)
+        return entry["cause"]
 
     with pytest.raises(
         NoValidHost, match=r"not enough hosts available\. The suitable hosts are full for now"
@@ -116,8 +116,8 @@ def test_groups_devices_shared_disks_and_the_tenants_reason(sim):
     check("group_is_full_here", words, "anti-affinity", instance_group=apart)
 
     card = sim.placement.make_provider("card", {"VGPU": 1}, sim.nodes["sim2"])
-    take(sim, "sim2", card, VGPU=1)
-    take(sim, "sim2", MEMORY_MB=2 * RAM)
+    allocate(sim, "sim2", card, VGPU=1)
+    allocate(sim, "sim2", MEMORY_MB=2 * RAM)
     with_card = flavor({"resources:VGPU": "1", "resources:MEMORY_MB": "0"})
     check("not_enough_room", "sim2 has 0 of 1 VGPU free", "full for now", flavor=with_card)
     check("resource_missing", "has no inventory of FPGA", "features", flavor=flavor({"resources:FPGA": "1"}))
@@ -135,7 +135,7 @@ def test_groups_devices_shared_disks_and_the_tenants_reason(sim):
     sim.placement.change(node, "inventories", lambda now: {k: v for k, v in now.items() if k != "DISK_GB"})
     sim.placement.add(disk, "traits", "MISC_SHARES_VIA_AGGREGATE")
     sim.placement.add(disk, "aggregates", sim.aggregate(["sim3"])[1])
-    take(sim, "sim3", disk, DISK_GB=30)
+    allocate(sim, "sim3", disk, DISK_GB=30)
     check("not_enough_room", "sim3 has 70 of 100 DISK_GB free", "full", **only_sim3(root_gb=80))
     sim.placement.change(node, "inventories", lambda now: {**now, "VCPU": {**now["VCPU"], "max_unit": VCPUS}})
     check("too_large", f"sim3 can give at most {VCPUS} VCPU", "too large", **only_sim3(vcpus=VCPUS + 1))
@@ -146,7 +146,7 @@ def test_groups_devices_shared_disks_and_the_tenants_reason(sim):
 
 
 def _build(sim, cloud):
-    """Returns the request's fields."""
+    """Write the cloud into the simulator's databases, and return the request's fields."""
     sim.reset(len(cloud.nodes))
     sim.sql("placement", "DELETE FROM inventories")
     classes = dict(sim.sql("placement", "SELECT name, id FROM resource_classes"))
@@ -155,21 +155,23 @@ def _build(sim, cloud):
     aggregates = {("availability_zone", planted.ZONE): 1}
     for number, node in enumerate(cloud.nodes, 1):
         name = node.name = f"sim{number}"
-        provider, stock = {"resource_provider_id": number}, planted.inventories(cloud, node)
-        for resource, (total, used) in stock.items():
+        provider, inventories = {"resource_provider_id": number}, planted.inventories(cloud, node)
+        for resource, (total, used) in inventories.items():
             of_class = {**provider, "resource_class_id": classes[resource]}
             units = {"min_unit": 1, "step_size": 1, "reserved": 0, "allocation_ratio": 1}
             rows["placement", "inventories"].append({**of_class, **units, "total": total, "max_unit": total})
             rows["placement", "allocations"].append({**of_class, "consumer_id": new_id(), "used": used})
         totals = dict(
-            zip(("vcpus", "memory_mb", "local_gb"), (total for total, _ in stock.values()), strict=False)
+            zip(
+                ("vcpus", "memory_mb", "local_gb"), (total for total, _ in inventories.values()), strict=False
+            )
         )
         sim.update("compute_nodes", name, **totals)
-        own = [planted.GOLD_TRAIT] * (node.tier == "gold") + ["COMPUTE_STATUS_DISABLED"] * (
+        host_traits = [planted.GOLD_TRAIT] * (node.tier == "gold") + ["COMPUTE_STATUS_DISABLED"] * (
             node.state == "disabled"
         )
         rows["placement", "resource_provider_traits"] += [
-            {**provider, "trait_id": traits[each]} for each in own
+            {**provider, "trait_id": traits[trait]} for trait in host_traits
         ]
         if node.state == "disabled":
             sim.update("services", name, disabled=1, disabled_reason=planted.REASON)
@@ -179,19 +181,19 @@ def _build(sim, cloud):
             aggregate = {"aggregate_id": aggregates.setdefault(pair, len(aggregates) + 1)}
             rows["api", "aggregate_hosts"].append({**aggregate, "host": name})
             rows["placement", "resource_provider_aggregates"].append({**aggregate, **provider})
-        if node.has_relative:
+        if node.has_group_member:
             members.append(new_id())
             rows["cell1", "instances"].append(instance_row(members[-1], name))
     for (key, value), number in aggregates.items():
         sim.insert("api", "aggregates", {**(row := {"id": number, "uuid": new_id()}), "name": value})
         sim.insert("placement", "placement_aggregates", row)
         rows["api", "aggregate_metadata"].append({"aggregate_id": number, "key": key, "value": value})
-    for (database, table), listed in rows.items():
-        if listed:
-            sim.insert(database, table, *listed)
+    for (database, table), table_rows in rows.items():
+        if table_rows:
+            sim.insert(database, table, *table_rows)
     sizes = {"vcpus": planted.VCPUS, "memory_mb": planted.RAM, "root_gb": planted.DISK}
     return {
-        "flavor": flavor(planted.marking(cloud), **sizes),
+        "flavor": flavor(planted.extra_specs(cloud), **sizes),
         "availability_zone": cloud.zone,
         "instance_group": specs.group("anti-affinity", members=members),
     }
@@ -214,10 +216,12 @@ def test_planted_causes(sim, tmp_path, clouds):
         options.register(conf := cfg.ConfigOpts())
         conf([], default_config_files=[file], default_config_dirs=[], use_env=False)
         preview = Preview(conf)
-        found = preview.try_request(specs.spec([new_id()], **fields)).refusal.record
+        decision = preview.try_request(specs.spec([new_id()], **fields)).refusal.record
         for engine in (preview.cloud.api, *(cell.engine for cell in preview.cloud.cells.all())):
             engine.dispose()
-        if not cloud.is_named_by(found.code, found.cause(), planted.SERVER_CODES, planted.SERVER_WORDS):
-            wrong.append(f"seed {seed}, {cloud.cause}: {found.cause()}")
+        if not cloud.is_diagnosed_by(
+            decision.code, decision.cause(), planted.SERVER_CODES, planted.SERVER_WORDS
+        ):
+            wrong.append(f"seed {seed}, {cloud.cause}: {decision.cause()}")
     print(f"right in {clouds - len(wrong)} of {clouds}")
     assert len(wrong) <= clouds // 100, "\n".join(wrong[:20])

@@ -1,4 +1,4 @@
-"""What each rejection says, and how little work it takes to reach."""
+"""Each NUMA or PCI rejection gives its reason, and the search reaches it quickly."""
 
 import itertools
 
@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schedsvc.compute.numa import search
-from schedsvc.compute.numa.search import Puzzle, Quota
+from schedsvc.compute.numa.search import CellSearch, Constraint
 from schedsvc.engine.contracts import Accept
-from tests.hardware import benchmark
-from tests.hardware.objects import (
+from tests.compute.hardware import benchmark
+from tests.compute.hardware.objects import (
     GIB,
     HUGE_KB,
     cell,
@@ -23,15 +23,15 @@ from tests.hardware.objects import (
     pools,
     topology,
 )
-from tests.hardware.oracle import ask_stock
-from tests.hardware.ours import candidates_left, make_case, numa_verdict, pci_verdict
+from tests.compute.hardware.oracle import ask_stock
+from tests.compute.hardware.ours import candidates_left, make_case, numa_verdict, pci_verdict
 
 PINNED = guest((0, 4, GIB), policy="dedicated")
 TWO_CELLS = topology(cell(0, dedicated=8), cell(1, dedicated=2, network_metadata=networks("red"), socket=1))
 
 
 @pytest.mark.parametrize(
-    ("case", "words"),
+    ("case", "message"),
     [
         (make_case(guest=PINNED), "no numa topology"),
         (
@@ -67,11 +67,11 @@ TWO_CELLS = topology(cell(0, dedicated=8), cell(1, dedicated=2, network_metadata
         ),
     ],
 )
-def test_a_rejection_names_what_is_lacking(case, words):
-    assert str(numa_verdict(case)) == words
+def test_a_rejection_names_what_is_lacking(case, message):
+    assert str(numa_verdict(case)) == message
 
 
-def test_whole_cards_are_not_counted_for_those_who_did_not_ask_for_one():
+def test_physical_functions_are_not_counted_unless_requested():
     case = make_case(None, pools(pool(1), pool(4, dev_type="type-PF")), devices=devices(device(2)))
     assert str(pci_verdict(case)) == "not enough pci devices (alias nic): wanted 2, found 1"
 
@@ -89,10 +89,10 @@ def test_candidates_whose_devices_are_on_another_cell_are_dropped():
     assert candidates_left(case, numa_verdict(case)) == [1]
 
 
-def test_a_host_passes_only_if_there_is_room_and_the_compute_will_find_it(nova_env):
+def test_a_host_passes_only_if_the_guest_fits_and_the_compute_will_find_the_fit(nova_env):
     three_small = topology(*(cell(number, dedicated=2) for number in range(3)))
     no_room = make_case(three_small, guest=guest((0, 1, GIB), (0, 1, GIB), (0, 4, GIB), policy="dedicated"))
-    # The first cell settles "any" as huge pages, and then proves to have no CPUs.
+    # The first cell resolves "any" to huge pages, but has no CPUs.
     huge_without_cpus = cell(0, mempages=[pages(4, GIB), pages(HUGE_KB, GIB)])
     missed = make_case(topology(huge_without_cpus, cell(1, shared=4)), guest=guest((2, 0, GIB), pagesize=-3))
     stock_on_no_room, stock_on_missed = ask_stock(nova_env, [no_room, missed])
@@ -114,7 +114,7 @@ def test_large_hosts_need_few_dead_ends(monkeypatch, name, fits):
 
 
 def test_a_search_that_goes_on_too_long_rejects_the_host(monkeypatch):
-    """Each request alone could be served, so no quota rules a set of cells out."""
+    """Each request alone could be satisfied, so no constraint rules a set of cells out."""
     monkeypatch.setattr(search, "MAX_DEAD_ENDS", 100)
     case = make_case(
         topology(*(cell(number, shared=4) for number in range(16))),
@@ -128,21 +128,24 @@ def test_a_search_that_goes_on_too_long_rejects_the_host(monkeypatch):
 @given(st.data())
 def test_the_search_finds_the_first_permutation_that_works(data):
     count = data.draw(st.integers(1, 6))
-    options = data.draw(st.lists(st.integers(0, 2**count - 1), min_size=1, max_size=4))
-    supply = data.draw(st.lists(st.integers(0, 2), min_size=count, max_size=count))
+    eligible = data.draw(st.lists(st.integers(0, 2**count - 1), min_size=1, max_size=4))
+    per_cell = data.draw(st.lists(st.integers(0, 2), min_size=count, max_size=count))
     wanted, parity = data.draw(st.integers(0, 4)), data.draw(st.integers(0, 1))
 
     def total(cells):
-        return sum(supply[each] for each in cells)
+        return sum(per_cell[index] for index in cells)
 
     working = (
         list(cells)
-        for cells in itertools.permutations(range(count), len(options))
-        if all(mask >> each & 1 for mask, each in zip(options, cells, strict=True))
+        for cells in itertools.permutations(range(count), len(eligible))
+        if all(mask >> index & 1 for mask, index in zip(eligible, cells, strict=True))
         and total(cells) >= wanted
         and total(cells) % 2 == parity
     )
-    puzzle = Puzzle(
-        options, [Quota(wanted, supply)], lambda taken: total(search.members(taken)) % 2 == parity, supply
+    cell_search = CellSearch(
+        eligible,
+        [Constraint(wanted, per_cell)],
+        lambda taken: total(search.indexes_in(taken)) % 2 == parity,
+        per_cell,
     )
-    assert puzzle.solve() == next(working, None)
+    assert cell_search.solve() == next(working, None)

@@ -1,4 +1,4 @@
-"""Causes that lie in NUMA cells and PCI devices."""
+"""The diagnosis of a refusal finds causes in NUMA cells and PCI devices."""
 
 import pytest
 
@@ -8,8 +8,8 @@ from schedsvc.compute.numa.filter import NUMATopologyFilter
 from schedsvc.compute.pci.filter import PciPassthroughFilter
 from schedsvc.compute.selector import HostSelector
 from schedsvc.engine.policy import Policy
-from tests.hardware.objects import GIB, cell, device, devices, guest, pool, pools, topology
-from tests.hardware.ours import host_of, make_case, request_of, settings_of
+from tests.compute.hardware.objects import GIB, cell, device, devices, guest, pool, pools, topology
+from tests.compute.hardware.ours import host_of, make_case, request_of, settings_of
 
 CELLS = topology(cell(0, dedicated=4, pinned=[0, 1]))
 
@@ -19,7 +19,7 @@ def pinned(cpus):
 
 
 @pytest.mark.parametrize(
-    ("asked", "servers", "code"),
+    ("requested", "servers", "code"),
     [
         (pinned(3), 1, "not_enough_dedicated_cpus"),
         (pinned(2), 2, "not_enough_dedicated_cpus"),
@@ -27,14 +27,14 @@ def pinned(cpus):
         ({"devices": devices(device(2))}, 1, "not_enough_pci_devices"),
     ],
 )
-def test_the_one_host_with_the_hardware_gives_the_cause(asked, servers, code):
-    case = make_case(CELLS, pools(pool(1)), **asked)
+def test_the_one_host_with_the_hardware_gives_the_cause(requested, servers, code):
+    case = make_case(CELLS, pools(pool(1)), **requested)
     host_cache = HostCache(settings := settings_of(case))
     for host in (host_of(make_case(), "plain1"), host_of(make_case(), "plain2"), host_of(case, "special")):
         host_cache.put(host)
     policy = Policy([("NUMA", NUMATopologyFilter(settings)), ("PCI", PciPassthroughFilter(settings))], [])
-    plan = HostSelector(policy, host_cache).plan(request_of(case), [f"server{n}" for n in range(servers)])
-    diagnosis = diagnosed(plan, policy, host_cache).diagnosis
+    choices = HostSelector(policy, host_cache).plan(request_of(case), [f"server{n}" for n in range(servers)])
+    diagnosis = diagnosed(choices, policy, host_cache).diagnosis
     assert (diagnosis.rejection.code, diagnosis.causes[0].miss.host, diagnosis.unsuited) == (
         code,
         "special",

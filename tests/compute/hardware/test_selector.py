@@ -1,4 +1,4 @@
-"""The filters and the weigher as the planner runs them: several servers, work in flight, and bad data."""
+"""The NUMA and PCI plugins under HostSelector, with several servers, servers in flight and bad data."""
 
 import json
 
@@ -7,8 +7,8 @@ import pytest
 from schedsvc.compute import hardware
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from tests.compute.compute_cases import plan
-from tests.hardware import ours
-from tests.hardware.objects import (
+from tests.compute.hardware import ours
+from tests.compute.hardware.objects import (
     GIB,
     HUGE_KB,
     cell,
@@ -39,12 +39,12 @@ def placed(hosts, count=1, filters=BOTH, pack=False, **request):
     return plan(case, [f"server-{number}" for number in range(count)])
 
 
-def chosen(made):
-    return sorted(pick.chosen.host.name for pick in made.picks)
+def chosen(choices):
+    return sorted(pick.chosen.host.name for pick in choices.picks)
 
 
-def reasons(made):
-    record = made.refusal or made.picks[0].record
+def reasons(choices):
+    record = choices.refusal or choices.picks[0].record
     return {miss.host: str(miss.rejection) for stage in record.stages for miss in stage.reasons}
 
 
@@ -82,10 +82,10 @@ def test_servers_in_flight_pack_or_spread_over_cells(pack, free):
     cells = topology(cell(0, dedicated=4), cell(1, dedicated=4))
     case = ours.make_case(cells, guest=guest((0, 2, GIB), policy="dedicated"), pack=pack)
     host = ours.consumed(case, ours.consumed(case))
-    assert [each.dedicated_free for each in hardware.hardware_of(host).cells] == free
+    assert [host_cell.dedicated_free for host_cell in hardware.hardware_of(host).cells] == free
 
 
-def test_a_server_in_flight_outlasts_a_new_report_and_is_then_given_back():
+def test_assumed_usage_survives_a_new_report_until_it_is_forgotten():
     case = ours.make_case(GOOD_CELLS, guest=guest((0, 4, GIB), policy="dedicated"))
     host_cache = HostCache(ours.settings_of(case))
     host_cache.put(ours.host_of(case))
@@ -108,13 +108,25 @@ def test_the_weigher_keeps_hosts_with_many_devices_for_later():
         ("numa_topology", "{cut short", "bad numa topology (JSONDecodeError"),
         ("numa_topology", "[]", "is not a NUMATopology object"),
         ("numa_topology", "[" * 100_000, "RecursionError"),
-        ("numa_topology", topology(cell(0, shared=4, memory_usage="lots")), "memory_usage is 'lots'"),
-        ("numa_topology", topology(cell(0, shared=4, siblings=7)), "siblings is 7, not a list"),
+        (
+            "numa_topology",
+            topology(cell(0, shared=4, memory_usage="lots")),
+            "memory_usage must be a whole number, not 'lots'",
+        ),
+        ("numa_topology", topology(cell(0, shared=4, siblings=7)), "siblings must be a list, not 7"),
         ("numa_topology", topology(cell(0, shared=4), cell(0, shared=4)), "two cells have the same id"),
         ("numa_topology", topology(*map(cell, range(257))), "more than the limit of 256"),
-        ("numa_topology", json.dumps({"cells": [{"id": 0, "cpus": "0-99999999999"}]}), "not a range of CPUs"),
-        ("pci_stats", pools(pool("some")), "bad pci stats (ValueError: count is 'some'"),
-        ("pci_stats", pools(pool(-1)), "count is -1"),
+        (
+            "numa_topology",
+            json.dumps({"cells": [{"id": 0, "cpus": "0-99999999999"}]}),
+            "cpus must be a list of CPUs such as",
+        ),
+        (
+            "pci_stats",
+            pools(pool("some")),
+            "bad pci stats (BadField: count must be a whole number of at least 0, not 'some'",
+        ),
+        ("pci_stats", pools(pool(-1)), "count must be a whole number of at least 0, not -1"),
         ("pci_stats", "7", "bad pci stats"),
         ("pci_stats", pools(envelope("NUMACell")), "is not a PciDevicePool object"),
     ],
@@ -123,15 +135,15 @@ def test_the_weigher_keeps_hosts_with_many_devices_for_later():
 @pytest.mark.parametrize("wanted", [{}, {"numa_topology": guest((1, 0, GIB))}], ids=["plain", "numa"])
 def test_a_corrupt_host_alone_is_excluded_with_the_cause(column, text, cause, wanted):
     good = {"numa_topology": GOOD_CELLS}
-    made = placed({"bad": {**good, column: text}, "good": good}, **wanted)
-    assert [host.name for host in made.passing] == ["good"]
-    assert cause in reasons(made)["bad"]
+    choices = placed({"bad": {**good, column: text}, "good": good}, **wanted)
+    assert [host.name for host in choices.passing] == ["good"]
+    assert cause in reasons(choices)["bad"]
 
 
 def test_the_weigher_excludes_a_host_whose_devices_cannot_be_read():
-    made = placed({"bad": {"pci_stats": "7"}, "good": {}}, filters=["ComputeFilter"])
-    assert chosen(made) == ["good"]
-    assert "bad pci stats" in reasons(made)["bad"]
+    choices = placed({"bad": {"pci_stats": "7"}, "good": {}}, filters=["ComputeFilter"])
+    assert chosen(choices) == ["good"]
+    assert "bad pci stats" in reasons(choices)["bad"]
 
 
 def test_a_host_too_old_to_report_dedicated_cpus_takes_only_shared_guests():
@@ -143,7 +155,7 @@ def test_a_host_too_old_to_report_dedicated_cpus_takes_only_shared_guests():
     assert reasons(refused) == {"old": "not enough dedicated cpus (in one cell): wanted 1, found 0"}
 
 
-def test_an_old_layout_with_pinned_cpus_in_cpuset_is_pinned():
+def test_an_old_topology_with_pinned_cpus_in_cpuset_is_pinned():
     old = guest((4, 0, GIB), policy="dedicated")
     del old["nova_object.data"]["cells"][0]["nova_object.data"]["pcpuset"]
     hosts = {
@@ -162,9 +174,9 @@ def test_an_old_layout_with_pinned_cpus_in_cpuset_is_pinned():
         {"pci_requests": devices(device(policy="nearby"))},
     ],
 )
-def test_a_request_that_cannot_be_read_is_blamed_and_takes_nothing(wanted):
-    made = placed({"host": {"numa_topology": GOOD_CELLS}}, **wanted)
-    assert made.refusal.blames_request
-    assert f"{next(iter(wanted))} cannot be read" in reasons(made)["host"]
+def test_an_invalid_request_is_reported_as_such_and_consumes_nothing(wanted):
+    choices = placed({"host": {"numa_topology": GOOD_CELLS}}, **wanted)
+    assert choices.refusal.blames_request
+    assert f"{next(iter(wanted))} cannot be read" in reasons(choices)["host"]
     case = ours.make_case(GOOD_CELLS, spec=wanted)
     assert ours.consumed(case) == ours.host_of(case)

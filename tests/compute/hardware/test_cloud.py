@@ -1,4 +1,4 @@
-"""Real compute services that report cells and devices, and repeat each fit when the server arrives."""
+"""Boot servers on real compute services, which report cells and devices and repeat each fit."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.hardware.objects import GIB, HUGE_KB, cell, pages, topology
+from tests.compute.hardware.objects import GIB, HUGE_KB, cell, pages, topology
 from tests.lab.basics import write_ini
 from tests.lab.databases import sql
 from tests.lab.nova.cloud import FILTERS
@@ -43,7 +43,7 @@ HARDWARE = {
 
 
 def _service_user(cloud):
-    """Placement lets only the service role move allocations onto a device's provider."""
+    """Create a service user, because Placement lets only that role move allocations to a device."""
     keystone, login = Api(cloud.login["auth_url"], cloud.token), {"name": unique(), "password": unique()}
     user = keystone("POST", "/users", {"user": {**login, "domain_id": "default"}})["user"]["id"]
     for role in keystone("GET", "/roles")["roles"]:
@@ -53,9 +53,9 @@ def _service_user(cloud):
 
 @pytest.fixture(scope="module")
 def cloud(nova_cloud):
-    described = nova_cloud.lab.folder / "hardware.json"
-    described.write_text(json.dumps(HARDWARE))
-    argv = [nova_cloud.env / "bin/python", "-I", Path(__file__).with_name("compute.py"), described]
+    hardware_file = nova_cloud.lab.folder / "hardware.json"
+    hardware_file.write_text(json.dumps(HARDWARE))
+    argv = [nova_cloud.env / "bin/python", "-I", Path(__file__).with_name("compute.py"), hardware_file]
     options = {"pci": PCI, "placement": _service_user(nova_cloud)}
     nova_cloud.add_computes(dict.fromkeys(HARDWARE, 1), options, argv=argv)
     # With no alternates, a wrong choice is an error and not a retry.
@@ -71,8 +71,8 @@ def _cards_of(cloud, server):
 
 
 @pytest.fixture
-def foreseen(cloud, tmp_path):
-    """Where `try` and `simulate` say that five servers of a flavor would go, by host."""
+def predict(cloud, tmp_path):
+    """Return a function that gives, by host, where `try` and `simulate` put five servers of a flavor."""
 
     def schedsvc(*argv):
         command = [Path(sys.executable).with_name("schedsvc"), *argv, "--json"]
@@ -90,16 +90,16 @@ def foreseen(cloud, tmp_path):
         schedsvc("snapshot", *files, "-o", snapshot)
         (run,) = schedsvc("simulate", snapshot, *request)["runs"]
         tried = schedsvc("try", *files, *request)["by_host"]
-        assert tried == {each["name"]: each["placed"] for each in run["hosts"] if each["placed"]}
+        assert tried == {row["name"]: row["placed"] for row in run["hosts"] if row["placed"]}
         return tried
 
     return ask
 
 
-def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud, foreseen):
+def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud, predict):
     with Tenant(cloud) as tenant:
         flavor = tenant.flavor({**PINNED, "hw:mem_page_size": "2MB"}, vcpus=2, ram=GIB)
-        assert foreseen(flavor) == {"with-pages": 2}
+        assert predict(flavor) == {"with-pages": 2}
         tenant.refused(3, flavorRef=flavor)
         servers = tenant.boot_many(2, flavorRef=flavor)
         assert [host(server) for server in servers] == ["with-pages"] * 2
@@ -109,12 +109,12 @@ def test_pinned_huge_page_servers_boot_on_the_only_host_that_fits(cloud, foresee
 
 
 @pytest.mark.parametrize("in_placement", [False, True])
-def test_pci_servers_boot_on_the_only_host_that_fits(cloud, foreseen, in_placement):
+def test_pci_servers_boot_on_the_only_host_that_fits(cloud, predict, in_placement):
     cloud.start_api({"pci": PCI, "filter_scheduler": {"pci_in_placement": in_placement}})
     with Tenant(cloud) as tenant:
         wanted = {"pci_passthrough:alias": "card:1"}
         near_its_card = tenant.flavor({**wanted, **PINNED, "hw:pci_numa_affinity_policy": "required"})
-        assert foreseen(near_its_card, in_placement) == {"with-cards": 1}
+        assert predict(near_its_card, in_placement) == {"with-cards": 1}
         pinned = tenant.boot(flavorRef=near_its_card)
         assert (host(pinned), _cards_of(cloud, pinned)) == ("with-cards", ["0000:03:00.0"])
         assert ("with-cards_0000:03:00.0" in tenant.held(pinned)) or not in_placement

@@ -1,4 +1,4 @@
-"""nova-compute on the fake driver, which also reports the cells and devices in the JSON file named first."""
+"""Run nova-compute on the fake driver, reporting the cells and devices in the JSON file `argv[1]`."""
 
 import json
 import sys

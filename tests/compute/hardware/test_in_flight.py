@@ -1,8 +1,19 @@
-"""The daemon, asked for several servers before any compute node has reported one."""
+"""The service places several servers before any compute node has reported one."""
 
 import pytest
 
-from tests.hardware.objects import GIB, HUGE_KB, cell, device, devices, guest, pages, pool, pools, topology
+from tests.compute.hardware.objects import (
+    GIB,
+    HUGE_KB,
+    cell,
+    device,
+    devices,
+    guest,
+    pages,
+    pool,
+    pools,
+    topology,
+)
 from tests.lab.nova.conductor import NoValidHost
 
 CELLS = topology(cell(0, shared=8, mempages=[pages(4, GIB), pages(HUGE_KB, GIB)]))
@@ -18,7 +29,7 @@ def test_separate_requests_see_the_pages_and_devices_that_earlier_ones_took(sim)
     layout = guest((1, 0, GIB), pagesize=HUGE_KB)
     for wanted in ({"numa_topology": layout}, {"pci_requests": devices(device())}):
         chosen = [sim.conductor.select(**wanted) for _ in range(2)]
-        assert sorted(each.host for each in chosen) == ["sim1", "sim2"]
+        assert sorted(selection.host for selection in chosen) == ["sim1", "sim2"]
         with pytest.raises(NoValidHost):
             sim.conductor.select(**wanted)
         limits = chosen[0].fields["limits"]["nova_object.data"]["numa_topology"]
