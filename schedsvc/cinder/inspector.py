@@ -1,10 +1,9 @@
-"""A Cinder cloud, as its database shows it."""
+"""Read a live Cinder from its database. Nothing here writes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -17,12 +16,14 @@ from schedsvc.cinder.state import GIGABYTES
 from schedsvc.config import volume, watched
 from schedsvc.config.loading import option_label
 from schedsvc.config.plugins import OWN_GROUP
+from schedsvc.engine import fields
 from schedsvc.engine.text import plain
+from schedsvc.insight import names
 from schedsvc.insight.check import rollback
-from schedsvc.insight.inspector import Finding, Inspector, has_our_tables, warnings
-from schedsvc.rpc import sending
+from schedsvc.insight.check.findings import Finding, as_warnings
+from schedsvc.insight.inspector import Inspector, NameSearch, has_schedsvc_tables, live_environment
 from schedsvc.service.process import Process
-from schedsvc.snapshot.pools import PoolSandbox
+from schedsvc.snapshot.pools import ZONES_SPEC, PoolSandbox
 from schedsvc.store.claims import Claims
 from schedsvc.store.database import utcnow
 from schedsvc.store.reports import Reports
@@ -38,6 +39,7 @@ _API_OPTIONS = [
 
 class CinderInspector(Inspector):
     name, kinds, own_table = "cinder", ("volume",), tables.volumes.name
+    report_requests = (("publish_service_capabilities", "3.0", wire.VOLUME),)
 
     def process(self, argv: Sequence[str]) -> Process:
         return Process("cinder", options.register, argv)
@@ -72,18 +74,17 @@ class CinderInspector(Inspector):
 
         with self.connection() as db:
             self.require_own_table(db)
-            if has_our_tables(db):
-                # A daemon that is running believes a live backend's report however old it is.
+            if has_schedsvc_tables(db):
+                # Like a running daemon, accept a live backend's report however old it is.
                 claims = Claims(on_totals)
                 Reports(on_report, claims, datetime.min).load(db, None)
                 claims.load(db, None)
             ServiceCache(pool_cache).refresh(db, utcnow() - self.settings.down_time)
             counts = lookups.volume_counts(db)
-        return PoolSandbox(
-            self.settings.policy, pool_cache, counts, config_options=self.settings.json_config.read()
-        )
+        json_options = self.settings.json_config.read()
+        return PoolSandbox(self.settings.policy, pool_cache, live_environment(), counts, json_options)
 
-    def menu(self, kind: str) -> dict[str, dict[str, Any]]:
+    def flavors_or_types(self, kind: str) -> dict[str, dict[str, object]]:
         types = tables.volume_types
         with self.connection() as db:
             rows = db.execute(sa.select(types.c.id, types.c.name).where(tables.live(types))).all()
@@ -92,24 +93,25 @@ class CinderInspector(Inspector):
                 for row in rows
             }
 
-    def completed(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
-        """As cinder-api does, short of a project's own default type."""
-        self.conf.register_opts(_API_OPTIONS)
-        request = self.with_default_type(request, self.conf.default_volume_type)
-        if request["availability_zone"] or request["volume_type"]["extra_specs"].get(
-            "RESKEY:availability_zones"
-        ):
-            return request
-        return {
-            **request,
-            "availability_zone": self.conf.default_availability_zone or self.conf.storage_availability_zone,
-        }
+    def with_api_defaults(self, kind: str, request: dict[str, object]) -> dict[str, object]:
+        """Add the default type and zone as cinder-api does, except for a project's own default type."""
+        conf = self.conf
+        conf.register_opts(_API_OPTIONS)
+        volume_type = self.volume_type_of(request, conf.default_volume_type)
+        zone = request["availability_zone"]
+        if not (zone or fields.mapping(volume_type["extra_specs"], "extra_specs").get(ZONES_SPEC)):
+            zone = conf.default_availability_zone or conf.storage_availability_zone
+        return {**request, "volume_type": volume_type, "availability_zone": zone}
 
-    def ask_for_reports(self) -> None:
-        sending.cast(self.transport, "publish_service_capabilities", "3.0", topic=wire.VOLUME, fanout=True)
+    def name_searches(self, name: str) -> list[NameSearch]:
+        def search(table: str) -> list[str]:
+            with self.connection() as db:
+                return names.ids_in_table(db, table, "id", name)
 
-    def remarks(self) -> Iterator[Finding]:
-        yield from warnings("going back", rollback.to_cinder(self.conf, self.settings.policy))
+        return [(table, partial(search, table)) for table in ("volumes", "snapshots")]
+
+    def check_files(self) -> Iterator[Finding]:
+        yield from as_warnings("going back", rollback.to_cinder(self.conf, self.settings.policy))
         if path := self.conf.scheduler_json_config_location:
             try:
                 watched.load(Path(path))
@@ -119,8 +121,8 @@ class CinderInspector(Inspector):
                 fix = "correct the file or its path; until then, plugins get no options from it"
                 yield Finding("options", "warn", f"{detail}: {plain(why)}", fix)
 
-    def probes(self) -> Iterator[Finding]:
+    def check_servers(self) -> Iterator[Finding]:
         with self.connection() as db:
             versions.read_pins(db)
-            yield from (Finding("versions", "warn", each) for each in versions.warnings(db))
+            yield from (Finding("versions", "warn", warning) for warning in versions.warnings(db))
         yield Finding("versions", "ok", "every Cinder service has a version that schedsvc can talk to")

@@ -1,19 +1,18 @@
 """`schedsvc decide`: run case files through the engine, offline."""
 
 import argparse
-from typing import Any
+from collections.abc import Mapping
 
 from schedsvc.cli import common, decision_view, screen
 from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.frontends import offline
+from schedsvc.frontends import case_files, offline
 from schedsvc.insight import hints
-from schedsvc.snapshot import cases
 from schedsvc.snapshot.cases import CaseError
-from schedsvc.snapshot.sandbox import Trial
+from schedsvc.snapshot.sandbox import DryRunResult
 
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,37 +26,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def decide_case(case: dict[str, Any]) -> Trial:
+def decide_case(case: Mapping[str, object]) -> DryRunResult:
     sandbox = offline.sandbox(case)
     return sandbox.decide(offline.request_in(case, sandbox))
 
 
-def decide(path: str) -> Trial:
-    return decide_case(cases.load(path))
+def decide(path: str) -> DryRunResult:
+    return decide_case(case_files.load(path))
 
 
 def _report(path: str, as_json: bool) -> None:
-    case = cases.load(path)
+    case = case_files.load(path)
     sandbox = offline.sandbox(case)
     request = offline.request_in(case, sandbox)
-    trial = sandbox.decide(request)
-    advice = hints.for_refusal(trial.entry, sandbox.noun, sandbox, request)
-    caveats = offline.caveats(sandbox, [request])
+    result = sandbox.decide(request)
+    advice = hints.for_refusal(result.entry, sandbox.noun, sandbox, request)
+    caveats = sandbox.offline_caveats([request])
     if as_json:
-        screen.emit(
-            {
-                "case": path,
-                "passing": trial.passing,
-                **decision_view.as_json(trial.entry, advice),
-                "caveats": caveats,
-            }
-        )
+        outcome = decision_view.as_json(result.entry, advice)
+        screen.emit({"case": path, "passing": result.passing, **outcome, "caveats": caveats})
         return
     screen.say(path, screen.HEADING)
-    decision_view.show_outcome(trial.entry, advice)
-    more = len(trial.passing) - _MOST_NAMES
-    screen.paragraph(", ".join(trial.passing[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0), "Passing: ")
-    decision_view.show_record(trial.record, sandbox.noun)
+    decision_view.show_outcome(result.entry, advice)
+    more = len(result.passing) - _MAX_NAMES
+    screen.paragraph(", ".join(result.passing[:_MAX_NAMES]) + f" and {more:,} more" * (more > 0), "Passing: ")
+    decision_view.show_record(result.record, sandbox.noun)
     common.show_caveats(caveats)
 
 

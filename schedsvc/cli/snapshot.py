@@ -6,7 +6,7 @@ import json
 from schedsvc.cli import common, screen
 from schedsvc.cli.main import complain
 from schedsvc.insight import export
-from schedsvc.snapshot import cases, hosts
+from schedsvc.snapshot import hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,28 +23,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @common.reporting
 def run(args: argparse.Namespace) -> int:
-    cloud, asked = common.open_cloud(args), common.kind_asked(args)
-    if asked and args.kind not in (None, asked):
-        raise common.UsageError(f"--kind is {args.kind}, but the request is for {asked}")
-    kinds = [common.require_kind(cloud, kind)] if (kind := asked or args.kind) else cloud.kinds
-    taken = [export.take(cloud, each) for each in kinds]
-    case, *others = [each for each in taken if each["hosts"]] or taken[:1]
+    inspector, requested = common.open_cloud(args), common.kind_asked(args)
+    if requested and args.kind not in (None, requested):
+        raise common.UsageError(f"--kind is {args.kind}, but the request is for {requested}")
+    kinds = [common.require_kind(inspector, kind)] if (kind := requested or args.kind) else inspector.kinds
+    snapshots = [export.take(inspector, kind) for kind in kinds]
+    snapshot, *others = [taken for taken in snapshots if taken.fleet["hosts"]] or snapshots[:1]
     if others:
         raise common.UsageError("this service has both pools and compute hosts; choose with --kind")
-    if asked:
-        case["request"] = cloud.completed(asked, common.request_asked(args, case[export.MENUS[asked]]))
-        live = cloud.sandbox(asked)
-        live.require_zone(live.read(case["request"]))
-    for gap in hosts.unread_cells(cases.absences(case)):
-        complain(gap)
+    case, count = snapshot.as_case(), len(snapshot.fleet["hosts"])
+    if requested:
+        request = common.request_asked(args, snapshot.flavors_or_types)
+        case["request"] = request = inspector.with_api_defaults(requested, request)
+        live = inspector.sandbox(requested)
+        live.require_zone(live.read(request))
+    for warning in hosts.unreachable_cell_warnings(snapshot.excluded):
+        complain(warning)
     text = json.dumps(case, indent=None if args.json else 1) + "\n"
     if not args.output:
         print(text, end="")
         return 0
     common.write(args.output, text)
     if args.json:
-        screen.emit({"output": args.output, "service": case["service"], "hosts": len(case["hosts"])})
+        screen.emit({"output": args.output, "service": snapshot.kind, "hosts": count})
     else:
-        noun = "backend" if case["service"] == "volume" else "host"
-        screen.say(f"Wrote {screen.counted(len(case['hosts']), noun)} to {args.output}")
+        noun = "backend" if snapshot.kind == "volume" else "host"
+        screen.say(f"Wrote {screen.counted(count, noun)} to {args.output}")
     return 0

@@ -1,4 +1,4 @@
-"""Tell which service a set of configuration files is for."""
+"""Detect which service a set of configuration files is for."""
 
 import pkgutil
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from schedsvc.config import loading
 from schedsvc.config.loading import ConfigError
 from schedsvc.insight.check import conf_lines
 from schedsvc.insight.check.conf_lines import files_of
-from schedsvc.insight.inspector import Inspector, is_unborn
+from schedsvc.insight.inspector import Inspector, is_missing_sqlite_file
 from schedsvc.store import database
 
-_USUAL_FILES = {
+_DEFAULT_FILES = {
     "cinder": "/etc/cinder/cinder.conf",
     "nova": "/etc/nova/nova.conf",
     "standalone": "/etc/schedsvc/schedsvc.conf",
@@ -34,39 +34,31 @@ _CINDER_OPTIONS = {
 }
 
 
-def as_written(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
-    """By section, the last value of every option in the files, known or not."""
-    sections: dict[str, dict[str, str]] = {}
-    for line in conf_lines.read(files_of(conf)):
-        sections.setdefault(line.section, {})[line.name] = line.value
-    return sections
-
-
 def _by_tables(conf: cfg.ConfigOpts) -> str | None:
     try:
         conf.register_opts(database.OPTIONS, group="database")
         engine = database.connect(conf)
-        tables = [] if is_unborn(engine) else sa.inspect(engine).get_table_names()
+        tables = [] if is_missing_sqlite_file(engine) else sa.inspect(engine).get_table_names()
         engine.dispose()
     except (ConfigError, cfg.Error, ValueError, sa.exc.SQLAlchemyError):
         return None
     return "cinder" if "volumes" in tables else "standalone" if "schedsvc_decisions" in tables else None
 
 
-def _guess(argv: Sequence[str], online: bool) -> str:
+def _detect(argv: Sequence[str], online: bool) -> str:
     if not argv:
-        present = [name for name, path in _USUAL_FILES.items() if Path(path).exists()]
+        present = [name for name, path in _DEFAULT_FILES.items() if Path(path).exists()]
         if len(present) != 1:
-            found = (
+            why = (
                 f"this host has files for {' and '.join(present)}"
                 if present
                 else "none is in the usual places"
             )
-            raise ConfigError(f"name a configuration with --config-file or --service; {found}")
+            raise ConfigError(f"name a configuration with --config-file or --service; {why}")
         return present[0]
     conf = cfg.ConfigOpts()
     loading.parse(conf, argv, default_config_files=[], default_config_dirs=[])
-    sections = as_written(conf)
+    sections = conf_lines.by_section(conf)
     headings = set(conf.list_all_sections())
     if _NOVA_SECTIONS & headings:
         return "nova"
@@ -75,15 +67,15 @@ def _guess(argv: Sequence[str], online: bool) -> str:
     if _CINDER_OPTIONS & sections.get("DEFAULT", {}).keys():
         return "cinder"
     url = sections.get("database", {}).get("connection", "")
-    for words in ([path.name for path in files_of(conf)], [url.rpartition("/")[2]]):
-        for word, service in (*((name, name) for name in _USUAL_FILES), ("schedsvc", "standalone")):
-            if any(word in each.lower() for each in words):
+    for names in ([path.name for path in files_of(conf)], [url.rpartition("/")[2]]):
+        for word, service in (*((name, name) for name in _DEFAULT_FILES), ("schedsvc", "standalone")):
+            if any(word in name.lower() for name in names):
                 return service
     return "nova" if "filter_scheduler" in headings and "database" not in headings else "cinder"
 
 
 def open_inspector(argv: Sequence[str], service: str | None = None, online: bool = True) -> Inspector:
-    """`argv` holds --config-file and --config-dir. Unless `online`, no server is asked."""
-    # Only the one that is needed is imported, because each takes a while.
-    inspector: type[Inspector] = pkgutil.resolve_name(_INSPECTORS[service or _guess(argv, online)])
+    """Open the service that the --config-* flags in `argv` describe. Unless `online`, contact no server."""
+    # Import only the inspector that is needed, because each is slow to import.
+    inspector: type[Inspector] = pkgutil.resolve_name(_INSPECTORS[service or _detect(argv, online)])
     return inspector(argv)

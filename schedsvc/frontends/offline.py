@@ -1,6 +1,6 @@
-"""Make a sandbox of a case or a snapshot."""
+"""Build the right kind of sandbox from a case or a snapshot."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,98 +10,81 @@ from schedsvc.cinder import options as cinder_options
 from schedsvc.compute.host_cache import HostCache
 from schedsvc.config import compute, volume
 from schedsvc.config.loading import ConfigError, register_sections
-from schedsvc.engine.contracts import Plugin
-from schedsvc.engine.text import plain, quoted
+from schedsvc.engine import fields
+from schedsvc.engine.contracts import R
+from schedsvc.engine.text import plain
+from schedsvc.frontends import case_files
 from schedsvc.insight.check import conf_lines, ineffective_options
-from schedsvc.insight.check.ineffective_options import Reader
+from schedsvc.insight.check.ineffective_options import OptionChecker
 from schedsvc.nova import options as nova_options
 from schedsvc.nova import settings as nova_settings
 from schedsvc.snapshot import case_keys, cases, hosts, pools
-from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.cases import Case
 from schedsvc.snapshot.hosts import HostSandbox
-from schedsvc.snapshot.sandbox import Sandbox
-
-KINDS = ("volume", "compute")
-
-_MOST_WARNINGS = 10
+from schedsvc.snapshot.sandbox import Environment, Sandbox
+from schedsvc.store.database import utcnow
 
 
-def kind_of(case: Mapping[str, object]) -> str:
-    kind = cases.expect(case.get("service"), str, "service").strip().lower()
-    if kind not in KINDS:
-        raise CaseError(f"service is {quoted(kind)}; it must be {' or '.join(KINDS)}")
-    return kind
+def _build(case: Case, conf: cfg.ConfigOpts) -> Sandbox[Any]:
+    environment = Environment(utcnow())
+    if case.is_standalone:
+        from schedsvc.standalone.inspector.sandbox import from_case  # Slow to import, and seldom needed.
 
-
-def _hosts(case: dict[str, Any], conf: cfg.ConfigOpts) -> HostSandbox:
+        return from_case(case, conf, environment)
+    if case.kind == "volume":
+        return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio, environment)
     register_sections(conf, nova_options.SECTIONS)
-    chosen = nova_settings.read(conf)
+    settings = nova_settings.read(conf)
     empty = HostSandbox(
-        chosen.policy,
-        HostCache(chosen.hardware),
-        default_zone=chosen.default_zone,
+        settings.policy,
+        HostCache(settings.hardware),
+        environment,
+        default_zone=settings.default_zone,
         api=compute.api_settings(conf),
-        switches=chosen.switches,
-        warnings=[f"{each}." for each in chosen.choices.ignored],
+        switches=settings.switches,
+        warnings=[f"{reason}." for reason in settings.choices.ignored],
     )
     return hosts.from_case(case, empty, compute.default_ratios(conf))
 
 
-def _sandbox(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> Sandbox[Any]:
-    if case.get("origin") == "standalone":
-        from schedsvc.standalone.inspector import sandbox as driven  # Slow to import, and seldom needed.
-
-        return driven.from_case(case, conf, kind)
-    if kind == "compute":
-        return _hosts(case, conf)
-    return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio)
-
-
-def _reader(case: dict[str, Any], conf: cfg.ConfigOpts, kind: str) -> Reader:
-    if case.get("origin") == "standalone":
-        return Reader(conf, KINDS)
-    if kind == "compute":
-        return Reader(conf, [kind], ineffective_options.NOVA_SECTIONS, ineffective_options.READ_BY_NOVA)
-    return Reader(conf, [kind], unregistered=cinder_options.SECTIONS)
+def _option_checker(case: Case, conf: cfg.ConfigOpts) -> OptionChecker:
+    if case.is_standalone:
+        return OptionChecker(conf, cases.KINDS)
+    if case.kind == "volume":
+        return OptionChecker(conf, [case.kind], unregistered=cinder_options.SECTIONS)
+    return OptionChecker(
+        conf, [case.kind], ineffective_options.NOVA_SECTIONS, ineffective_options.READ_BY_NOVA
+    )
 
 
-def _require_effect(reader: Reader, paths: Sequence[str]) -> None:
-    given = (sorted(path.glob("*.conf")) if path.is_dir() else [path] for path in map(Path, paths))
-    lines = conf_lines.read(each for found in given for each in found)
-    if lines and not any(map(reader.reads, lines)):
-        mistakes = [f"{each.detail}; {each.fix}" for each in reader.mistakes(lines)]
-        why = mistakes[0] if mistakes else f"the scheduler does not read {lines[0].label}"
+def _require_effect(checker: OptionChecker, paths: Sequence[str]) -> None:
+    """Raise ConfigError if the files set options, but none that the scheduler reads."""
+    groups = (sorted(path.glob("*.conf")) if path.is_dir() else [path] for path in map(Path, paths))
+    lines = conf_lines.read(file for group in groups for file in group)
+    if lines and not any(map(checker.is_read, lines)):
+        problems = [f"{problem.detail}; {problem.fix}" for problem in checker.problems(lines)]
+        why = problems[0] if problems else f"the scheduler does not read {lines[0].label}"
         raise ConfigError(f"{', '.join(paths)} would change nothing: {why}")
 
 
-def sandbox(case: dict[str, Any], files: Sequence[str] = (), changes: Sequence[str] = ()) -> Sandbox[Any]:
-    """The options in `files` come on top of the case's own. Those in `changes` come last, and must count."""
-    kind = kind_of(case)
-    ignored = list(case_keys.ignored(case, case_keys.CASE[kind], "the file"))
-    with cases.configuration(case, [*files, *changes]) as conf:
-        made = _sandbox(case, conf, kind)
-        _require_effect(reader := _reader(case, conf, kind), changes)
-        mistakes = reader.mistakes(conf_lines.read(conf_lines.files_of(conf)))
-        made.warnings[:0] = [*(f"{each.detail}. Fix: {each.fix}" for each in mistakes), *ignored]
-        listed = cases.absences(case)
-        made.warnings += [
-            f"{plain(name)} was left out: {why}."
-            for name, why in made.absences().items()
-            if name not in listed
-        ]
-        return made
+def sandbox(
+    document: Mapping[str, object], files: Sequence[str] = (), changes: Sequence[str] = ()
+) -> Sandbox[Any]:
+    """Build a sandbox. `files` override the case's options; `changes` come last and must have an effect."""
+    ignored = case_keys.ignored(document, case_keys.CASE[cases.kind_of(document)], "the file")
+    case = cases.parse(document)
+    with case_files.configuration(document, [*files, *changes]) as conf:
+        fleet = _build(case, conf)
+        _require_effect(checker := _option_checker(case, conf), changes)
+        problems = checker.problems(conf_lines.read(conf_lines.files_of(conf)))
+    fleet.warnings[:0] = [f"{problem.detail}. Fix: {problem.fix}" for problem in problems] + ignored
+    for name, why in fleet.excluded().items():
+        if name not in case.excluded:
+            fleet.warnings.append(f"{plain(name)} was left out: {why}.")
+    return fleet
 
 
-def caveats(of: Sandbox[Any], requests: Iterable[Any]) -> list[str]:
-    """All that makes an answer from a file less sure than the daemon's, each said once."""
-    found = of.warnings[:_MOST_WARNINGS]
-    if rest := len(of.warnings) - len(found):
-        found.append(f"{rest:,} more keys, options or pools were ignored.")
-    for name, plugin in (*of.policy.filters, *of.policy.weighers):
-        if type(plugin).lookup is not Plugin.lookup:
-            found.append(f"{name} ran without the facts that it looks up outside.")
-    return list(dict.fromkeys([*found, *(each for request in requests for each in of.caveats(request))]))
-
-
-def request_in(case: dict[str, Any], of: Sandbox[Any]) -> Any:
-    return of.read(cases.expect(case.get("request"), dict, "request"), cases.seed(case))
+def request_in(document: Mapping[str, object], fleet: Sandbox[R]) -> R:
+    """Return the case's own request, with the case's seed."""
+    request = fields.mapping(document.get("request"), "request")
+    return fleet.read(request, abs(cases.whole(document.get("seed"), "seed", default=0)))

@@ -1,6 +1,6 @@
-"""Each daemon's options, those of the built-in plugins included, for oslo-config-generator."""
+"""List each daemon's options, including those of the built-in plugins, for oslo-config-generator."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import distribution
 
 from oslo_config import cfg
@@ -23,14 +23,14 @@ _VOLUME_PLUGINS = (volume.FILTERS, volume.WEIGHERS)
 _COMPUTE_PLUGINS = (compute.FILTERS, compute.WEIGHERS)
 
 
-def _listing(parts: Iterable[Mapping[str, Sequence[cfg.Opt]]], namespaces: Sequence[str]) -> Listing:
-    plugins = [each.load() for each in distribution("schedsvc").entry_points if each.group in namespaces]
+def _listing(parts: list[Mapping[str, Sequence[cfg.Opt]]], namespaces: Sequence[str]) -> Listing:
+    plugins = [entry.load() for entry in distribution("schedsvc").entry_points if entry.group in namespaces]
     merged: dict[str, dict[str, cfg.Opt]] = {}
-    for part in (*parts, *({plugin.option_group: plugin.options} for plugin in plugins)):
+    for part in parts + [{plugin.option_group: plugin.options} for plugin in plugins]:
         for section, options in part.items():
             for option in options:
                 merged.setdefault(section, {}).setdefault(option.dest, option)
-    return [(None if name == "DEFAULT" else name, list(each.values())) for name, each in merged.items()]
+    return [(None if name == "DEFAULT" else name, list(group.values())) for name, group in merged.items()]
 
 
 def cinder() -> Listing:

@@ -1,1 +1,1 @@
-"""A cloud as a file holds it, and sandboxes in which to decide requests offline."""
+"""The case file format, and sandboxes that decide requests on a copy of a fleet. Nothing here does I/O."""

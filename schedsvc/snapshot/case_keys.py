@@ -1,12 +1,12 @@
-"""The keys that each object of a case may have, so that a misspelt one is never dropped in silence."""
+"""The keys that each object of a case may have, so that a misspelt key is reported and not dropped."""
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from schedsvc.engine.text import quoted
 from schedsvc.snapshot.cases import CaseError
 
-_CLOSE_ENOUGH = 0.75
+_SIMILARITY = 0.75
 
 
 def _keys(names: str) -> frozenset[str]:
@@ -64,30 +64,30 @@ GROUP = _ROW | _keys("uuid name policy policies rules _rules members hosts proje
 DESTINATION = _keys("host node cell aggregates forbidden_aggregates allow_cross_cell_move")
 
 
-def meant(key: str, known: Collection[str]) -> str | None:
-    """The known key that is spelt much like this one or, as `volume_type` does for `type`, ends with it."""
+def closest(key: str, known: Collection[str]) -> str | None:
+    """Return the known key that is spelt much like this one or, as `volume_type` for `type`, ends with it."""
     word = key.strip().lower()[:100]
-    close = difflib.get_close_matches(word, sorted(known), 1, _CLOSE_ENOUGH)
-    longer = [each for each in known if each.endswith(f"_{word}") or each == f"{word}_id"]
+    close = difflib.get_close_matches(word, sorted(known), 1, _SIMILARITY)
+    longer = [other for other in known if other.endswith(f"_{word}") or other == f"{word}_id"]
     return next(iter(close or (longer if len(longer) == 1 else ())), None)
 
 
-def _unknown(given: Iterable[str], known: Collection[str], where: str) -> Iterator[tuple[str, str | None]]:
-    for key in given:
+def _unknown(keys: Iterable[str], known: Collection[str], path: str) -> Iterator[str]:
+    """Describe each unknown key. Raise CaseError for one that looks like a misspelling."""
+    for key in keys:
         if key not in known:
-            close = meant(key, known)
-            yield f"{where} has the unknown key {quoted(key)}", close
+            problem = f"{path} has the unknown key {quoted(key)}"
+            if suggestion := closest(key, known):
+                raise CaseError(f"{problem}; did you mean {suggestion}?")
+            yield problem
 
 
-def require(given: Mapping[str, object], known: Collection[str], where: str) -> None:
-    for fault, close in _unknown(given, known, where):
-        advice = f"did you mean {close}?" if close else "the manual's page on cases lists the keys"
-        raise CaseError(f"{fault}; {advice}")
+def require(keys: Iterable[str], known: Collection[str], path: str) -> None:
+    """Raise CaseError for any unknown key."""
+    for problem in _unknown(keys, known, path):
+        raise CaseError(f"{problem}; the manual's page on cases lists the keys")
 
 
-def ignored(given: Mapping[str, object], known: Collection[str], where: str) -> Iterator[str]:
-    """For objects in which people keep notes of their own: only a key like a known one is refused."""
-    for fault, close in _unknown(given, known, where):
-        if close:
-            raise CaseError(f"{fault}; did you mean {close}?")
-        yield f"{fault}, which was ignored."
+def ignored(keys: Iterable[str], known: Collection[str], path: str) -> list[str]:
+    """Return a warning for each unknown key, where people may keep notes. A misspelling still raises."""
+    return [f"{problem}, which was ignored." for problem in _unknown(keys, known, path)]

@@ -1,17 +1,20 @@
-"""Check a request that a person wrote, and give the client's flavors and types their names in a case."""
+"""Validate the request, flavors and volume types of a case, and give their keys the case format's names."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from schedsvc.engine import fields
 from schedsvc.engine.text import plain
 from schedsvc.snapshot import case_keys, cases, client_output
-from schedsvc.snapshot.cases import CaseError, expect
+from schedsvc.snapshot.cases import CaseError
 
-_ITEMS = {
+SECTION_OF = {"volume": "volume_types", "compute": "flavors"}
+"""By kind, the key under which a case lists its volume types or flavors."""
+
+_FORMATS = {
     "volume": (client_output.volume_type, case_keys.VOLUME_TYPE),
     "compute": (client_output.flavor, case_keys.FLAVOR),
 }
-_PARTS = {
+_NESTED_KEYS = {
     "image": case_keys.IMAGE,
     "instance_group": case_keys.GROUP,
     "requested_destination": case_keys.DESTINATION,
@@ -19,46 +22,59 @@ _PARTS = {
 _POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 
 
-def item(kind: str, given: object, where: str) -> dict[str, Any]:
-    """A volume type or a flavor."""
-    rename, known = _ITEMS[kind]
+def _flavor_or_type(kind: str, value: object, path: str) -> dict[str, object]:
+    rename, known = _FORMATS[kind]
     try:
-        renamed = rename(expect(given, dict, where))
-    except client_output.Unusable as error:
-        raise CaseError(f"{where} {error}") from None
-    case_keys.require(renamed, known, where)
+        renamed = rename(fields.mapping(value, path))
+    except client_output.BadClientOutput as error:
+        raise CaseError(f"{path} {error}") from None
+    case_keys.require(renamed, known, path)
     return renamed
 
 
-def menu(kind: str, given: object, where: str) -> dict[str, dict[str, Any]]:
-    """Volume types or flavors by name, from an object of that shape or from the client's list."""
-    if isinstance(given, list):
-        items = [item(kind, each, f"{where}[{index}]") for index, each in enumerate(given)]
-        return {expect(each.get("name"), str, f"each name in {where}"): each for each in items}
-    named = cases.optional(given, dict, where).items()
-    return {name: {"name": name, **item(kind, each, f"{where}.{plain(name)}")} for name, each in named}
+def flavors_or_types(document: Mapping[str, object]) -> dict[str, dict[str, object]]:
+    """Return a case's flavors or volume types by name. It may hold them by name, or as the client's list."""
+    key = SECTION_OF[kind := cases.kind_of(document)]
+    if isinstance(section := document.get(key), list):
+        items = [_flavor_or_type(kind, item, f"{key}[{index}]") for index, item in enumerate(section)]
+        return {fields.text(item.get("name"), f"each name in {key}"): item for item in items}
+    return {
+        name: {"name": name, **_flavor_or_type(kind, item, f"{key}.{plain(name)}")}
+        for name, item in fields.optional_mapping(section, key).items()
+    }
 
 
-def with_item(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def find(by_name: Mapping[str, Mapping[str, object]], name: str, what: str) -> dict[str, object]:
+    """Return the flavor or volume type with this name or id. `what` names its kind in the error."""
+    if name in by_name:
+        return dict(by_name[name])
+    for item in by_name.values():
+        if name == item.get("flavorid", item.get("id")):
+            return dict(item)
+    raise cases.no_such(what, name, by_name)
+
+
+def normalized(kind: str, request: Mapping[str, object]) -> dict[str, object]:
+    """Return a copy of the request whose flavor or volume type has the case format's key names."""
     key = "volume_type" if kind == "volume" else "flavor"
-    if not isinstance(given.get(key), dict):
-        return dict(given)
-    return {**given, key: item(kind, given[key], f"request.{key}")}
+    if not isinstance(request.get(key), dict):
+        return dict(request)
+    return {**request, key: _flavor_or_type(kind, request[key], f"request.{key}")}
 
 
-def volume(given: Mapping[str, Any]) -> dict[str, Any]:
-    case_keys.require(given, case_keys.VOLUME | {"scheduler_hints"}, "request")
-    return with_item("volume", given)
+def volume(document: Mapping[str, object]) -> dict[str, object]:
+    case_keys.require(document, case_keys.VOLUME | {"scheduler_hints"}, "request")
+    return normalized("volume", document)
 
 
-def server(given: Mapping[str, Any]) -> dict[str, Any]:
-    case_keys.require(given, case_keys.REQUEST_SPEC, "request")
-    request = with_item("compute", given)
-    parts = {key: part for key in _PARTS if isinstance(part := given.get(key), dict)}
-    for key, part in parts.items():
-        case_keys.require(part, _PARTS[key], f"request.{key}")
-    if (policy := parts.get("instance_group", {}).get("policy")) and policy not in _POLICIES:
+def server(document: Mapping[str, object]) -> dict[str, object]:
+    case_keys.require(document, case_keys.REQUEST_SPEC, "request")
+    request = normalized("compute", document)
+    nested = {key: part for key in _NESTED_KEYS if isinstance(part := document.get(key), dict)}
+    for key, part in nested.items():
+        case_keys.require(part, _NESTED_KEYS[key], f"request.{key}")
+    if (policy := nested.get("instance_group", {}).get("policy")) and policy not in _POLICIES:
         raise CaseError(f"request.instance_group.policy must be one of {', '.join(_POLICIES)}")
-    if "is_bfv" in given:
-        request["is_bfv"] = cases.flag(given["is_bfv"], "request.is_bfv")
+    if "is_bfv" in document:
+        request["is_bfv"] = cases.flag(document["is_bfv"], "request.is_bfv")
     return request

@@ -1,8 +1,7 @@
-"""Flavors, volume types and pools as `openstack ... -f json` and the APIs print them."""
+"""Recognize flavors, volume types and pools as `openstack ... -f json` and the APIs print them."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from schedsvc.engine.text import quoted
 
@@ -33,47 +32,49 @@ _FLAVOR_NAMES = {
     "original_name": "name",
 }
 _TYPE_NAMES = {**_SHARED_NAMES, "os-volume-type-access:is_public": "is_public"}
-_OF_NO_BEARING = ("links", "location", "encryption", "Encryption")
+_IRRELEVANT = ("links", "location", "encryption", "Encryption")
 _PAIR = re.compile(r"([^=]+)='(.*?)'(?:, |$)")
 _TAKE_A_SNAPSHOT = "Run `schedsvc snapshot -o FILE` where the scheduler's configuration is, and use that file"
 
 
-class Unusable(ValueError):
-    pass
+class BadClientOutput(ValueError):
+    """The message continues a sentence that starts with the path of the flavor or volume type."""
 
 
-def _specs(text: str) -> dict[str, str]:
-    """The client's tables, and its older releases' JSON, have them as `a='1', b='2'`."""
+def _parse_properties(text: str) -> dict[str, str]:
+    """Parse `a='1', b='2'`, the form in the client's tables and in its older releases' JSON."""
     if len(text) > 65_536 or _PAIR.sub("", text.strip()):
-        raise Unusable(f"has the properties {quoted(text)}, which are not like a='1', b='2'")
+        raise BadClientOutput(f"has the properties {quoted(text)}, which are not like a='1', b='2'")
     return dict(_PAIR.findall(text.strip()))
 
 
-def _renamed(given: Mapping[str, Any], names: Mapping[str, str], command: str) -> dict[str, Any]:
-    if "Name" in given and "Properties" not in given:
-        raise Unusable(f"is from `openstack {command} list`, which shows extra specs only with --long")
-    found: dict[str, Any] = {}
-    for key, value in given.items():
+def _renamed(item: Mapping[str, object], names: Mapping[str, str], command: str) -> dict[str, object]:
+    if "Name" in item and "Properties" not in item:
+        raise BadClientOutput(f"is from `openstack {command} list`, which shows extra specs only with --long")
+    renamed: dict[str, object] = {}
+    for key, value in item.items():
         name = names.get(key, key)
         if name == "extra_specs" and key != name and isinstance(value, str):
-            value = _specs(value)
-        if key not in _OF_NO_BEARING and found.setdefault(name, value) != value:
-            first = next(each for each in given if names.get(each, each) == name)
+            value = _parse_properties(value)
+        if key not in _IRRELEVANT and renamed.setdefault(name, value) != value:
+            first = next(other for other in item if names.get(other, other) == name)
             if first != key:
-                raise Unusable(f"has both {first} and {key}, which mean the same and differ; remove one")
-    return found
+                raise BadClientOutput(
+                    f"has both {first} and {key}, which mean the same and differ; remove one"
+                )
+    return renamed
 
 
-def flavor(given: Mapping[str, Any]) -> dict[str, Any]:
-    return _renamed(given, _FLAVOR_NAMES, "flavor")
+def flavor(item: Mapping[str, object]) -> dict[str, object]:
+    return _renamed(item, _FLAVOR_NAMES, "flavor")
 
 
-def volume_type(given: Mapping[str, Any]) -> dict[str, Any]:
-    return _renamed(given, _TYPE_NAMES, "volume type")
+def volume_type(item: Mapping[str, object]) -> dict[str, object]:
+    return _renamed(item, _TYPE_NAMES, "volume type")
 
 
 def why_not_a_case(document: object) -> str | None:
-    """Why this cannot stand for a fleet, if it is one of the client's lists, or an entry of one."""
+    """If this is one of the client's lists, or an entry of one, say why it cannot describe a fleet."""
     if isinstance(document, dict) and document.keys() == {"pools"}:
         document = document["pools"]
     entry = document[0] if isinstance(document, list) and document else document

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from schedsvc.compute import aggregates, reading
+from schedsvc.compute import aggregates
 from schedsvc.compute.causes import diagnosed
 from schedsvc.compute.host import Host
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
@@ -16,16 +15,25 @@ from schedsvc.compute.query.prefilters import Surroundings, Switches
 from schedsvc.compute.query.request_spec import ApiSettings
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.compute.selector import ComputePolicy, HostChoices, HostSelector
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
 from schedsvc.snapshot import case_keys, case_requests, cases, host_entries, inventory
-from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.cases import Case, CaseError
 from schedsvc.snapshot.host_entries import Server
-from schedsvc.snapshot.inventory import Demand, Inventories
-from schedsvc.snapshot.sandbox import HostView, Sandbox, Trial, Usage, as_entry, not_summarised
+from schedsvc.snapshot.inventory import Inventories, PlacementQueries
+from schedsvc.snapshot.sandbox import (
+    DryRunResult,
+    Environment,
+    ExportedFleet,
+    HostView,
+    Sandbox,
+    Usage,
+    missing_from_summary,
+)
 
 NEW_SERVER = "(new server)"
 
@@ -38,19 +46,20 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     policy: ComputePolicy
     host_cache: HostCache
+    environment: Environment
     inventories: Inventories = field(default_factory=Inventories)
     default_zone: str = "nova"
     api: ApiSettings = field(default_factory=ApiSettings)
     switches: Switches = field(default_factory=Switches)
     surroundings: Surroundings = field(default_factory=lambda: Surroundings((), 0))
     servers: dict[str, dict[str, Server]] = field(default_factory=dict)
-    """By `Host.name` and id."""
+    """The servers, by `Host.name` and server id."""
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
-    """The same by `Host.host`, as filters want them: each server's flavor id."""
+    """Each server's flavor id, by `Host.host` and server id, which is the form that filters use."""
     warnings: list[str] = field(default_factory=list)
-    _taken: int = 0
-    _image_matches: list[tuple[Mapping[str, Any], dict[str, Counter[str]]]] = field(default_factory=list)
-    """For each request read, its image's properties and its `shared_image_properties`."""
+    _placed: int = 0
+    _image_matches: list[tuple[Mapping[str, object], dict[str, Counter[str]]]] = field(default_factory=list)
+    """Each request's image properties and `shared_image_properties`, which later placements must update."""
 
     def add_servers(self, host: Host, servers: Mapping[str, Server]) -> None:
         self.servers.setdefault(host.name, {}).update(servers)
@@ -62,31 +71,33 @@ class HostSandbox(Sandbox[ComputeRequest]):
                 for wanted, shared in self._image_matches:
                     shared[host.host].update(_same_properties(wanted, server))
 
-    def note_surroundings(self) -> None:
-        """Call it while every host is here: a zone whose hosts are removed later must stay a zone."""
+    def record_surroundings(self) -> None:
+        """Record the aggregates and service versions. Call it before `remove`, so emptied zones remain."""
         hosts = self.host_cache.fleet.hosts()
-        known = {each.uuid: each for host in hosts for each in host.aggregates}
+        known = {aggregate.uuid: aggregate for host in hosts for aggregate in host.aggregates}
         versions = {host.service.version for host in hosts} - {0}
         self.surroundings = Surroundings(
             list(known.values()), min(versions, default=0), version=max(versions, default=SERVICE_VERSION)
         )
 
-    def as_from_the_api(self, given: dict[str, Any]) -> ComputeRequest:
-        with _blaming_the_request():
-            return request_spec.read_request(case_requests.server(given), self.api)
+    def read_as_api(self, document: Mapping[str, object]) -> ComputeRequest:
+        """Validate a request, and add what nova-api would derive from its flavor and image."""
+        spec = case_requests.server(document)
+        with _as_case_errors():
+            return request_spec.read_request(spec, self.api)
 
-    def read(self, given: dict[str, Any], seed: int = 0) -> ComputeRequest:
-        request = self.as_from_the_api(given)
-        with _blaming_the_request():
-            demand = Demand.of(request, self.surroundings, self.switches)
-        return replace(request, facts=self.facts(request), offer=demand, seed=seed)
+    def read(self, document: Mapping[str, object], seed: int = 0) -> ComputeRequest:
+        request = self.read_as_api(document)
+        with _as_case_errors():
+            queries = PlacementQueries.of(request, self.surroundings, self.switches)
+        return replace(request, facts=self.facts(request), offer=queries, seed=seed)
 
     def facts(self, request: ComputeRequest) -> ComputeFacts:
         named = request.hinted_servers | (request.group.members if request.group else set())
-        whereabouts: dict[str, set[str]] = defaultdict(set)
+        server_hosts: dict[str, set[str]] = defaultdict(set)
         for host, residents in self.residents.items():
             for server_id in named & residents.keys():
-                whereabouts[server_id].add(host)
+                server_hosts[server_id].add(host)
         shared: dict[str, Counter[str]] = defaultdict(Counter)
         if (wanted := request.image.properties) and ComputeFact.SHARED_IMAGE_PROPERTIES in self.policy.needs:
             self._image_matches.append((wanted, shared))
@@ -97,11 +108,11 @@ class HostSandbox(Sandbox[ComputeRequest]):
             }
             for (host, _), server in by_host.items():
                 shared[host].update(_same_properties(wanted, server))
-        return ComputeFacts(dict(whereabouts), self.residents, shared)
+        return ComputeFacts(dict(server_hosts), self.residents, shared)
 
     def _zones(self) -> set[str]:
-        found = (each.metadata.get("availability_zone") for each in self.surroundings.aggregates)
-        return set(filter(None, found))
+        zones = (aggregate.metadata.get("availability_zone") for aggregate in self.surroundings.aggregates)
+        return set(filter(None, zones))
 
     def require_zone(self, request: ComputeRequest) -> None:
         zone, known = request.availability_zone, self._zones()
@@ -111,18 +122,18 @@ class HostSandbox(Sandbox[ComputeRequest]):
             raise cases.no_such("availability zone", zone, known)
 
     def caveats(self, request: ComputeRequest) -> list[str]:
-        gaps = self.inventories.gaps(request, self.host_cache.fleet.hosts())
-        return [*self.api_caveats(request), *gaps, *unread_cells(self.absences())]
+        placement = self.inventories.caveats(request, self.host_cache.fleet.hosts())
+        return [*self.api_caveats(request), *placement, *unreachable_cell_warnings(self.excluded())]
 
     def api_caveats(self, request: ComputeRequest) -> list[str]:
-        found = list(request_spec.gaps(request))
+        notes = list(request_spec.gaps(request))
         if (zone := request.availability_zone) and (zones := self._zones()) and zone not in zones:
-            found.append(f"No aggregate has the zone {quoted(zone)}, so Nova's scheduler takes any host.")
-        return found
+            notes.append(f"No aggregate has the zone {quoted(zone)}, so Nova's scheduler takes any host.")
+        return notes
 
-    def recall(self, entry: Entry) -> tuple[ComputeRequest, list[str]]:
-        given, lost = recollection(entry.request)
-        return self.read(given), lost
+    def request_from_entry(self, entry: Entry) -> tuple[ComputeRequest, list[str]]:
+        document, missing = request_from_summary(entry.request)
+        return self.read(document), missing
 
     def plan(
         self,
@@ -131,76 +142,66 @@ class HostSandbox(Sandbox[ComputeRequest]):
         alternates: int = 0,
         trace: DecisionTrace | None = None,
     ) -> HostChoices:
-        planner = HostSelector(self.policy, self.host_cache, trace)
-        return planner.plan(
+        selector = HostSelector(self.policy, self.host_cache, trace)
+        return selector.plan(
             request, servers, alternates, lambda funnel: self.inventories.admit(funnel, request)
         )
 
-    def decide(self, request: ComputeRequest, trace: DecisionTrace | None = None) -> Trial:
-        plan = self.plan(request, [request.server or NEW_SERVER], trace=trace)
-        if plan.refusal:
-            before = self.inventories.requirements(self.host_cache.fleet.hosts(), request)
-            record = diagnosed(plan, self.policy, self.host_cache, before)
+    def decide(self, request: ComputeRequest, trace: DecisionTrace | None = None) -> DryRunResult:
+        choices = self.plan(request, [request.server or NEW_SERVER], trace=trace)
+        if choices.refusal:
+            placement_rules = self.inventories.requirements(self.host_cache.fleet.hosts(), request)
+            record = diagnosed(choices, self.policy, self.host_cache, placement_rules)
         else:
-            record = plan.picks[0].record
-        return Trial(as_entry(request.summary(), record), sorted(host.name for host in plan.passing))
+            record = choices.picks[0].record
+        return self._result(request.summary(), record, (host.name for host in choices.passing))
 
-    def take(self, request: ComputeRequest) -> tuple[Record, ComputeRequest]:
-        self._taken += 1
-        server = f"(server {self._taken})"
-        plan = self.plan(request, [server])
+    def place(self, request: ComputeRequest) -> tuple[Record, ComputeRequest]:
+        self._placed += 1
+        server = f"(server {self._placed})"
+        choices = self.plan(request, [server])
         following = replace(request, seed=request.seed + 1)
-        if plan.refusal:
-            return plan.refusal, following
-        pick = plan.picks[0]
+        if choices.refusal:
+            return choices.refusal, following
+        pick = choices.picks[0]
         host = pick.chosen.host
-        self.inventories.take(host.name, request)
+        self.inventories.allocate(host.name, request)
         self.add_servers(host, {server: Server(request.flavor.id, request.image.properties)})
         self.host_cache.charge(host.name, server, AssumedUsage.of(pick.request, pick.chosen.candidate))
         finish_build(self.host_cache, host.name)
         if group := request.group:
-            whereabouts = {**request.facts.whereabouts, server: {host.host}}
+            server_hosts = {**request.facts.whereabouts, server: {host.host}}
             group = replace(group, hosts=group.hosts | {host.host}, members=group.members | {server})
-            following = replace(following, group=group, facts=replace(request.facts, whereabouts=whereabouts))
+            following = replace(
+                following, group=group, facts=replace(request.facts, whereabouts=server_hosts)
+            )
         return pick.record, following
 
     def assume_inventories(self) -> None:
-        """Where Placement's figures are missing, let the hosts' own figures set the limits."""
+        """Derive an inventory from the compute node record of each host that has none from Placement."""
         estimates = {host.name: inventory.estimate(host) for host in self.host_cache.fleet.hosts()}
         self.inventories = Inventories({**estimates, **self.inventories.by_host})
-
-    def _host(self, name: str) -> Host:
-        host = self.host_cache.fleet.get(name)
-        assert host is not None
-        return host
 
     def hosts(self) -> list[Host]:
         return list(self.host_cache.fleet.hosts())
 
-    def members(self) -> list[HostView]:
-        return [self.member(host.name) for host in self.host_cache.fleet.hosts()]
-
-    def member(self, name: str) -> HostView:
-        host = self._host(name)
-        now, before = inventory.estimate(host), inventory.estimate(self.host_cache.reported[name])
-        gauges = []
-        for resource, stock in self.inventories.by_host.get(name, now).resources.items():
-            if resource in _MAIN_RESOURCES and stock.capacity:
-                coming = (
-                    now.resources[resource].used - before.resources[resource].used
-                    if resource in now.resources
-                    else 0
-                )
-                gauges.append(
-                    Usage(resource, stock.capacity, max(stock.used - coming, 0), min(coming, stock.used))
-                )
+    def host_view(self, name: str) -> HostView:
+        host = self.host_cache.fleet.get(name)
+        assert host is not None
+        estimate, reported = inventory.estimate(host), inventory.estimate(self.host_cache.reported[name])
+        assumed = {key: now.used - reported.resources[key].used for key, now in estimate.resources.items()}
+        usages = []
+        for resource, usage in self.inventories.by_host.get(name, estimate).resources.items():
+            if resource in _MAIN_RESOURCES and usage.capacity:
+                in_flight = min(assumed.get(resource, 0), usage.used)
+                usages.append(Usage(resource, usage.capacity, usage.used - in_flight, in_flight))
         zone, note = aggregates.zone(host, self.default_zone), str(host.num_instances)
-        return HostView(name, zone, tuple(gauges), host.updated_at, note, host.service.trouble)
+        return HostView(name, zone, tuple(usages), host.updated_at, note, host.service.trouble)
 
-    def absences(self) -> Mapping[str, Rejection]:
+    def excluded(self) -> Mapping[str, Rejection]:
         return self.host_cache.excluded
 
-    def traits(self) -> Mapping[str, Mapping[str, Any]]:
+    def capabilities(self) -> Mapping[str, Mapping[str, object]]:
         return {
             host.name: {
                 **host.stats,
@@ -215,7 +216,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
             self.host_cache.remove(name)
         self.inventories = Inventories(self.inventories.by_host)
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> ExportedFleet:
         hosts = []
         for host in self.host_cache.fleet.hosts():
             hosts.append(host_entries.write(host, self.servers.get(host.name, {})))
@@ -225,63 +226,63 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
 
 @contextmanager
-def _blaming_the_request() -> Iterator[None]:
+def _as_case_errors() -> Iterator[None]:
     try:
         yield
-    except reading.BadField as error:
+    except fields.BadField as error:
         raise CaseError(f"request.{error}") from None
     except InvalidRequest as error:
         raise CaseError(f"Nova would refuse this flavor and image: {error}") from None
 
 
-def unread_cells(absences: Mapping[str, Rejection]) -> list[str]:
-    cells = (name for name, why in absences.items() if why.code == "cell_unreachable")
+def unreachable_cell_warnings(excluded: Mapping[str, Rejection]) -> list[str]:
+    cells = (name for name, why in excluded.items() if why.code == "cell_unreachable")
     return [f"The snapshot lacks the hosts of {plain(name)}, which did not answer." for name in cells]
 
 
-def _same_properties(wanted: Mapping[str, Any], server: Server) -> Iterator[str]:
-    has = server.image_properties
-    return (key for key, value in wanted.items() if key in has and str(has[key]) == str(value))
+def _same_properties(wanted: Mapping[str, object], server: Server) -> Iterator[str]:
+    actual = server.image_properties
+    return (key for key, value in wanted.items() if key in actual and str(actual[key]) == str(value))
 
 
-def recollection(summary: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A record's summary as a request in the case format, and what the summary leaves out."""
+def request_from_summary(summary: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
+    """Convert a stored request summary to the case format. Also return what the summary leaves out."""
     flavor = {key: summary[key] for key in ("vcpus", "memory_mb", "extra_specs")}
-    given = {
+    document: dict[str, object] = {
         "flavor": {**flavor, "name": summary["flavor"], "root_gb": summary["disk_gb"]},
         "project_id": summary["project_id"] or None,
         "availability_zone": summary["availability_zone"] or None,
     }
-    lost = ["its server group"] * bool(summary["group_policy"]) + ["its image"] * bool(summary["image"])
-    return given, lost + not_summarised(summary)
+    missing = ["its server group"] * bool(summary["group_policy"]) + ["its image"] * bool(summary["image"])
+    return document, missing + missing_from_summary(summary)
 
 
 def finish_build(host_cache: HostCache, name: str) -> None:
-    """Without this, a long series would trip the limits on builds in progress."""
+    """Count one build on the host as finished, so that a long series does not reach `max_io_ops_per_host`."""
     if (host := host_cache.fleet.get(name)) is not None:
         host_cache.fleet.put(replace(host, io_ops=host.io_ops - 1))
 
 
 def from_case(
-    case: dict[str, Any], sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True
+    case: Case, sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True
 ) -> HostSandbox:
-    """Fill an empty sandbox."""
+    """Fill an empty sandbox with the hosts of a case, and return it."""
     host_cache, inventories = sandbox.host_cache, {}
-    for name, why in cases.absences(case).items():
+    for name, why in case.excluded.items():
         host_cache.remove(name, why)
-    for where, given in cases.hosts(case):
-        sandbox.warnings += case_keys.ignored(given, case_keys.HOST, where)
+    for path, entry in case.hosts.items():
+        sandbox.warnings += case_keys.ignored(entry, case_keys.HOST, path)
         try:
-            host = host_entries.read(given, ratios, where)
-            servers = host_entries.read_servers(given, where, as_nova)
-        except reading.BadField as error:
-            raise CaseError(f"{where}.{error}") from None
+            host = host_entries.read(entry, ratios, path)
+            servers = host_entries.read_servers(entry, path, as_nova)
+        except fields.BadField as error:
+            raise CaseError(f"{path}.{error}") from None
         if host.name in host_cache.reported:
-            raise CaseError(f"{where}.host: {quoted(host.name)} is listed twice")
+            raise CaseError(f"{path}.host: {quoted(host.name)} is listed twice")
         host_cache.put(host)
         sandbox.add_servers(host, servers)
-        if given.get("placement") is not None:
-            inventories[host.name] = inventory.read(given["placement"], f"{where}.placement")
+        if entry.get("placement") is not None:
+            inventories[host.name] = inventory.read(entry["placement"], f"{path}.placement")
     sandbox.inventories = Inventories(inventories)
-    sandbox.note_surroundings()
+    sandbox.record_surroundings()
     return sandbox

@@ -1,12 +1,12 @@
 """The sandbox for volumes."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
 
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.policy import Decision
@@ -14,9 +14,17 @@ from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
 from schedsvc.snapshot import case_keys, case_requests, cases
-from schedsvc.snapshot.cases import CaseError, expect, optional
-from schedsvc.snapshot.redaction import redacted
-from schedsvc.snapshot.sandbox import HostView, Sandbox, Trial, Usage, as_entry, not_summarised
+from schedsvc.snapshot.cases import Case, CaseError
+from schedsvc.snapshot.redaction import redacted_mapping
+from schedsvc.snapshot.sandbox import (
+    DryRunResult,
+    Environment,
+    ExportedFleet,
+    HostView,
+    Sandbox,
+    Usage,
+    missing_from_summary,
+)
 from schedsvc.volume import capacity, names, specs
 from schedsvc.volume.causes import diagnosed
 from schedsvc.volume.pool import Pool, Service
@@ -25,189 +33,198 @@ from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home, VolumeRequest
 from schedsvc.volume.selector import PoolSelector, VolumePolicy
 
-_ZONES = "RESKEY:availability_zones"
+ZONES_SPEC = "RESKEY:availability_zones"
+
 _FUNCTIONS = ("filter_function", "goodness_function")
-_NEVER = datetime(2000, 1, 1)
+_NEVER_REPORTED = datetime(2000, 1, 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class TargetedRequest:
     request: VolumeRequest
     target: str | None = None
+    """The only backend or pool that may be chosen, as in a migration."""
 
 
 @dataclass
-class PoolSandbox(Sandbox[Any]):
+class PoolSandbox(Sandbox[TargetedRequest]):
     kind, noun = "volume", "pool"
 
     policy: VolumePolicy
     pool_cache: PoolCache
+    environment: Environment
     volume_counts: Counter[str] = field(default_factory=Counter)
-    config_options: Mapping[str, Any] = field(default_factory=dict)
-    homes: Mapping[str, Home] = field(default_factory=dict)
-    servers: Mapping[str, Any] = field(default_factory=dict)
+    config_options: Mapping[str, object] = field(default_factory=dict)
+    volume_locations: Mapping[str, Home] = field(default_factory=dict)
+    server_hosts: Mapping[str, str | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
-    def read(self, given: dict[str, Any], seed: int = 0) -> Order:
-        given = case_requests.volume(given)
-        volume_type = optional(given.get("volume_type"), dict, "request.volume_type")
-        hints = optional(given.get("scheduler_hints"), dict, "request.scheduler_hints")
-        zone = optional(given.get("availability_zone"), str, "request.availability_zone")
-        # In a cloud, cinder-api fills the zones in.
-        listed = (specs.extra_specs(volume_type).get(_ZONES) or "").split(",")
+    def read(self, document: Mapping[str, object], seed: int = 0) -> TargetedRequest:
+        volume = case_requests.volume(document)
+        volume_type = fields.optional_mapping(volume.get("volume_type"), "request.volume_type")
+        hints = fields.optional_mapping(volume.get("scheduler_hints"), "request.scheduler_hints")
+        zone = fields.optional_text(volume.get("availability_zone"), "request.availability_zone")
+        # In a real cloud, cinder-api copies the type's zones into the request.
+        type_zones = map(str.strip, (specs.extra_specs(volume_type).get(ZONES_SPEC) or "").split(","))
         spec = {
-            "volume_properties": {**given, "size": specs.size(given.get("size"), "request.size")},
+            "volume_properties": {**volume, "size": specs.size(volume.get("size"), "request.size")},
             "volume_type": volume_type,
-            "availability_zones": [zone] if zone else [each.strip() for each in listed if each.strip()],
+            "availability_zones": [zone] if zone else list(filter(None, type_zones)),
         }
         request = specs.request("create_volume", spec, {"scheduler_hints": hints})
-        facts = Facts(self.homes, self.volume_counts, self.servers.get(str(hints.get("local_to_instance"))))
-        return Order(replace(request, facts=facts, config_options=self.config_options, seed=seed))
+        server_host = self.server_hosts.get(str(hints.get("local_to_instance")))
+        facts = Facts(self.volume_locations, self.volume_counts, server_host)
+        return TargetedRequest(replace(request, facts=facts, config_options=self.config_options, seed=seed))
 
-    def recall(self, entry: Entry) -> tuple[Order, list[str]]:
-        summary, (given, lost) = entry.request, recollection(entry.request)
-        history: dict[str, Any] = {
-            "tried": tuple(summary["tried"]),
-            "current_pool": summary.get("current_pool"),
-        }
-        return Order(replace(self.read(given).request, **history), summary.get("target")), lost
+    def request_from_entry(self, entry: Entry) -> tuple[TargetedRequest, list[str]]:
+        summary, (document, missing) = entry.request, request_from_summary(entry.request)
+        current, target = (fields.optional_text(summary.get(key), key) for key in ("current_pool", "target"))
+        tried = fields.texts(summary["tried"], "tried")
+        request = replace(self.read(document).request, tried=tried, current_pool=current)
+        return TargetedRequest(request, target), missing
 
-    def informed(self, request: Order) -> Order:
-        return replace(request, request=self._with_lookups(request.request))
+    def with_lookups(self, request: TargetedRequest) -> TargetedRequest:
+        gathered = self.environment.run_lookups(self, request.request)
+        return replace(request, request=replace(request.request, gathered=gathered))
 
-    def _decide(self, order: Order, trace: DecisionTrace | None = None) -> tuple[Decision[Pool], Record]:
-        decision = PoolSelector(self.policy, self.pool_cache.fleet.hosts(), trace).place(
-            order.request, order.target
-        )
-        return decision, replace(decision.record, absent=self.pool_cache.absent(order.target))
+    def _decide(
+        self, request: TargetedRequest, trace: DecisionTrace | None = None
+    ) -> tuple[Decision[Pool], Record]:
+        selector = PoolSelector(self.policy, self.pool_cache.fleet.hosts(), trace)
+        decision = selector.place(request.request, request.target)
+        return decision, replace(decision.record, absent=self.pool_cache.absent(request.target))
 
-    def decide(self, request: Order, trace: DecisionTrace | None = None) -> Trial:
+    def decide(self, request: TargetedRequest, trace: DecisionTrace | None = None) -> DryRunResult:
         decision, record = self._decide(request, trace)
         if decision.host is None:
             record = diagnosed(record, self.policy, self.pool_cache, request.request, request.target)
-        return Trial(as_entry(request.request.summary(), record), sorted(p.name for p in decision.passing))
+        return self._result(request.request.summary(), record, (pool.name for pool in decision.passing))
 
-    def take(self, request: Order) -> tuple[Record, Order]:
-        (decision, record), asked = self._decide(request), request.request
+    def place(self, request: TargetedRequest) -> tuple[Record, TargetedRequest]:
+        (decision, record), volume = self._decide(request), request.request
         if pool := decision.host:
-            self.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + asked.size)
+            self.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + volume.size)
             self.volume_counts[pool.host] += 1
-        return record, replace(request, request=replace(asked, seed=asked.seed + 1))
+        return record, replace(request, request=replace(volume, seed=volume.seed + 1))
 
-    def caveats(self, request: Order) -> list[str]:
-        asked, pools, found = request.request, self.pool_cache.fleet.hosts(), []
-        unfiltered = asked.availability_zones and "AvailabilityZoneFilter" not in dict(self.policy.filters)
-        if unfiltered and any(pool.availability_zone not in asked.availability_zones for pool in pools):
-            found.append("AvailabilityZoneFilter is not enabled, so the request's zone played no part.")
+    def caveats(self, request: TargetedRequest) -> list[str]:
+        volume, pools, notes = request.request, self.pool_cache.fleet.hosts(), []
+        unfiltered = volume.availability_zones and "AvailabilityZoneFilter" not in dict(self.policy.filters)
+        if unfiltered and any(pool.availability_zone not in volume.availability_zones for pool in pools):
+            notes.append("AvailabilityZoneFilter is not enabled, so the request's zone played no part.")
         functions = (pool.capabilities.get(key) for pool in pools for key in _FUNCTIONS)
-        if "qos_specs" not in asked.properties and any("qos." in str(each) for each in functions):
-            found.append("The type's QoS specs were not read, so the functions that use `qos.` failed.")
-        return found
+        if "qos_specs" not in volume.properties and any("qos." in str(text) for text in functions):
+            notes.append("The type's QoS specs were not read, so the functions that use `qos.` failed.")
+        return notes
 
     def hosts(self) -> list[Pool]:
         return list(self.pool_cache.fleet.hosts())
 
-    def members(self) -> list[HostView]:
-        return [self.member(pool.name) for pool in self.pool_cache.fleet.hosts()]
-
-    def member(self, name: str) -> HostView:
+    def host_view(self, name: str) -> HostView:
         pool, reported = self.pool_cache.fleet.get(name), self.pool_cache.reported.get(name)
         assert pool is not None
         assert reported is not None
-        return self._member(pool, reported)
+        return self._view(pool, reported)
 
-    def unusable_members(self) -> list[HostView]:
+    def excluded_pool_views(self) -> list[HostView]:
         return [
-            replace(self._member(pool, pool), trouble=self.absences()[pool.backend])
+            replace(self._view(pool, pool), problem=self.excluded()[pool.backend])
             for pool in self.pool_cache.unusable_pools().hosts()
         ]
 
     @staticmethod
-    def _member(pool: Pool, reported: Pool) -> HostView:
-        whole, left = (capacity.virtual_free(each, False) for each in (capacity.emptied(reported), reported))
-        gauges: tuple[Usage, ...] = ()
-        if capacity.is_unmeasured(pool) or not math.isfinite(whole - left):
+    def _view(pool: Pool, reported: Pool) -> HostView:
+        total, free = (
+            capacity.virtual_free(state, False) for state in (capacity.emptied(reported), reported)
+        )
+        usages: tuple[Usage, ...] = ()
+        if capacity.is_unmeasured(pool) or not math.isfinite(total - free):
             note = "infinite" if pool.free_capacity_gb in ("infinite", math.inf) else "unknown"
         else:
-            gauges = (Usage("GB", whole, whole - left, pool.claimed_gb),)
+            usages = (Usage("GB", total, total - free, pool.claimed_gb),)
             note = f"x{round(pool.max_over_subscription_ratio, 1):g}" if pool.thin else ""
-        at = None if pool.reported_at == _NEVER else pool.reported_at
-        return HostView(pool.name, pool.availability_zone, gauges, at, note, capacity.defect(pool, False))
+        at = None if pool.reported_at == _NEVER_REPORTED else pool.reported_at
+        return HostView(pool.name, pool.availability_zone, usages, at, note, capacity.defect(pool, False))
 
-    def absences(self) -> Mapping[str, Rejection]:
+    def excluded(self) -> Mapping[str, Rejection]:
         return self.pool_cache.absences()
 
-    def traits(self) -> Mapping[str, Mapping[str, Any]]:
-        pools = [*self.pool_cache.fleet.hosts(), *self.pool_cache.unusable_pools().hosts()]
-        return {pool.name: dict(_flat(pool.capabilities)) for pool in pools}
+    def capabilities(self) -> Mapping[str, Mapping[str, object]]:
+        return {pool.name: dict(_flattened(pool.capabilities)) for pool in self._all_pools()}
+
+    def _all_pools(self) -> list[Pool]:
+        return [*self.pool_cache.fleet.hosts(), *self.pool_cache.unusable_pools().hosts()]
 
     def remove(self, names: Sequence[str]) -> None:
         for name in names:
             self.pool_cache.fleet.remove(name)
             self.pool_cache.reported.remove(name)
 
-    def export(self) -> dict[str, Any]:
-        backends: dict[str, dict[str, Any]] = {}
-        for pool in (*self.pool_cache.fleet.hosts(), *self.pool_cache.unusable_pools().hosts()):
-            service = pool.service
-            about = {"host": service.host, "availability_zone": service.availability_zone}
-            about |= {"cluster_name": service.cluster_name, "reported_at": cases.stamp(pool.reported_at)}
-            backend = backends.setdefault(pool.backend, {**about, "capabilities": {"pools": []}})
-            backend["capabilities"]["pools"].append(
-                {**redacted(pool.capabilities), "pool_name": pool.pool_name}
-            )
+    def export(self) -> ExportedFleet:
+        backends: dict[str, dict[str, object]] = {}
+        reports: dict[str, list[object]] = defaultdict(list)
+        in_flight: dict[str, dict[str | None, float]] = defaultdict(dict)
+        for pool in self._all_pools():
+            if pool.backend not in backends:
+                backends[pool.backend] = {
+                    "host": pool.service.host,
+                    "availability_zone": pool.service.availability_zone,
+                    "cluster_name": pool.service.cluster_name,
+                    "reported_at": cases.format_time(pool.reported_at),
+                    "capabilities": {"pools": reports[pool.backend]},
+                }
+            reports[pool.backend].append({**redacted_mapping(pool.capabilities), "pool_name": pool.pool_name})
             if pool.claimed_gb:
-                backend.setdefault("in_flight_gb", {})[pool.pool_name] = pool.claimed_gb
+                in_flight[pool.backend][pool.pool_name] = pool.claimed_gb
+                backends[pool.backend]["in_flight_gb"] = in_flight[pool.backend]
         return {"hosts": list(backends.values()), "volume_counts": dict(self.volume_counts)}
 
 
-def recollection(summary: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A record's summary as a request in the case format, and what the summary leaves out."""
-    specs = {**summary["extra_specs"], _ZONES: ",".join(summary["availability_zones"])}
-    volume_type = {"name": summary["volume_type"], "extra_specs": specs}
-    return {"size": summary["size"], "volume_type": volume_type}, not_summarised(summary)
+def request_from_summary(summary: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
+    """Convert a stored request summary to the case format. Also return what the summary leaves out."""
+    zones = ",".join(fields.texts(summary["availability_zones"], "availability_zones"))
+    extra_specs = {**fields.mapping(summary["extra_specs"], "extra_specs"), ZONES_SPEC: zones}
+    volume_type = {"name": summary["volume_type"], "extra_specs": extra_specs}
+    return {"size": summary["size"], "volume_type": volume_type}, missing_from_summary(summary)
 
 
-def _flat(values: Mapping[str, Any], scope: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(values: Mapping[str, object], scope: str = "") -> Iterator[tuple[str, object]]:
     for key, value in values.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{scope}{key}:")
+            yield from _flattened(value, f"{scope}{key}:")
         else:
             yield f"{scope}{key}", value
 
 
-def _pool_cache(case: dict[str, Any], default_ratio: str) -> PoolCache:
+def _pool_cache(case: Case, default_ratio: str) -> PoolCache:
     pool_cache, services = PoolCache(default_ratio), dict[str, Service]()
-    for index, (where, given) in enumerate(cases.hosts(case)):
+    for index, (path, entry) in enumerate(case.hosts.items()):
         service = Service(
             index,
-            expect(given.get("host"), str, f"{where}.host"),
-            optional(given.get("availability_zone"), str, f"{where}.availability_zone") or "nova",
-            optional(given.get("cluster_name"), str, f"{where}.cluster_name") or None,
+            fields.text(entry.get("host"), f"{path}.host"),
+            fields.optional_text(entry.get("availability_zone"), f"{path}.availability_zone") or "nova",
+            fields.optional_text(entry.get("cluster_name"), f"{path}.cluster_name") or None,
         )
         if services.setdefault(service.host, service) is not service:
-            raise CaseError(f"{where}.host: {quoted(service.host)} is listed twice")
-        for pool, size in optional(given.get("in_flight_gb"), dict, f"{where}.in_flight_gb").items():
-            gigabytes = specs.size(size, f"{where}.in_flight_gb.{plain(pool)}")
+            raise CaseError(f"{path}.host: {quoted(service.host)} is listed twice")
+        for pool, size in fields.optional_mapping(entry.get("in_flight_gb"), f"{path}.in_flight_gb").items():
+            gigabytes = specs.size(size, f"{path}.in_flight_gb.{plain(pool)}")
             pool_cache.set_claimed(names.with_pool(service.backend, pool), gigabytes)
-        at = cases.moment(given.get("reported_at"), f"{where}.reported_at") or _NEVER
-        pool_cache.set_report(service.backend, Report(given.get("capabilities"), at))
-    absent = cases.absences(case)
-    usable = [each for each in services.values() if each.backend not in absent]
-    pool_cache.set_services(usable, absent, [each for each in services.values() if each.backend in absent])
+        at = cases.parse_time(entry.get("reported_at"), f"{path}.reported_at") or _NEVER_REPORTED
+        pool_cache.set_report(service.backend, Report(entry.get("capabilities"), at))
+    usable = [service for service in services.values() if service.backend not in case.excluded]
+    unusable = [service for service in services.values() if service.backend in case.excluded]
+    pool_cache.set_services(usable, case.excluded, unusable)
     return pool_cache
 
 
-def from_case(case: dict[str, Any], policy: VolumePolicy, default_ratio: str) -> PoolSandbox:
-    homes = {
-        volume_id.lower(): Home(expect(pool, str, f"volumes.{plain(volume_id)}"), pool)
-        for volume_id, pool in optional(case.get("volumes"), dict, "volumes").items()
-    }
-    counts = Counter(home.host or "" for home in homes.values())
-    for pool, count in optional(case.get("volume_counts"), dict, "volume_counts").items():
-        counts[pool] = int(cases.amount(count, f"volume_counts.{plain(pool)}"))
-    servers = optional(case.get("servers"), dict, "servers")
-    sandbox = PoolSandbox(policy, _pool_cache(case, default_ratio), counts, homes=homes, servers=servers)
-    for where, given in cases.hosts(case):
-        sandbox.warnings += case_keys.ignored(given, case_keys.BACKEND, where)
+def from_case(case: Case, policy: VolumePolicy, default_ratio: str, environment: Environment) -> PoolSandbox:
+    locations = {volume_id.lower(): Home(pool, pool) for volume_id, pool in case.volume_pools.items()}
+    counts = Counter(
+        {**Counter(location.host or "" for location in locations.values()), **case.volume_counts}
+    )
+    sandbox = PoolSandbox(policy, _pool_cache(case, default_ratio), environment, counts)
+    sandbox.volume_locations, sandbox.server_hosts = locations, case.server_hosts
+    for path, entry in case.hosts.items():
+        sandbox.warnings += case_keys.ignored(entry, case_keys.BACKEND, path)
     return sandbox

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+
+from schedsvc.engine import fields
 
 REMOVED = "(removed)"
 
-_SCHEDULERS_SCOPES = ("capabilities:", "provisioning:", "RESKEY:")
+_SCHEDULER_SCOPES = ("capabilities:", "provisioning:", "RESKEY:")
 _SECRET_KEY = re.compile(
     r"passw|passphrase|credential|(pwd|secret|secret_uuid|token|(api|access|account|auth|private|secret)[_-]?key)s?$",
     re.IGNORECASE,
@@ -15,10 +16,10 @@ _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _SETTING_IN_TEXT = re.compile(r"((?:password|passwd|pwd|secret|token)\s*=\s*)[^\s=&;,]+", re.IGNORECASE)
 
 
-def redacted(value: Any, secret: bool = False) -> Any:
-    """Flags stay, so that a capability such as `password_auth_support` can still be matched."""
+def redacted(value: object, secret: bool = False) -> object:
+    """Return a copy without secrets. Booleans stay, so that `password_auth_support` can still be matched."""
     if isinstance(value, Mapping):
-        return {k: redacted(item, secret or bool(_SECRET_KEY.search(str(k)))) for k, item in value.items()}
+        return redacted_mapping(value, secret)
     if isinstance(value, list | tuple):
         return [redacted(item, secret) for item in value]
     if secret and not (value is None or isinstance(value, bool)):
@@ -28,9 +29,13 @@ def redacted(value: Any, secret: bool = False) -> Any:
     return value
 
 
-def shareable(kind: str, item: dict[str, Any]) -> dict[str, Any]:
-    """A volume type or flavor, without the specs that only a storage driver reads."""
-    specs = item.get("extra_specs", {})
+def redacted_mapping(values: Mapping[str, object], secret: bool = False) -> dict[str, object]:
+    return {k: redacted(item, secret or bool(_SECRET_KEY.search(str(k)))) for k, item in values.items()}
+
+
+def shareable(kind: str, item: Mapping[str, object]) -> dict[str, object]:
+    """Return a volume type or flavor without secrets, or the extra specs that only a storage driver reads."""
+    specs = fields.optional_mapping(item.get("extra_specs"), "extra_specs")
     if kind == "volume":
-        specs = {key: specs[key] for key in specs if ":" not in key or key.startswith(_SCHEDULERS_SCOPES)}
+        specs = {key: specs[key] for key in specs if ":" not in key or key.startswith(_SCHEDULER_SCOPES)}
     return {**item, "extra_specs": redacted(specs)}

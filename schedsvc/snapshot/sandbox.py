@@ -1,37 +1,39 @@
-"""A private copy of a fleet, live or from a file, on which decisions have no effect."""
+"""The base classes for a private copy of a fleet, live or from a file, on which decisions have no effect."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic
+from typing import Any, Generic, NotRequired, TypedDict
 
-from schedsvc.engine.contracts import R, Rejection
+from schedsvc.compute.host import Host
+from schedsvc.engine import fields
+from schedsvc.engine.contracts import Plugin, R, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import Record
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.service.plugin_lookups import PluginLookups, awaited
-from schedsvc.store.database import utcnow
 from schedsvc.volume.names import backend_of, node_of
+from schedsvc.volume.pool import Pool
 
 MAX_COUNT = 100_000
 """The most requests in one dry run or simulation."""
 
-_MOST_SUMMARISED = 16
+_MAX_SPECS_IN_SUMMARY = 16
+_MAX_WARNINGS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """One resource of one host, after over-subscription and reserves."""
+    """The use of one resource on one host. `capacity` allows for over-subscription and reserved amounts."""
 
     resource: str
     capacity: float
     used: float
     in_flight: float = 0
-    """Claimed, and not part of `used`."""
+    """The amount that is claimed but not yet part of `used`."""
 
     @property
     def free(self) -> float:
@@ -44,23 +46,24 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class HostView:
-    """A pool or a host, as an operator wants to see it."""
+    """A pool or a compute host, as it is shown to an operator."""
 
     name: str
     zone: str | None
-    gauges: tuple[Usage, ...]
+    usages: tuple[Usage, ...]
     reported_at: datetime | None
     note: str = ""
-    trouble: Rejection | None = None
+    problem: Rejection | None = None
+    """Why it cannot take any request, if it cannot."""
 
     @property
     def fullness(self) -> float | None:
-        """The share in use of its scarcest resource."""
-        return max((gauge.share for gauge in self.gauges), default=None)
+        """Return the share in use of its scarcest resource."""
+        return max((usage.share for usage in self.usages), default=None)
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class DryRunResult:
     entry: Entry
     passing: list[str] = field(default_factory=list)
 
@@ -69,109 +72,133 @@ class Trial:
         return self.entry.record or Record(0, 0)
 
 
-def spellings(name: str) -> tuple[str, ...]:
-    """A pool answers to its backend's name and its node's; a compute node to either half of its own."""
+class ExportedFleet(TypedDict):
+    hosts: list[dict[str, object]]
+    volume_counts: NotRequired[dict[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """What the caller supplies because a sandbox does no I/O."""
+
+    now: datetime
+    run_lookups: Callable[[FleetView, object], Mapping[object, object]] = lambda fleet, request: {}
+    """Runs the plugins' look-ups for a request, and returns its `gathered`. The default runs none."""
+
+
+def aliases(name: str) -> tuple[str, ...]:
+    """Return the names that match a host: also a pool's backend and node, or either half of `host/node`."""
     return name, backend_of(name), node_of(name), *name.split("/")
 
 
-def not_summarised(summary: Mapping[str, Any]) -> list[str]:
-    specs = summary["extra_specs"]
-    cut = len(specs) >= _MOST_SUMMARISED or any(
-        text.endswith("...") for pair in specs.items() for text in pair
-    )
-    return [f"the hint {hint}" for hint in summary.get("hints", ())] + ["some of its extra specs"] * cut
+def missing_from_summary(summary: Mapping[str, object]) -> list[str]:
+    """Describe the hints and extra specs of a request that its stored summary does not hold in full."""
+    specs = fields.text_values(summary["extra_specs"], "extra_specs")
+    cut = len(specs) >= _MAX_SPECS_IN_SUMMARY or any(t.endswith("...") for t in (*specs, *specs.values()))
+    hints = fields.texts(summary.get("hints"), "hints")
+    return [f"the hint {hint}" for hint in hints] + ["some of its extra specs"] * cut
 
 
-def as_entry(summary: Mapping[str, Any], record: Record) -> Entry:
-    cause = None if record.chosen else record.cause()
-    return Entry(utcnow(), "try", None, None, summary, record.chosen, cause, record)
+class FleetView(ABC):
+    """The part of a sandbox that does not depend on the type of request."""
 
-
-class Sandbox(ABC, Generic[R]):
     kind: str
     noun: str
-    policy: Policy[Any, R]
+    policy: Policy[Any, Any]
+    environment: Environment
     warnings: list[str]
-    """What in the files was left unread."""
+    """The keys, options and hosts in the files that were ignored."""
 
     @abstractmethod
-    def read(self, given: dict[str, Any], seed: int = 0) -> R:
-        """A request in the case format."""
+    def hosts(self) -> Sequence[Pool | Host]:
+        """Return the hosts as plugins see them."""
 
     @abstractmethod
-    def recall(self, entry: Entry) -> tuple[R, list[str]]:
-        """The request behind a stored decision, and what of it could not be recovered."""
+    def host_view(self, name: str) -> HostView: ...
+
+    def host_views(self) -> list[HostView]:
+        return [self.host_view(host.name) for host in self.hosts()]
 
     @abstractmethod
-    def decide(self, request: R, trace: DecisionTrace | None = None) -> Trial: ...
+    def excluded(self) -> Mapping[str, Rejection]:
+        """Return why each host, backend or cell that is excluded from scheduling is excluded."""
+
+    def excluded_pool_views(self) -> list[HostView]:
+        """Return the pools of the excluded backends, as they were last reported."""
+        return []
 
     @abstractmethod
-    def take(self, request: R) -> tuple[Record, R]:
-        """Decide and use the room up. Also gives the next request of the same series."""
-
-    @abstractmethod
-    def hosts(self) -> list[Any]:
-        """As plugins see them."""
-
-    @abstractmethod
-    def members(self) -> list[HostView]: ...
-
-    @abstractmethod
-    def member(self, name: str) -> HostView: ...
-
-    @abstractmethod
-    def absences(self) -> Mapping[str, Rejection]:
-        """Why each host that is not a member is not."""
-
-    @abstractmethod
-    def traits(self) -> Mapping[str, Mapping[str, Any]]:
-        """By host, the keys and values that extra specs are matched with. Absent hosts too, where known."""
+    def capabilities(self) -> Mapping[str, Mapping[str, object]]:
+        """Return by host the values that extra specs are matched with, also for excluded hosts if known."""
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None: ...
 
     @abstractmethod
-    def export(self) -> dict[str, Any]:
-        """The fleet's part of a case."""
+    def export(self) -> ExportedFleet:
+        """Return the keys of a case that describe the fleet."""
 
-    def informed(self, request: R) -> R:
-        """With what plugins look up outside. Only for a live fleet: a file is decided offline."""
-        return request
-
-    def _with_lookups(self, request: Any) -> Any:
-        def names() -> list[str]:
-            whole = [member.name for member in self.members()]
-            return sorted({name.partition("/")[0] for name in whole}) if self.kind == "compute" else whole
-
-        gathering = PluginLookups()
-        return replace(request, gathered=awaited(lambda: gathering.gathered(self.policy, request, names)))
-
-    def unusable_members(self) -> list[HostView]:
-        """The pools of the backends in `absences`, as they were last reported."""
-        return []
-
-    def take_stock(self) -> None:
-        """Fetch the figures that only `members` and `export` need, where that is slow."""
+    def load_inventories(self) -> None:
+        """Fetch Placement's inventories, if the fleet is live. Only views and `export` need them."""
         return
 
+
+class Sandbox(FleetView, Generic[R]):
+    """A fleet on which requests of type R can be decided."""
+
+    @abstractmethod
+    def read(self, document: Mapping[str, object], seed: int = 0) -> R:
+        """Validate and convert a request in the case format."""
+
+    @abstractmethod
+    def request_from_entry(self, entry: Entry) -> tuple[R, list[str]]:
+        """Return the request behind a stored decision, and the parts of it that could not be recovered."""
+
+    @abstractmethod
+    def decide(self, request: R, trace: DecisionTrace | None = None) -> DryRunResult:
+        """Decide the request without consuming capacity."""
+
+    @abstractmethod
+    def place(self, request: R) -> tuple[Record, R]:
+        """Decide the request and consume its capacity. Also return the next request of the same series."""
+
+    def with_lookups(self, request: R) -> R:
+        """Return the request with the results of its plugins' look-ups."""
+        return request
+
     def require_zone(self, request: R) -> None:
-        """Raise CaseError for a zone that the API would refuse, and that no filter would."""
+        """Raise CaseError for an availability zone that the API would refuse, but no filter would."""
         return
 
     def caveats(self, request: R) -> list[str]:
-        """Where a dry run of this request may differ from the real thing."""
+        """Return the ways in which a dry run of this request may differ from the daemon's decision."""
         return []
 
-    def series(
+    def offline_caveats(self, requests: Iterable[R]) -> list[str]:
+        """Return the requests' caveats and those of deciding from a file, without duplicates."""
+        notes = self.warnings[:_MAX_WARNINGS]
+        if rest := len(self.warnings) - len(notes):
+            notes.append(f"{rest:,} more keys, options or pools were ignored.")
+        for name, plugin in (*self.policy.filters, *self.policy.weighers):
+            if type(plugin).lookup is not Plugin.lookup:
+                notes.append(f"{name} ran without the facts that it looks up outside.")
+        return list(dict.fromkeys(notes + [note for request in requests for note in self.caveats(request)]))
+
+    def place_many(
         self, request: R, count: int, tick: Callable[[], object] = int
     ) -> tuple[list[str], Entry | None]:
-        """Where up to `count` such requests go, one after another, and why the next is refused."""
+        """Place up to `count` copies in turn. Return their hosts, and the refusal that ended the series."""
         placed: list[str] = []
         while len(placed) < count:
-            record, following = self.take(request)
+            record, following = self.place(request)
             if record.chosen is None:
                 return placed, self.decide(request).entry
             placed.append(record.chosen)
             request = following
             tick()
         return placed, None
+
+    def _result(self, summary: Mapping[str, object], record: Record, passing: Iterable[str]) -> DryRunResult:
+        cause = None if record.chosen else record.cause()
+        entry = Entry(self.environment.now, "try", None, None, summary, record.chosen, cause, record)
+        return DryRunResult(entry, sorted(passing))

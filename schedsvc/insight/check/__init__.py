@@ -1,1 +1,1 @@
-"""What `schedsvc check` looks at."""
+"""The checks that `schedsvc check` runs."""

@@ -1,4 +1,4 @@
-"""The options of configuration files as they were typed, each with its place."""
+"""Read the options of configuration files as they were written, including unknown ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from oslo_config import cfg
 from schedsvc.config.loading import option_label
 from schedsvc.engine.text import plain
 
-Place = tuple[str, str]
+OptionKey = tuple[str, str]
 """A section and an option's name."""
 
 
@@ -17,17 +17,17 @@ Place = tuple[str, str]
 class Line:
     path: Path
     heading: str
-    """The section as it was typed."""
+    """The name of the section, in the case in which it was written."""
     name: str
     value: str
 
     @property
     def section(self) -> str:
-        """As oslo.config has it, for which [default] is not [DEFAULT]."""
+        """Return the section as oslo.config names it. To oslo.config, [default] is not [DEFAULT]."""
         return self.heading if self.heading == "DEFAULT" else self.heading.lower()
 
     @property
-    def place(self) -> Place:
+    def key(self) -> OptionKey:
         return self.section, self.name
 
     @property
@@ -37,22 +37,32 @@ class Line:
 
 def files_of(conf: cfg.ConfigOpts) -> list[Path]:
     folders = (Path(folder).expanduser() for folder in conf.config_dirs)
-    listed = [Path(name).expanduser() for name in conf.config_file]
-    return listed + [path for folder in folders for path in sorted(folder.glob("*.conf"))]
+    files = [Path(name).expanduser() for name in conf.config_file]
+    return files + [path for folder in folders for path in sorted(folder.glob("*.conf"))]
 
 
 def read(paths: Iterable[Path]) -> list[Line]:
-    """Every option, known or not, with later values after earlier ones. The files have been parsed before."""
+    """Return every option, with later values after earlier ones. The files must be known to parse."""
     lines = []
     for path in paths:
         sections: dict[str, dict[str, list[str]]] = {}
         cfg.ConfigParser(str(path), sections).parse()
         for heading, options in sections.items():
-            lines += [Line(path, heading, name, value) for name, given in options.items() for value in given]
+            lines += [
+                Line(path, heading, name, value) for name, values in options.items() for value in values
+            ]
     return lines
 
 
+def by_section(conf: cfg.ConfigOpts) -> dict[str, dict[str, str]]:
+    """Return the last value of every option in the files, by section and name."""
+    sections: dict[str, dict[str, str]] = {}
+    for line in read(files_of(conf)):
+        sections.setdefault(line.section, {})[line.name] = line.value
+    return sections
+
+
 def enabled_backends(lines: Iterable[Line]) -> set[str]:
-    """The sections that cinder-volume takes for backends."""
-    listed = {line.place: line.value for line in lines}.get(("DEFAULT", "enabled_backends"), "")
-    return {name.strip().lower() for name in listed.split(",")} - {""}
+    """Return the sections that cinder-volume treats as backends."""
+    backends = {line.key: line.value for line in lines}.get(("DEFAULT", "enabled_backends"), "")
+    return {name.strip().lower() for name in backends.split(",")} - {""}

@@ -1,27 +1,27 @@
-"""Is this configuration safe to run?"""
+"""Run every check on a configuration, in order."""
 
 import errno
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import sqlalchemy as sa
 
 from schedsvc.config.loading import ConfigError, option_label
 from schedsvc.engine.text import describe, plain
-from schedsvc.frontends import detection
 from schedsvc.insight import hints, tables
 from schedsvc.insight.check import conf_lines, functions
 from schedsvc.insight.check import plugins as plugin_checks
-from schedsvc.insight.inspector import Finding, Inspector, Unavailable, warnings, whereabouts, within
+from schedsvc.insight.check.findings import Finding, as_warnings
+from schedsvc.insight.inspector import Inspector, Unavailable, database_label, with_timeout
 from schedsvc.rpc import rabbit, sending
 from schedsvc.service import logs
 from schedsvc.service.options import GROUP
 from schedsvc.store import database
 
-_PATIENCE = 20
-_MOST_OF_A_KIND = 10
-_MEND = "correct the option; the daemon would not start on it"
+_BROKER_TIMEOUT = 20
+_MAX_LISTED_HOSTS = 10
+_FIX_OPTION = "correct the option; the daemon would not start on it"
 _TABLES = {
     "absent": ("ok", "the schedsvc tables will be created at start, which needs the CREATE privilege", ""),
     "behind": ("ok", "the schedsvc tables will be upgraded at start", ""),
@@ -31,84 +31,90 @@ _TABLES = {
 }
 
 
-def _guarded(topic: str, check: Callable[[], Iterator[Finding]], fix: str = _MEND) -> list[Finding]:
-    found: list[Finding] = []
+def _guarded(topic: str, check: Callable[[], Iterable[Finding]], fix: str = _FIX_OPTION) -> list[Finding]:
+    """Run one check, and turn its error into a failure after the findings that it has yielded."""
+    findings: list[Finding] = []
     try:
-        found.extend(check())
+        findings.extend(check())
     except (ConfigError, Unavailable) as error:
-        found.append(Finding(topic, "fail", str(error), fix))
+        findings.append(Finding(topic, "fail", str(error), fix))
     except sa.exc.SQLAlchemyError as error:
-        found.append(Finding(topic, "fail", database.brief(error), fix))
-    return found
+        findings.append(Finding(topic, "fail", database.brief(error), fix))
+    return findings
 
 
 def _failed(findings: list[Finding]) -> bool:
-    return any(each.verdict == "fail" for each in findings)
+    return any(finding.verdict == "fail" for finding in findings)
 
 
-def _plugins(cloud: Inspector) -> Iterator[Finding]:
-    for kind, policy in cloud.policies.items():
+def _plugins(inspector: Inspector) -> Iterator[Finding]:
+    for kind, policy in inspector.policies.items():
         for role, plugins in (("filters", policy.filters), ("weighers", policy.weighers)):
             yield Finding(
                 "plugins", "ok", f"{kind} {role}: {', '.join(name for name, _ in plugins) or 'none'}"
             )
 
 
-def _addresses(cloud: Inspector) -> Iterator[Finding]:
-    whereabouts(cloud.engine)
-    if cloud.transport is not None:
-        sending.Notifier(cloud.conf)
+def _addresses(inspector: Inspector) -> Iterator[Finding]:
+    database_label(inspector.engine)  # Creating the engine validates the URL.
+    if inspector.transport is not None:
+        sending.Notifier(inspector.conf)
     yield Finding("options", "ok", "every value is valid")
 
 
-def _logging(cloud: Inspector) -> Iterator[Finding]:
-    return (Finding("logging", "warn", each) for each in logs.check(cloud.conf))
+def _logging(inspector: Inspector) -> Iterator[Finding]:
+    return (Finding("logging", "warn", message) for message in logs.check(inspector.conf))
 
 
-def _enabled(cloud: Inspector) -> set[str]:
-    return {name for policy in cloud.policies.values() for name, _ in (*policy.filters, *policy.weighers)}
+def _enabled(inspector: Inspector) -> set[str]:
+    return {name for policy in inspector.policies.values() for name, _ in (*policy.filters, *policy.weighers)}
 
 
-def _lines(cloud: Inspector) -> Iterator[Finding]:
-    lines = conf_lines.read(conf_lines.files_of(cloud.conf))
-    yield from warnings("options", cloud.reader().mistakes(lines))
-    if "volume" in cloud.kinds:
-        yield from warnings("expressions", functions.in_files(lines, _enabled(cloud)))
+def _option_lines(inspector: Inspector) -> Iterator[Finding]:
+    lines = conf_lines.read(conf_lines.files_of(inspector.conf))
+    yield from as_warnings("options", inspector.option_checker().problems(lines))
+    if "volume" in inspector.kinds:
+        yield from as_warnings("expressions", functions.in_files(lines, _enabled(inspector)))
 
 
-def _sample_runs(cloud: Inspector) -> Iterator[Finding]:
-    for kind, policy in cloud.policies.items():
+def _sample_runs(inspector: Inspector) -> Iterator[Finding]:
+    for kind, policy in inspector.policies.items():
         yield from plugin_checks.run(kind, policy, None)
 
 
-def _broker(cloud: Inspector) -> Iterator[Finding]:
-    troubles, listeners = {}, None
-    addresses = rabbit.addresses(cloud.transport)
+def _broker(inspector: Inspector) -> Iterator[Finding]:
+    problems, listeners = {}, None
+    addresses = rabbit.addresses(inspector.transport)
     for index, address in enumerate(addresses):
         try:
-            listeners = within(
-                _PATIENCE, partial(rabbit.count_consumers, cloud.transport, index, cloud.topic)
+            listeners = with_timeout(
+                _BROKER_TIMEOUT, partial(rabbit.count_consumers, inspector.transport, index, inspector.topic)
             )
         except Exception as error:
-            troubles[address] = describe(error)
+            problems[address] = describe(error)
     fix = f"check the address, login, virtual host and TLS options of {option_label('transport_url')}"
-    for address, trouble in troubles.items():
+    for address, problem in problems.items():
         yield Finding(
-            "broker", "fail" if len(troubles) == len(addresses) else "warn", f"{address}: {trouble}", fix
+            "broker", "fail" if len(problems) == len(addresses) else "warn", f"{address}: {problem}", fix
         )
-    if working := [address for address in addresses if address not in troubles]:
+    if working := [address for address in addresses if address not in problems]:
         queue = "does not exist yet" if listeners is None else f"has {listeners} listening"
-        yield Finding("broker", "ok", f"logged in to {', '.join(working)}; the queue {cloud.topic} {queue}")
+        yield Finding(
+            "broker", "ok", f"logged in to {', '.join(working)}; the queue {inspector.topic} {queue}"
+        )
 
 
-def _database(cloud: Inspector) -> Iterator[Finding]:
-    status = tables.status(cloud)
+def _database(inspector: Inspector) -> Iterator[Finding]:
+    status = tables.status(inspector)
     verdict, detail, fix = _TABLES[status.state]
     yield Finding("database", "ok" if verdict == "ok" else "fail", f"{status.database}: {detail}", fix)
 
 
-def _metrics_port(cloud: Inspector) -> Iterator[Finding]:
-    host, port = cloud.conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1", cloud.conf[GROUP].metrics_port
+def _metrics_port(inspector: Inspector) -> Iterator[Finding]:
+    host, port = (
+        inspector.conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1",
+        inspector.conf[GROUP].metrics_port,
+    )
     if not port:
         return
     address = f"port {port} of {plain(host)}"
@@ -123,7 +129,7 @@ def _metrics_port(cloud: Inspector) -> Iterator[Finding]:
     else:
         yield Finding("metrics", "ok", f"{address} is free")
         return
-    if cloud.conf.host in tables.running_daemons(cloud):
+    if inspector.conf.host in tables.running_daemons(inspector):
         yield Finding("metrics", "ok", f"{address} is in use, and a schedsvc daemon is running on this host")
     else:
         yield Finding(
@@ -135,56 +141,53 @@ def _metrics_port(cloud: Inspector) -> Iterator[Finding]:
         )
 
 
-def _fleet(cloud: Inspector) -> Iterator[Finding]:
-    never_ran = tables.status(cloud).state == "absent"
-    for kind in cloud.kinds:
-        if never_ran and cloud.hears_reports:
+def _fleet(inspector: Inspector) -> Iterator[Finding]:
+    never_ran = tables.status(inspector).state == "absent"
+    for kind in inspector.kinds:
+        if never_ran and inspector.receives_reports:
             yield Finding("fleet", "skip", f"no {kind} reports are stored until the daemon has run")
-            yield from plugin_checks.run(kind, cloud.policies[kind], [])
+            yield from plugin_checks.run(kind, inspector.policies[kind], [])
             continue
-        sandbox = cloud.sandbox(kind)
-        members = sandbox.members()
-        troubles = {**sandbox.absences(), **{m.name: m.trouble for m in members if m.trouble}}
-        working = sum(not member.trouble for member in members)
+        sandbox = inspector.sandbox(kind)
+        views = sandbox.host_views()
+        problems = {**sandbox.excluded(), **{view.name: view.problem for view in views if view.problem}}
+        working = sum(not view.problem for view in views)
         yield Finding(
             "fleet", "ok" if working else "warn", f"{sandbox.noun}s that can take work: {working:,}"
         )
-        for name, why in list(troubles.items())[:_MOST_OF_A_KIND]:
+        for name, why in list(problems.items())[:_MAX_LISTED_HOSTS]:
             yield Finding("fleet", "warn", f"{name} {hints.standing(why)}", "`schedsvc fleet` lists them all")
         if kind == "volume":
-            yield from warnings("expressions", functions.in_reports(sandbox.traits(), _enabled(cloud)))
-        yield from plugin_checks.run(kind, cloud.policies[kind], sandbox.hosts())
+            yield from as_warnings(
+                "expressions", functions.in_reports(sandbox.capabilities(), _enabled(inspector))
+            )
+        yield from plugin_checks.run(kind, inspector.policies[kind], sandbox.hosts())
 
 
-def run(argv: Sequence[str], service: str | None, online: bool) -> tuple[str | None, list[Finding]]:
-    """The service that the files are for, and the findings."""
-    try:
-        cloud = detection.open_inspector(argv, service, online)
-    except ConfigError as error:
-        return service, [
-            Finding("files", "fail", str(error), "correct the file; the daemon would not start on it")
-        ]
-    read = ", ".join(map(str, conf_lines.files_of(cloud.conf))) or "no file"
-    guessed = "" if service or online or cloud.name == "nova" else "; if that is wrong, give --service"
-    found = [Finding("files", "ok", f"read {read}, for {cloud.name}{guessed}")]
-    found += _guarded("plugins", partial(_plugins, cloud))
-    if not _failed(found):
-        found += _guarded("options", partial(_addresses, cloud)) + _guarded(
-            "logging", partial(_logging, cloud)
-        )
-        found += [] if _failed(found) else _guarded("options", cloud.remarks)
-        # Even after a failure, of which a misspelt line may be the cause.
-        found += _lines(cloud)
-    if not (online or _failed(found)):
-        found += _sample_runs(cloud)
-    if not online or _failed(found):
+def run(inspector: Inspector, online: bool, detected: bool) -> list[Finding]:
+    """Run the checks, stopping where a failure blocks the rest. `detected` means --service was not given."""
+    read = ", ".join(map(str, conf_lines.files_of(inspector.conf))) or "no file"
+    guessed = "; if that is wrong, give --service" * (detected and not online and inspector.name != "nova")
+    findings = [Finding("files", "ok", f"read {read}, for {inspector.name}{guessed}")]
+    findings += _guarded("plugins", partial(_plugins, inspector))
+    if not _failed(findings):
+        findings += _guarded("options", partial(_addresses, inspector))
+        findings += _guarded("logging", partial(_logging, inspector))
+        findings += [] if _failed(findings) else _guarded("options", inspector.check_files)
+        # This runs even after a failure, because a misspelt line may be its cause.
+        findings += _option_lines(inspector)
+    if not (online or _failed(findings)):
+        findings += _sample_runs(inspector)
+    if not online or _failed(findings):
         why = "--offline" if not online else "the files must be corrected first"
-        return cloud.name, [*found, Finding("servers", "skip", f"not contacted: {why}")]
-    if cloud.transport is not None:
-        found += _broker(cloud)
-    fix = f"check {option_label('connection', cloud.database_group)}, and that the server is up"
-    found += (stored := _guarded("database", partial(_database, cloud), fix))
-    if not _failed(stored):
-        found += _guarded("metrics", partial(_metrics_port, cloud))
-        found += _guarded("cloud", cloud.probes, "") + _guarded("fleet", partial(_fleet, cloud), "")
-    return cloud.name, found
+        return [*findings, Finding("servers", "skip", f"not contacted: {why}")]
+    if inspector.transport is not None:
+        findings += _broker(inspector)
+    fix = f"check {option_label('connection', inspector.database_group)}, and that the server is up"
+    findings += (database_findings := _guarded("database", partial(_database, inspector), fix))
+    if not _failed(database_findings):
+        findings += _guarded("metrics", partial(_metrics_port, inspector))
+        findings += _guarded("cloud", inspector.check_servers, "") + _guarded(
+            "fleet", partial(_fleet, inspector), ""
+        )
+    return findings

@@ -1,11 +1,10 @@
-"""The live cloud as the daemon would see it now, and dry runs on that. It writes nothing."""
+"""Run the daemon's own gather and schedule steps on the live cloud, without writing anything."""
 
 import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -29,9 +28,9 @@ from schedsvc.store.claims import Claims
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
-    plan: HostChoices | None
-    """None if the hosts never reached the filters."""
+class LiveResult:
+    choices: HostChoices | None
+    """This is None if the request was refused before the filters ran."""
     refusal: Refusal | None = None
     hints: tuple[str, ...] = ()
 
@@ -44,39 +43,43 @@ class Preview:
         self._diagnostician = diagnosis.Diagnostician(self.cloud.placement)
 
     def read(self) -> Mapping[Cell, str]:
-        """Fill `state`, work in flight included. Returns the cells that failed, with the cause."""
-        cloud, now = self.cloud, time.monotonic()
-        with cloud.api.connect() as db:
+        """Fill `state`, including work in flight. Return the cells that failed, each with the cause."""
+        clients, now = self.cloud, time.monotonic()
+        with clients.api.connect() as db:
             if sa.inspect(db).has_table(schema.claims.name):
                 self.state.reservations.claims.load(db, None)
-        cloud.cells.mappings.since(now).result()
-        failures = list_nodes(cloud.cells.all(), now)
-        self.state.take_in(cloud.cells.all(), cloud.aggregates.since(now).result())
+        clients.cells.mappings.since(now).result()
+        failures = list_nodes(clients.cells.all(), now)
+        self.state.take_in(clients.cells.all(), clients.aggregates.since(now).result())
         return failures
 
-    def try_request(self, spec: Mapping[str, Any], count: int = 1, observer: Observer | None = None) -> Trial:
+    def try_request(
+        self, spec: Mapping[str, object], count: int = 1, observer: Observer | None = None
+    ) -> LiveResult:
         """Place `count` new servers. `spec` is a request spec, as an envelope or as plain data."""
         servers = [str(uuid.uuid4()) for _ in range(count)]
         call = request.decode(Message("select_destinations", {"spec_obj": spec, "instance_uuids": servers}))
         reads = CellReads(self.read())
         try:
-            survey = Gatherer(self.cloud, self.settings, call, reads).survey(call.message.arrived)
+            facts = Gatherer(self.cloud, self.settings, call, reads).survey(call.message.arrived)
         except Unavailable as error:
-            return Trial(None, no_valid_host.because_of_placement(error))
-        except Refusal as early:
+            return LiveResult(None, no_valid_host.because_of_placement(error))
+        except Refusal as refused:
             with suppress(Unavailable, Refused):
-                if early.query is not None:
-                    return Trial(None, early, diagnosis.why_refused(self.cloud.placement, early.query))
-            return Trial(None, early)
-        chooser = Chooser(self.state, self.settings, call, survey)
-        plan = chooser.plan(chooser.offer(set()), observer)
-        refusal = chooser.refusal(plan) if plan.refusal else None
+                if refused.query is not None:
+                    return LiveResult(
+                        None, refused, diagnosis.why_refused(self.cloud.placement, refused.query)
+                    )
+            return LiveResult(None, refused)
+        chooser = Chooser(self.state, self.settings, call, facts)
+        choices = chooser.plan(chooser.offer(set()), observer)
+        refusal = chooser.refusal(choices) if choices.refusal else None
         if refusal or observer:
             with suppress(Unavailable, Refused):
-                picks = plan.picks if refusal else ()
-                findings = self._diagnostician.findings(survey, self.settings, call.message.arrived, picks)
+                picks = choices.picks if refusal else ()
+                findings = self._diagnostician.findings(facts, self.settings, call.message.arrived, picks)
                 for name, why in findings.not_offered.items():
                     if observer is not None:
                         observer.filtered(STAGE, name, why)
                 refusal = refusal and diagnosis.diagnosed(chooser, refusal, findings)
-        return Trial(plan, refusal)
+        return LiveResult(choices, refusal)

@@ -1,9 +1,9 @@
-"""A Nova cloud, as its databases and Placement show it."""
+"""Read a live Nova from its databases and from Placement."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import sqlalchemy as sa
 from oslo_config import cfg
@@ -17,16 +17,17 @@ from schedsvc.config import compute
 from schedsvc.config.loading import is_set, option_label, register_sections
 from schedsvc.config.plugins import OWN_GROUP
 from schedsvc.engine.text import quoted
-from schedsvc.frontends import detection
-from schedsvc.insight.check import ineffective_options, rollback
-from schedsvc.insight.inspector import Finding, Inspector, Unavailable, warnings, whereabouts
+from schedsvc.insight import names
+from schedsvc.insight.check import conf_lines, ineffective_options, rollback
+from schedsvc.insight.check.findings import Finding, as_warnings
+from schedsvc.insight.inspector import Image, Inspector, KeptAllocation, NameSearch, Unavailable
 from schedsvc.nova import options, wire
-from schedsvc.nova.db import tables, versions
-from schedsvc.nova.inspector import glance
+from schedsvc.nova.db import cell_urls, tables, versions
+from schedsvc.nova.inspector import glance, kept
 from schedsvc.nova.inspector.dry_run import Preview
-from schedsvc.nova.inspector.hosts import LiveHosts
+from schedsvc.nova.inspector.hosts import LiveHostSandbox
 from schedsvc.nova.placement import client
-from schedsvc.nova.reservations import kept, model
+from schedsvc.nova.reservations import model
 from schedsvc.service.process import Process
 from schedsvc.store import database
 
@@ -38,7 +39,7 @@ _REQUEST_SPECS = sa.table("request_specs", sa.column("instance_uuid"), sa.column
 
 class NovaInspector(Inspector):
     name, kinds, own_table = "nova", ("compute",), tables.cell_mappings.name
-    database_group, hears_reports = "api_database", False
+    database_group, receives_reports = "api_database", False
     own_sections, read_by_others = ineffective_options.NOVA_SECTIONS, ineffective_options.READ_BY_NOVA
     claims_service = model.SERVICE
 
@@ -62,31 +63,29 @@ class NovaInspector(Inspector):
         yield from ((OWN_GROUP, option) for option in compute.OWN_LISTS)
         yield from self.compute_options()
         register_sections(self.conf, request_spec.OPTIONS)
-        for section, listed in (*request_spec.OPTIONS.items(), ("scheduler", options.SWITCHES)):
-            yield from ((section, option) for option in listed)
+        for section, group_options in (*request_spec.OPTIONS.items(), ("scheduler", options.SWITCHES)):
+            yield from ((section, option) for option in group_options)
         yield from (("workarounds", option) for option in options.SECTIONS["workarounds"])
         yield "DEFAULT", DEFAULT_ZONE
 
-    def sandbox(self, kind: str) -> LiveHosts:
+    def sandbox(self, kind: str) -> LiveHostSandbox:
         with self.connection() as db:
             self.require_own_table(db)
-        return LiveHosts(self.preview, self.request_of, compute.api_settings(self.conf))
+        return LiveHostSandbox(self.preview, self.request_spec_of, compute.api_settings(self.conf))
 
-    def menu(self, kind: str) -> dict[str, dict[str, Any]]:
+    def flavors_or_types(self, kind: str) -> dict[str, dict[str, object]]:
         with self.connection() as db:
             self.require_own_table(db)
-            by_id = {
-                row["id"]: {**row, "extra_specs": {}} for row in db.execute(sa.select(_FLAVORS)).mappings()
-            }
+            flavors = db.execute(sa.select(_FLAVORS)).mappings().all()
+            specs: dict[int, dict[str, str]] = defaultdict(dict)
             for flavor_id, key, value in db.execute(sa.select(_EXTRA_SPECS)):
-                if flavor_id in by_id:
-                    by_id[flavor_id]["extra_specs"][key] = value or ""
-        return {flavor["name"]: flavor for flavor in by_id.values()}
+                specs[flavor_id][key] = value or ""
+        return {row["name"]: {**row, "extra_specs": specs[row["id"]]} for row in flavors}
 
-    def image(self, name: str) -> dict[str, Any]:
+    def image(self, name: str) -> Image:
         return glance.image(self.conf, name)
 
-    def request_of(self, server: str) -> dict[str, Any]:
+    def request_spec_of(self, server: str) -> dict[str, object]:
         with self.connection() as db:
             of_server = _REQUEST_SPECS.c.instance_uuid == server.strip().lower()
             stored = (
@@ -96,23 +95,39 @@ class NovaInspector(Inspector):
             raise Unavailable(f"Nova has no request spec for a server with the id {quoted(server)}")
         return dict(OBJECTS.fields(json.loads(stored)))
 
-    def kept_allocations(self) -> list[kept.KeptAllocation]:
-        return kept.for_operator(self.preview.state.reservations.kept())
+    def name_searches(self, name: str) -> list[NameSearch]:
+        """Return one search for each cell, including cell0, which holds the servers that were refused."""
 
-    def remarks(self) -> Iterator[Finding]:
-        whereabouts(database.connect(self.conf))
-        if "workers" in detection.as_written(self.conf).get("scheduler", {}):
+        def search(url: str) -> list[str]:
+            engine = database.connect(self.conf, url=cell_urls.expand(url, self.conf.database.connection))
+            try:
+                with engine.connect() as db:
+                    return names.ids_in_table(db, tables.instances.name, "uuid", name)
+            finally:
+                engine.dispose()
+
+        mapping = tables.cell_mappings.c
+        with self.connection() as db:
+            self.require_own_table(db)
+            cells = db.execute(sa.select(mapping.name, mapping.database_connection)).all()
+        return [(f"cell {cell}", partial(search, url or "?")) for cell, url in cells]
+
+    def kept_allocations(self) -> list[KeptAllocation]:
+        return list(kept.allocations(self.preview.state.reservations.kept()))
+
+    def check_files(self) -> Iterator[Finding]:
+        database.connect(self.conf)  # This validates the [database] URL without connecting.
+        if "workers" in conf_lines.by_section(self.conf).get("scheduler", {}):
             detail = "[scheduler] workers has no effect: schedsvc runs one process"
-            yield Finding(
-                "options", "warn", detail, "keep it for nova-scheduler; for more capacity, add replicas"
-            )
+            fix = "keep it for nova-scheduler; for more capacity, add replicas"
+            yield Finding("options", "warn", detail, fix)
         choices = self.preview.settings.choices
-        yield from warnings("going back", rollback.to_nova(self.conf, self.preview.settings.policy))
+        yield from as_warnings("going back", rollback.to_nova(self.conf, self.preview.settings.policy))
         for option in compute.OLDER_OPTIONS:
             if not is_set(self.conf, option.dest):
                 continue
             label, subset = option_label(option.dest), option.dest.endswith("subset_size")
-            if why := next((each for each in choices.ignored if each.startswith(label)), None):
+            if why := next((reason for reason in choices.ignored if reason.startswith(label)), None):
                 yield Finding("options", "warn", why, "remove it")
             elif label in (choices.filters.label, choices.weighers.label) or (
                 subset and not is_set(self.conf, "host_subset_size", GROUP)
@@ -122,15 +137,15 @@ class NovaInspector(Inspector):
             else:
                 yield Finding("options", "warn", f"{label} has no effect: a newer option is set", "remove it")
 
-    def probes(self) -> Iterator[Finding]:
-        cloud = self.preview.cloud
+    def check_servers(self) -> Iterator[Finding]:
+        clients = self.preview.cloud
         try:
-            cloud.placement.get("/resource_classes/VCPU")
+            clients.placement.get("/resource_classes/VCPU")
             yield Finding("placement", "ok", f"it accepts the account, at version {wire.PLACEMENT_VERSION}")
         except (client.Unavailable, client.Refused) as error:
             fix = "check the account and endpoint in [placement], and that Keystone and Placement are up"
             yield Finding("placement", "fail", str(error), fix)
-        failures, cells = self.preview.read(), cloud.cells.all()
+        failures, cells = self.preview.read(), clients.cells.all()
         for cell, why in failures.items():
             fix = "check its database, and its URL in `nova-manage cell_v2 list_cells`"
             yield Finding(

@@ -1,9 +1,8 @@
-"""Every server of a live Nova, for a snapshot."""
+"""Read every server of a live Nova from the cell databases, for a snapshot."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -31,7 +30,7 @@ _PROPERTIES = (
 )
 
 
-def _readable(stored: Mapping[str, str]) -> dict[str, Any]:
+def _valid_properties(stored: Mapping[str, str]) -> dict[str, object]:
     with suppress(InvalidRequest):
         return image_properties.read(stored)
     return {}
@@ -42,18 +41,18 @@ def _of_cell(db: sa.Connection) -> list[tuple[str, str, Server]]:
     for server, key, value in db.execute(_PROPERTIES):
         stored[server][key.removeprefix(_PREFIX)] = value
     return [
-        (host_name(host, node or host), server, Server(flavor_id, _readable(stored[server])))
+        (host_name(host, node or host), server, Server(flavor_id, _valid_properties(stored[server])))
         for server, host, node, flavor_id in db.execute(_SERVERS)
     ]
 
 
 def by_node(cells: Iterable[Cell]) -> dict[str, dict[str, Server]]:
-    """By `Host.name` and id. Raises CellUnavailable, so that no host is shown as empty by mistake."""
-    found: dict[str, dict[str, Server]] = defaultdict(dict)
+    """Return servers by `Host.name` and id. A failed cell raises CellUnavailable, so no host looks empty."""
+    servers: dict[str, dict[str, Server]] = defaultdict(dict)
     reads = CellReads()
     by_cell = reads.ask(cells, lambda cell: cell.ask(_of_cell))
     reads.require_all()
     for rows in by_cell.values():
         for name, server_id, server in rows:
-            found[name][server_id] = server
-    return dict(found)
+            servers[name][server_id] = server
+    return dict(servers)
