@@ -70,3 +70,7 @@ def take(inspector: Inspector, kind: str) -> Snapshot:
     items = {name: shareable(kind, item) for name, item in inspector.flavors_or_types(kind).items()}
     now, conf = sandbox.environment.now, _conf(inspector, kind)
     return Snapshot(kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export())
+
+
+pick = case_requests.find
+MENUS = case_requests.SECTION_OF

@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, TypeVar
@@ -22,7 +20,8 @@ from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
 from schedsvc.insight.check.findings import Finding
 from schedsvc.insight.check.ineffective_options import OptionChecker
-from schedsvc.rpc import rabbit
+from schedsvc.nova.reservations.kept import KeptAllocation as KeptAllocation
+from schedsvc.rpc import rabbit, sending
 from schedsvc.service.plugin_lookups import PluginLookups, awaited
 from schedsvc.service.process import Process
 from schedsvc.service.threads import in_background
@@ -45,18 +44,6 @@ class Image(TypedDict):
     id: str
     disk_format: str | None
     properties: dict[str, object]
-
-
-@dataclass(frozen=True, slots=True)
-class KeptAllocation:
-    """A Placement allocation that may be unused, but that the scheduler cannot safely remove."""
-
-    server: str
-    host: str
-    created_at: datetime
-    reason: str
-    command: str
-    """The command that frees what the scheduler allocated, and nothing else that the server holds."""
 
 
 def with_timeout(seconds: float, work: Callable[[], T]) -> T:
@@ -225,6 +212,26 @@ class Inspector(ABC):
                 f"{self.own_table}, so it is not {self.name}'s database"
             )
 
+    def menu(self, kind: str) -> dict[str, dict[str, object]]:
+        return self.flavors_or_types(kind)
+
+    def completed(self, kind: str, request: dict[str, object]) -> dict[str, object]:
+        return self.with_api_defaults(kind, request)
+
+    def request_of(self, server: str) -> dict[str, object]:
+        return self.request_spec_of(server)
+
+    def require_ours(self, db: sa.Connection) -> None:
+        return self.require_schedsvc_tables(db)
+
+    @property
+    def hears_reports(self) -> bool:
+        return self.receives_reports
+
+    def ask_for_reports(self) -> None:
+        for method, version, topic in self.report_requests:
+            sending.cast(self.transport, method, version, topic=topic, fanout=True)
+
     def claims(self, kind: str) -> list[Claim]:
         """Return the claims that hold capacity, oldest first."""
         loaded: list[Claim | None] = []
@@ -235,3 +242,9 @@ class Inspector(ABC):
                 claims.load(db, None)
         holding = (claim for claim in loaded if claim and claim.amounts and claim.service == service)
         return sorted(holding, key=lambda claim: claim.created_at)
+
+
+within = with_timeout
+whereabouts = database_label
+is_unborn = is_missing_sqlite_file
+has_our_tables = has_schedsvc_tables
