@@ -165,7 +165,7 @@ class OptionChecker:
             yield Problem(detail, "remove the others")
 
     def problems(self, lines: Sequence[Line]) -> list[Problem]:
-        """Return the problems in the lines. An unknown option alone is none: other services share the files."""
+        """Return the problems in the lines. Unknown options are allowed: other services share the files."""
         problems: list[Problem | None] = []
         for_others = set(self.read_by_others).union(product(enabled_backends(lines), _BACKEND_OPTIONS))
         for line, following in zip(lines, [*lines[1:], None], strict=False):
