@@ -1,6 +1,9 @@
 """The manual's examples run, and print what the manual shows."""
 
+import json
 from pathlib import Path
+
+import pytest
 
 from schedsvc.cli.main import main
 from schedsvc.compute.host import Aggregate, Host
@@ -9,6 +12,18 @@ from schedsvc.compute.request import ComputeRequest, Flavor
 from schedsvc.compute.selector import HostSelector
 from schedsvc.engine.policy import Policy
 from tests.docs.pages import code_blocks
+
+SERVERS = """
+[DEFAULT]
+transport_url = rabbit://127.0.0.1/
+[database]
+connection = mysql+pymysql://127.0.0.1/service
+[api_database]
+connection = mysql+pymysql://127.0.0.1/api
+[placement]
+auth_type = none
+endpoint_override = http://127.0.0.1/placement
+"""
 
 
 def plugin_examples():
@@ -28,6 +43,33 @@ def test_decide_and_simulate_print_what_the_manual_shows(capsys, tmp_path, monke
     for command, _, shown in (decided.partition("\n"), simulated.partition("\n")):
         main(command.split()[2:])
         assert capsys.readouterr().out == shown
+
+
+def test_the_smallest_case_is_complete(capsys, tmp_path):
+    (case,) = code_blocks("docs/reference/case-format.md", "json")
+    (tmp_path / "case.json").write_text(case)
+    assert main(["decide", "--json", str(tmp_path / "case.json")]) == 0
+    assert json.loads(capsys.readouterr().out)["chosen"].startswith("store1@lvm#")
+
+
+@pytest.mark.parametrize(
+    ("page", "service"),
+    [
+        ("operate/monitoring", "cinder"),
+        ("reference/configuration", "cinder"),
+        ("reference/volume-filters", "cinder"),
+        ("reference/compute-filters", "nova"),
+        ("reference/numa-pci", "nova"),
+        ("reference/classic", "standalone"),
+    ],
+)
+def test_the_opening_configuration_passes_check(capsys, tmp_path, page, service):
+    example = code_blocks(f"docs/{page}.md", "ini")[0]
+    (tmp_path / "example.conf").write_text(example)
+    (tmp_path / "servers.conf").write_text(SERVERS)
+    files = [f"--config-file={tmp_path / name}" for name in ("servers.conf", "example.conf")]
+    status = main(["check", "--offline", "--service", service, *files])
+    assert status == 0, capsys.readouterr().out
 
 
 def test_the_example_filter_passes_the_example_test():
