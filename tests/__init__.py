@@ -1,1 +1,1 @@
-"""Tests of schedsvc. docs/testing.md says how to run them."""
+"""Tests of schedsvc. docs/internals/testing.md says how to run them."""

@@ -21,7 +21,7 @@ from tests.standalone.daemons import SCHEDSVC, serve
 
 ROOT = Path(__file__).parents[2]
 OUTSIDE = Path(__file__).with_name("outside")
-MANUAL = (ROOT / "docs/standalone.md").read_text()
+MANUAL = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
 
 
 def demo(*args):

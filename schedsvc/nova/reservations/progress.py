@@ -61,7 +61,7 @@ def _judge_move(reservation: Reservation, server: Server, age: timedelta) -> Pro
 def proof_of_disuse(reservation: Reservation, server: Server, action: MoveAction) -> str | None:
     """Why nothing can ever use the allocation. These are the only states in which one is removed.
 
-    Nova never leaves any of them; docs/guarantees.md says why. It does leave ERROR and a cleared task.
+    Nova never leaves any of them (see docs/reference/guarantees.md). It leaves ERROR and a cleared task.
     """
     if server.unsure:
         return None
