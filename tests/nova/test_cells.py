@@ -99,7 +99,7 @@ def test_a_silent_cell_is_skipped_only_by_calls_that_do_not_depend_on_it(sim, ba
         assert not any(call.done() for call in calls)
         relay.mode = "pass"
         assert [call.result(60).host for call in calls] == ["sim1"] * len(calls)
-        scheduler.wait_for_log("The database of cell cell1 answers again")
+        scheduler.wait_for_log("The database of cell cell1 is available again")
 
 
 @pytest.mark.parametrize("mode", [pytest.param("hang", marks=pytest.mark.drill), "drop"])

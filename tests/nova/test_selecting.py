@@ -197,7 +197,7 @@ def test_departure_a_malformed_request_or_host_row_affects_only_itself(sim):
     assert (chosen.host, chosen.alternates, sim.claimed()) == ("sim4", [], {chosen.server: ["sim4"]})
     absent = {each["host"]: each["code"] for each in record(sim, chosen.server)["absent"]}
     assert absent == {"sim1": "bad_host_row", "sim2": "no_report_yet", "sim3": "no_service_row"}
-    assert scheduler.log().count("Set aside sim1") == 1
+    assert scheduler.log().count("Excluding host sim1") == 1
     sim.update("compute_nodes", "sim1", stats="{}")
     assert sim.conductor.select(ignore_hosts=["sim4"]).host == "sim1"
 

@@ -45,7 +45,7 @@ def test_a_report_over_the_packet_limit_is_stored_and_used(rig, small_packets):
     wait_for("its placement", lambda: rig.rows.state(volume) == ("creating", f"{LARGE}#roomy"))
 
     rig.report(LARGE, messages.pool(noise=random.Random(1).randbytes(3_500_000).hex()))
-    scheduler.wait_for_log(f"Nothing is placed on {LARGE} until a report of it can be stored")
+    scheduler.wait_for_log(f"Excluding backend {LARGE} until its report can be stored")
     rig.await_casts(rig.create())
 
 
