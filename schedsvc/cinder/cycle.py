@@ -17,6 +17,9 @@ from schedsvc.store.database import utcnow
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.pool_cache import PoolCache
 
+HEARTBEAT_CHECK_SECONDS = 1
+"""How often a waiting request reads the services table again. Nothing announces a change there."""
+
 
 class Cycle:
     """Each look-up happens on first use, so a batch pays only for what it needs."""

@@ -3,13 +3,16 @@
 import sys
 
 from schedsvc.cinder import options
-from schedsvc.cinder.frontend import Scheduler
+from schedsvc.cinder.frontend import CinderFrontend
 from schedsvc.cinder.shadow import follower
 from schedsvc.service.process import Process
+from schedsvc.service.runner import Runner
 
 
 def main() -> int:
     process = Process("cinder", options.register, sys.argv[1:])
     return process.run_service(
-        lambda conf: (follower.shadow if conf.shadow else Scheduler)(process, conf).run()
+        lambda conf: (
+            follower.shadow(process, conf) if conf.shadow else Runner(process, CinderFrontend(conf))
+        ).run()
     )

@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-import sqlalchemy as sa
 from oslo_config import cfg
 from oslo_context.context import RequestContext
 
@@ -25,8 +24,8 @@ _CALL_TIMEOUT_SECONDS = 30
 
 
 class BusOutlet:
-    def __init__(self, conf: cfg.ConfigOpts, transport: Transport, engine: sa.Engine) -> None:
-        self.recorder = Recorder(conf, engine)
+    def __init__(self, conf: cfg.ConfigOpts, transport: Transport, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._host = conf.host
         self._transport = transport
         self._notifier = sending.Notifier(conf)
@@ -63,8 +62,7 @@ class BusOutlet:
         return self._callers.submit(partial(call, {"discover": False}, topic=topic, server=server))
 
     def record(self, message: Message, subject: str, entry: Entry) -> None:
-        self.recorder.record(message, subject, entry)
+        self._recorder.record(message, subject, entry)
 
     def drain(self, patience: float) -> None:
-        self.recorder.drain(patience)
         self._notifications.drain(patience)

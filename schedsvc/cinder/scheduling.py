@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 
-from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.cycle import HEARTBEAT_CHECK_SECONDS, Cycle
 from schedsvc.cinder.db.services import SERVICE_DOWN
 from schedsvc.engine.policy import Decision
 from schedsvc.rpc.messages import Message
-from schedsvc.service.loop import NotYet
 from schedsvc.service.recorder import observer_for
+from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 from schedsvc.store import journal
 from schedsvc.store.claims import Claim
 from schedsvc.volume import names
@@ -43,7 +43,7 @@ class Question:
 
 
 def decide(cycle: Cycle, message: Message, question: Question) -> Decision[Pool]:
-    """Raises NotYet where waiting a little could give a better answer."""
+    """Raises `Wait` where waiting a little could give a better answer."""
     decision = _on_recent_services(cycle, message, question) or _on_current_services(cycle, message, question)
     pool_cache = cycle.state.pool_cache
     record = replace(decision.record, absent=pool_cache.absent(question.target))
@@ -71,7 +71,7 @@ def _on_current_services(cycle: Cycle, message: Message, question: Question) -> 
     pool_cache, settings, state, target = cycle.pool_cache, cycle.settings, cycle.state, question.target
     awaited = names.backend_of(target) in pool_cache.silent if target else bool(pool_cache.silent)
     if awaited and state.just_started(settings.startup_grace):
-        raise NotYet
+        raise state.wait_for_first_reports(settings.startup_grace)
 
     def attempt() -> Decision[Pool]:
         return question.ask(PoolSelector(settings.policy, pool_cache.fleet.hosts(), observer_for(message)))
@@ -79,16 +79,16 @@ def _on_current_services(cycle: Cycle, message: Message, question: Question) -> 
     decision = attempt()
     if decision.host is None and not decision.record.blames_request:
         if awaited and state.just_started(settings.init_wait):
-            raise NotYet
+            raise state.wait_for_first_reports(settings.init_wait)
         if cycle.heartbeats_in_doubt and any(
             m.rejection.code == SERVICE_DOWN for m in pool_cache.absent(target)
         ):
-            raise NotYet
+            raise Wait(HEARTBEAT_CHECK_SECONDS)
         backends = _full_only_of_claims(cycle, question)
         if cycle.review(claim for backend in backends for claim in _claims(cycle, backend)):
             decision = attempt()
         if decision.host is None and _may_wait(cycle, message, backends) and _start_settling(cycle, backends):
-            raise NotYet
+            raise Wait(_seconds_to_next_step(cycle, backends), ledger=REPORT_OR_CLAIM)
     return decision
 
 
@@ -128,6 +128,14 @@ def _start_settling(cycle: Cycle, backends: list[str]) -> bool:
         _ask_for_report(cycle, backend)
     recent = cycle.now - timedelta(seconds=cycle.settings.settle_timeout)
     return any(claim.finished_at or claim.created_at > recent for claim in claims)
+
+
+def _seconds_to_next_step(cycle: Cycle, backends: list[str]) -> float:
+    """Return when a report can next be asked for, or else when the time limits should be checked again."""
+    finished = (claim.finished_at for backend in backends for claim in _claims(cycle, backend))
+    overlaps_end = ((at + cycle.settings.report_overlap - cycle.now).total_seconds() for at in finished if at)
+    limit = min(cycle.settings.settle_timeout, HEARTBEAT_CHECK_SECONDS)
+    return min([limit, *(seconds for seconds in overlaps_end if seconds >= 0)])
 
 
 def _ask_for_report(cycle: Cycle, backend: str) -> None:

@@ -18,12 +18,15 @@ from schedsvc.cinder.settings import Settings
 from schedsvc.cinder.wire import Pins
 from schedsvc.engine.entry import Entry
 from schedsvc.rpc.messages import Message
+from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 from schedsvc.store.database import utcnow
 from schedsvc.store.ledger import Ledger
 from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 
 GIGABYTES = "gb"
+
+_SERVICE_CHECK_SECONDS = 1
 
 
 class Outlet(Protocol):
@@ -65,6 +68,11 @@ class State:
 
     def just_started(self, seconds: float) -> bool:
         return time.monotonic() < self.serving_since + seconds
+
+    def wait_for_first_reports(self, seconds: float) -> Wait:
+        """Wait until that long after start. A backend may go down meanwhile, which no report announces."""
+        remaining = self.serving_since + seconds - time.monotonic()
+        return Wait(min(remaining, _SERVICE_CHECK_SECONDS), ledger=REPORT_OR_CLAIM)
 
     def report_times(self) -> list[tuple[str, str, datetime]]:
         """Unlike the rest, safe from any thread."""

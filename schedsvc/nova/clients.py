@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import tenacity
 from oslo_config import cfg
 from sqlalchemy import exc
 
@@ -20,7 +21,11 @@ from schedsvc.store import database
 T = TypeVar("T")
 
 _HEARTBEATS_TO_RECOVER = 3
-_OUTAGE_PAUSE = 0.5
+_OUTAGE_PAUSE = tenacity.wait_fixed(0.5)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return database.may_pass(error) or isinstance(error, exc.TimeoutError)
 
 
 class NovaClients:
@@ -36,25 +41,24 @@ class NovaClients:
         self._recovery_seconds = _HEARTBEATS_TO_RECOVER * conf.report_interval
         self._recovered_at = 0.0
 
-    def patiently(self, work: Callable[[], T], check_wanted: Callable[[], None]) -> T:
-        """Do the work again while the API database is away or busy, until `check_wanted` raises."""
-        held = False
-        while True:
-            check_wanted()
-            try:
-                result = work()
-            except exc.SQLAlchemyError as error:
-                if database.is_disconnect(error):
-                    metrics.VITALS.database.failed(database.brief(error))
-                    self.note_outage()
-                    held = True
-                elif not (database.is_conflict(error) or isinstance(error, exc.TimeoutError)):
-                    raise
-            else:
-                if held:
-                    metrics.VITALS.database.answered()
-                return result
-            time.sleep(_OUTAGE_PAUSE)
+    def patiently(self, work: Callable[[], T], check_interrupted: Callable[[], None]) -> T:
+        """Repeat the work while the API database is away or busy, until `check_interrupted` raises."""
+        outages = []
+
+        def attempt() -> T:
+            check_interrupted()
+            return work()
+
+        def report(_: int, error: BaseException) -> None:
+            if database.is_disconnect(error):
+                metrics.VITALS.database.failed(database.brief(error))
+                self.note_outage()
+                outages.append(True)
+
+        result = database.retrying(_may_pass, _OUTAGE_PAUSE, on_error=report)(attempt)
+        if outages:
+            metrics.VITALS.database.answered()
+        return result
 
     def note_outage(self) -> None:
         self._recovered_at = time.monotonic() + self._recovery_seconds

@@ -1,359 +1,257 @@
-"""The one thread that decides. Requests that wait together commit together."""
+"""The whole life of a request, for all three front ends.
 
-from __future__ import annotations
+    Phase      Thread       Rule
+    decode     broker       No I/O. A redelivery is first counted, and is decoded where it will run
+    gather     its own      Blocking operations only. It reads other services, and holds no transaction
+    schedule   scheduling   One batch, one transaction. It may run again, and sends nothing
+    bind       its own      Blocking operations only, after the commit. `Retry` goes back to gather
+    finish     broker       The reply, the casts and the acknowledgement, last, in one AMQP transaction
+
+An operation that raises `Wait` is parked until what it waits for has happened. One that raises anything else
+goes to its `fail` phase, unless `recovery` finds the database at fault.
+"""
 
 import logging
-import random
 import threading
 import time
-import traceback
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from itertools import groupby
-from typing import Generic, TypeVar
-
-from sqlalchemy import exc
+from typing import Generic
+from weakref import WeakValueDictionary
 
 from schedsvc.engine.text import plain
-from schedsvc.rpc.messages import Message, Outgoing, RemoteError
+from schedsvc.rpc.messages import Message, RemoteError
 from schedsvc.rpc.server import Receipt, Settlement
 from schedsvc.service import metrics
-from schedsvc.service.operation_queue import RECHECK_SECONDS, OperationQueue
-from schedsvc.service.redeliveries import Redeliveries
-from schedsvc.store import database
+from schedsvc.service.frontend import Frontend
+from schedsvc.service.operation import (
+    BaseOperation,
+    BlockingOperation,
+    C,
+    Done,
+    Interrupted,
+    Operation,
+    Retry,
+)
+from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.recovery import Attempt, Recovery
+from schedsvc.service.waiting import Wait, WaitingOperations
 
 LOG = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-_LONGEST_TURN_SECONDS = 0.5
-_LONGEST_OUTAGE_PAUSE = 2.0
-_TRIES = 3
-_MOST_RACES_IN_A_ROW = 20
-_MOST_DISCONNECTS = 8
-_PAUSE_AFTER_DISCONNECT = 0.1
-_PAUSE_WHEN_BLOCKED = 2.0
-_LONGEST_TASK_PAUSE = 30.0
-_MOST_CRASHES = 3
-_MOST_CRASHES_WHILE_FAILING = 2
+_LONGEST_TRANSACTION_SECONDS = 0.5
 _LONGEST_SEND_SECONDS = 5
-_LEDGER_LOCKED = "the row of schedsvc_ledger is locked; look for a replica that is frozen or stuck"
+_MOST_BLOCKING_OPERATIONS = 128
 
 
-class NotYet(Exception):
-    """Raised by a task, before it has written anything, to be run again shortly."""
-
-
-class PoisonMessage(ValueError):
-    """The process has died every time that it took this message."""
-
-
-@dataclass(slots=True)
-class Done:
-    send: list[Outgoing] = field(default_factory=list)
-    afterwards: list[Callable[[], None]] = field(default_factory=list)
-    """Run once the transaction has committed."""
-
-
-class Operation(ABC, Generic[T]):
-    """A task may be run any number of times, and only the last run's transaction counts."""
-
-    def __init__(self, message: Message, receipt: Receipt | None = None) -> None:
-        self.message = message
-        self.receipt = receipt
-        self.repeated = message.redelivered
-        """An earlier run may have committed, but has sent nothing."""
-        self.error: Exception | None = None
-        self.tries = 0
-        self.disconnects = 0
-        """Runs in a row that lost their connection though the database was up."""
-        self.pause = 0.0
-        """How long it was last put off for trouble with the database. While it is not 0, it runs alone."""
-        self.not_before = 0.0
-        self.series: Hashable = None
-        """For a task that no broker holds: later ones with the same value make it needless."""
-        self.deferred: Callable[[], None] | None = None
-        """Decoding that was put off until a redelivered message is on trial. It may `blame` the task."""
-        self.ran = (0.0, 0.0)
-        """When its latest run began and ended."""
-
-    @property
-    def is_ours(self) -> bool:
-        """False once the broker has taken the request back."""
-        return self.receipt is None or self.receipt.valid
-
-    @abstractmethod
-    def run(self, cycle: T) -> Done: ...
-
-    def fail(self, cycle: T, error: Exception) -> Done:
-        """In place of `run`, once that has raised."""
-        return Done(self.message.reply_failure(error))
-
-    def blame(self, error: Exception) -> None:
-        """Give up running this task."""
-        expected = isinstance(error, ValueError | RemoteError | exc.DBAPIError)
-        LOG.error(
-            "Cannot carry out %s: %s",
-            plain(self.message.method),
-            database.brief(error),
-            exc_info=None if expected else error,
-            extra={"context": self.message.identity()},
-        )
-        self.error = error
-
-
-@dataclass
-class _Attempt(Generic[T]):
-    """How far a transaction got, which tells whose fault its failure can be."""
-
-    started_at: float = field(default_factory=time.monotonic)
-    begun: bool = False
-    running: Operation[T] | None = None
-
-
-def _release_frames(error: BaseException | None) -> None:
-    """They hold copies of the failed statement in a cycle, which a rare full collection alone would free."""
-    while error is not None:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
-
-
-class SchedulingLoop(Generic[T]):
-    def __init__(
-        self,
-        begin: Callable[[Sequence[Operation[T]]], AbstractContextManager[T]],
-        settle: Callable[[Iterable[Settlement]], None],
-        batch_size: int,
-        stopping: threading.Event,
-        redeliveries: Redeliveries | None = None,
-    ) -> None:
-        """With `redeliveries`, a message that keeps killing the process is failed instead of run."""
-        self._redeliveries = redeliveries
-        self._begin = begin
+class SchedulingLoop(Generic[C]):
+    def __init__(self, frontend: Frontend[C], settle: Callable[[Iterable[Settlement]], None]) -> None:
+        """`settle` hands the broker's thread the messages to send and the requests to acknowledge."""
+        self.blocking: set[BlockingOperation[C]] = set()
+        """The blocking operations that have not finished."""
+        self._frontend, self._queue, self._closing = frontend, frontend.queue, frontend.closing
+        self._redeliveries = frontend.redeliveries
         self._settle = settle
-        self._batch_size = batch_size
-        self._stopping = stopping
-        self._backlog: OperationQueue[T] = OperationQueue()
-        self._wake = threading.Event()
-        metrics.watch_losses("fanouts", lambda: self._backlog.lost_fanouts)
+        self._batch_size: int = frontend.conf.schedsvc.batch_size
+        self._waiting: WaitingOperations[C] = WaitingOperations(frontend.ledger, self._queue.wake.set)
+        self._recovery = Recovery(frontend, self._waiting, partial(self._transact, []), settle)
+        self._threads = DaemonExecutor("call", _MOST_BLOCKING_OPERATIONS)
+        self._message_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._crash_suspect_lock = threading.Lock()
 
-    def submit(self, task: Operation[T]) -> None:
-        """From any thread."""
-        self._backlog.add(task)
-        self._wake.set()
+    # On the broker's thread.
+
+    def receive(self, message: Message, receipt: Receipt | None) -> None:
+        operation = self._frontend.operation_for(message, receipt)
+        if isinstance(operation, Done):
+            self._settle([(receipt, operation.send)])
+        elif isinstance(operation, BlockingOperation):
+            self.blocking.add(operation)
+            # A call can be delivered again while its first delivery is still running here.
+            lock = self._message_locks.setdefault(message.id, threading.Semaphore())
+            self._threads.submit(partial(self._serve_blocking, operation, lock))
+        else:
+            # Decoding may be what crashed the last process, so a redelivery is counted before it is decoded.
+            operation.needs_decoding = message.redelivered
+            if not message.redelivered:
+                self._decode(operation)
+            self._queue.add(operation)
+
+    def _decode(self, operation: BaseOperation[C]) -> None:
+        try:
+            self._frontend.check_method(operation.message)
+            self._frontend.decode(operation)
+        except Exception as error:
+            operation.set_error(error)
+
+    # On the scheduling thread.
 
     def step(self, idle: float) -> None:
-        """Carry out one batch, waiting up to `idle` seconds for one."""
+        """Schedule one batch, or wait up to `idle` seconds for one."""
         metrics.pulse()
-        self._wake.clear()
-        if batch := self._backlog.take(self._batch_size):
-            for (again, _), tasks in groupby(batch, lambda t: (t.message.redelivered, t.pause and id(t))):
-                if again and self._redeliveries is not None:
-                    self._try_out(list(tasks), self._redeliveries)
-                else:
-                    self._carry_out(list(tasks))
-        elif not self._backlog.has_work:
-            self._wake.wait(min(idle, RECHECK_SECONDS) if self._backlog.postponed else idle)
+        self._queue.wake.clear()
+        self._queue.add_again(self._waiting.take_due())
+        if not (batch := self._queue.take(self._batch_size)):
+            self._queue.wake.wait(min(idle, self._waiting.next_check - time.monotonic()))
+        for (redelivered, _), group in groupby(batch, lambda o: (o.message.redelivered, o.backoff and id(o))):
+            (self._schedule_redelivered if redelivered else self._schedule)(list(group))
 
-    def _try_out(self, batch: list[Operation[T]], redeliveries: Redeliveries) -> None:
-        """Count a crash against the tasks beforehand, and take it back on surviving them.
+    def resume_waiting(self) -> None:
+        self._queue.add_again(self._waiting.take_all())
 
-        So only a death counts, never an outage. A broker restart marks a whole backlog as redelivered,
-        so those with a clean record go together; after one crash, each goes alone.
-        """
-        batch = [task for task in batch if task.is_ours]
-        counts = redeliveries.crashes([task.message.id for task in batch])
-        clean = [task for task in batch if task.message.id not in counts]
-        for group in filter(None, [clean, *([task] for task in batch if task.message.id in counts)]):
-            if self._stopping.is_set():
+    def _schedule_redelivered(self, batch: list[Operation[C]]) -> None:
+        """Schedule together those that have never crashed a scheduler, and then each of the others alone."""
+        batch = [operation for operation in batch if operation.is_held]
+        crashes = self._redeliveries.crashes([operation.message for operation in batch])
+        never_crashed = [operation for operation in batch if operation.message.id not in crashes]
+        suspects = [[operation] for operation in batch if operation.message.id in crashes]
+        for group in filter(None, [never_crashed, *suspects]):
+            if self._closing.is_set():
                 return
-            ids = [task.message.id for task in group]
-            crashes, suspect = counts.get(ids[0], 0), group[0]
-            if crashes >= _MOST_CRASHES:
-                cause = PoisonMessage(
-                    f"message {ids[0]} is set aside: the process died on it {crashes} times"
-                )
-                suspect.deferred = None
-                suspect.blame(cause)
-                if crashes >= _MOST_CRASHES + _MOST_CRASHES_WHILE_FAILING:
-                    self._settle([(suspect.receipt, suspect.message.reply_failure(cause))])
-                    continue
-            redeliveries.set_crashes(ids, crashes + 1)
-            self._carry_out(group)
-            self._await_sending(group)
-            redeliveries.set_crashes(ids, crashes)
+            count = crashes.get(group[0].message.id, 0)
+            if rejection := self._redeliveries.reject_if_poison(group[0], count):
+                self._settle([(group[0].receipt, rejection.send)])
+                continue
+            with self._redeliveries.counting_a_crash([operation.message for operation in group], count):
+                self._schedule(group)
+                self._wait_until_sent(group)
 
-    def _await_sending(self, tasks: list[Operation[T]]) -> None:
-        deadline = time.monotonic() + _LONGEST_SEND_SECONDS
-        receipts = [task.receipt for task in tasks if task.receipt and task not in self._backlog.postponed]
-        while any(receipt.pending for receipt in receipts) and time.monotonic() < deadline:
-            if self._stopping.wait(0.002):
-                return
-
-    def _carry_out(self, batch: list[Operation[T]]) -> None:
-        for task in batch:
-            deferred, task.deferred = task.deferred, None
-            if deferred is not None:
-                deferred()
+    def _schedule(self, batch: list[Operation[C]]) -> None:
+        for operation in batch:
+            if operation.needs_decoding and operation.error is None:
+                self._decode(operation)
+            operation.needs_decoding = False
         failures = 0
-        while (batch := [task for task in batch if task.is_ours]) and not self._stopping.is_set():
-            attempt: _Attempt[T] = _Attempt()
+        while (batch := [o for o in batch if o.is_held]) and not self._closing.is_set():
+            attempt: Attempt[C] = Attempt()
             try:
-                done, waiting = self._transact(batch, attempt)
+                finished, count = self._transact(batch, attempt)
             except Exception as error:
-                _release_frames(error)
                 failures += 1
-                batch = self._recover(batch, attempt, error, failures)
+                alone, batch = self._recovery.after_failure(batch, attempt, error, failures)
+                for operation in alone:
+                    self._schedule([operation])
             else:
-                self._finish(done)
-                self._backlog.postponed += waiting
-                batch = batch[len(done) + len(waiting) :]
+                self._finish(finished)
+                batch = batch[count:]
 
     def _transact(
-        self, batch: list[Operation[T]], attempt: _Attempt[T]
-    ) -> tuple[list[tuple[Operation[T], Done]], list[Operation[T]]]:
-        """Run tasks from the start of the batch until it ends, or other replicas have waited long enough."""
-        done, waiting, health = [], [], metrics.VITALS.database
+        self, batch: list[Operation[C]], attempt: Attempt[C]
+    ) -> tuple[list[tuple[Operation[C], Done]], int]:
+        """Run operations in one transaction, until the batch ends or other replicas have waited long enough.
+
+        It returns those that have finished, and how many have run. The others that have run are parked.
+        """
+        finished, waiting, health = [], [], metrics.VITALS.database
         with ExitStack() as transaction:
             with health.waiting("a transaction has not begun; the server is slow, or a lock is held"):
-                cycle = transaction.enter_context(self._begin(batch))
-            attempt.begun, deadline = True, time.monotonic() + _LONGEST_TURN_SECONDS
-            for task in batch:
-                attempt.running, began = task, time.monotonic()
-                if (outcome := self._run(task, cycle)) is None:
-                    waiting.append(task)
-                else:
-                    done.append((task, outcome))
-                task.ran = began, time.monotonic()
-                if task.ran[1] > deadline:
+                cycle = transaction.enter_context(self._frontend.begin(batch))
+            attempt.begun, deadline = True, time.monotonic() + _LONGEST_TRANSACTION_SECONDS
+            for operation in batch:
+                attempt.running, operation.began_at = operation, time.monotonic()
+                try:
+                    finished.append((operation, self._schedule_one(operation, cycle)))
+                except Wait as wait:
+                    waiting.append((operation, wait.with_traceback(None), self._frontend.ledger.changes))
+                operation.decided_at = time.monotonic()
+                if operation.decided_at > deadline:
                     break
             attempt.running = None
             with health.waiting("a commit has not been answered"):
                 transaction.close()
         health.answered()
-        for task in waiting:
-            task.disconnects, task.pause = 0, 0.0
-        return done, waiting
+        for operation, parked, ledger_changes in waiting:
+            operation.disconnects, operation.backoff = 0, 0.0
+            self._waiting.park(operation, parked, ledger_changes)
+        return finished, len(finished) + len(waiting)
 
-    def _run(self, task: Operation[T], cycle: T) -> Done | None:
-        """None if it has to wait."""
-        why = f"{plain(task.message.method)} is waiting for SQL or a plugin; SIGUSR2 shows which"
-        with metrics.VITALS.decider.waiting(why):
+    def _schedule_one(self, operation: Operation[C], cycle: C) -> Done:
+        why = f"{plain(operation.message.method)} is waiting for SQL or a plugin; SIGUSR2 shows which"
+        with metrics.VITALS.scheduling_thread.waiting(why):
+            if operation.error is not None:
+                return operation.fail(cycle, operation.error)
             try:
-                return task.run(cycle) if task.error is None else task.fail(cycle, task.error)
-            except NotYet:
-                return None
-            except RemoteError as answer:
-                return task.fail(cycle, answer)
+                return operation.schedule(cycle)
+            except RemoteError as error:
+                return operation.fail(cycle, error)
 
-    def _finish(self, done: list[tuple[Operation[T], Done]]) -> None:
-        self._settle([(task.receipt, outcome.send) for task, outcome in done])
+    def _wait_until_sent(self, batch: list[Operation[C]]) -> None:
+        """A crash while sending must count against these requests too."""
+        deadline = time.monotonic() + _LONGEST_SEND_SECONDS
+        receipts = [o.receipt for o in batch if o.receipt and o not in self._waiting]
+        while any(receipt.pending for receipt in receipts) and time.monotonic() < deadline:
+            if self._closing.wait(0.002):
+                return
+
+    # On a blocking operation's own thread.
+
+    def _serve_blocking(self, operation: BlockingOperation[C], message_lock: threading.Semaphore) -> None:
+        message = operation.message
+        try:
+            with message_lock, ExitStack() as redelivery:
+                if message.redelivered:
+                    crashes = self._redeliveries.crashes([message]).get(message.id, 0)
+                    if rejection := self._redeliveries.reject_if_poison(operation, crashes):
+                        self._finish([(operation, rejection)])
+                        return
+                    redelivery.enter_context(self._crash_suspect_lock if crashes else nullcontext())
+                    redelivery.enter_context(self._redeliveries.counting_a_crash([message], crashes))
+                if (done := self._run_blocking(operation)) is not None:
+                    self._finish([(operation, done)])
+        finally:
+            self.blocking.remove(operation)
+
+    def _run_blocking(self, operation: BlockingOperation[C]) -> Done | None:
+        """Return the operation's result or its failure, or None if the broker will redeliver it."""
+        operation.began_at = time.monotonic()
+        if operation.error is None:
+            self._decode(operation)
+        while (error := operation.error) is None:
+            try:
+                if not isinstance(result := self._gather_schedule_bind(operation), Retry):
+                    return result
+                time.sleep(result.pause)
+            except Interrupted:
+                extra = {"context": operation.message.identity()}
+                LOG.debug("Request interrupted; the broker will redeliver it", extra=extra)
+                return None
+            except Exception as failure:
+                operation.set_error(failure)
+        failing = self._queue.transact(operation.message.method, partial(operation.fail, error=error))
+        return Done(operation.message.reply_failure(error)) if failing.exception() else failing.result()
+
+    def _gather_schedule_bind(self, operation: BlockingOperation[C]) -> Done | Retry:
+        try:
+            if (done := operation.gather()) is not None:
+                return done
+            self._queue.transact(operation.message.method, operation.schedule).result()
+            operation.decided_at = time.monotonic()
+            return operation.bind()
+        except Exception as error:
+            return operation.recover(error)
+
+    def send_call_heartbeats(self) -> None:
+        """Keep the callers of blocking operations waiting: each gives up after its `heartbeat_timeout`."""
         now = time.monotonic()
-        for task, outcome in done:
-            if task.receipt is not None:
-                metrics.time_request(task.message.arrived, *task.ran, now)
-            for step in outcome.afterwards:
+        for operation in list(self.blocking):
+            timeout = operation.message.heartbeat_timeout
+            if timeout and now > operation.heartbeat_at + timeout / 3 and operation.is_held:
+                operation.heartbeat_at = now
+                self._settle([(None, operation.message.reply(None, ending=False))])
+
+    # On either.
+
+    def _finish(self, finished: Sequence[tuple[BaseOperation[C], Done]]) -> None:
+        self._settle([(operation.receipt, done.send) for operation, done in finished])
+        now = time.monotonic()
+        for operation, done in finished:
+            if operation.receipt is not None:
+                began, decided = operation.began_at or now, operation.decided_at or now
+                metrics.time_request(operation.message.arrived, began, decided, now)
+            for step in done.after_commit:
                 try:
                     step()
                 except Exception:
-                    LOG.exception("A step after %s failed", plain(task.message.method))
-
-    def _recover(
-        self, batch: list[Operation[T]], attempt: _Attempt[T], error: Exception, failures: int
-    ) -> list[Operation[T]]:
-        """Tell a database that is away from a task that fails. Returns the tasks to run again now."""
-        blocked, conflict = database.is_blocked(error), database.is_conflict(error)
-        is_sql = isinstance(error, exc.SQLAlchemyError)
-        if conflict:
-            if not attempt.begun or (not blocked and failures < _MOST_RACES_IN_A_ROW):
-                self._after_conflict(attempt, error)
-                return batch
-        elif is_sql or attempt.running is None:
-            for task in batch:
-                task.repeated = True
-            if self._outlast_outage():
-                for task in batch:
-                    task.disconnects = 0
-                return batch
-            if database.is_unavailable(error) or (is_sql and not attempt.begun):
-                # One in a row is only a pooled connection that had gone stale.
-                if failures > 1:
-                    metrics.VITALS.database.failed(database.brief(error))
-                    self._stopping.wait(min(failures * _PAUSE_AFTER_DISCONNECT, _LONGEST_OUTAGE_PAUSE))
-                return batch
-        if attempt.running is None and len(batch) > 1:
-            for task in batch:
-                self._carry_out([task])
-            return []
-        culprit = attempt.running or batch[0]
-        if conflict or blocked:
-            # Whoever holds the rows may let go at any time, so this is never cause to fail it.
-            self._postpone(culprit, error, _PAUSE_WHEN_BLOCKED)
-        elif database.is_disconnect(error) and culprit.disconnects + 1 < _MOST_DISCONNECTS:
-            culprit.disconnects += 1
-            self._postpone(culprit, error, _PAUSE_AFTER_DISCONNECT)
-        elif self._retry_or_fail(culprit, error):
-            return batch
-        return [task for task in batch if task is not culprit]
-
-    def _after_conflict(self, attempt: _Attempt[T], error: Exception) -> None:
-        metrics.pulse()
-        metrics.CONFLICTS.inc()
-        LOG.debug("Trying a batch again: %s", database.brief(error))
-        if database.is_blocked(error):
-            metrics.VITALS.database.still_waiting(_LEDGER_LOCKED, attempt.started_at)
-            self._backlog.forget_returned()
-        time.sleep(random.uniform(0, 0.02))
-
-    def _outlast_outage(self) -> bool:
-        """Hold the requests until an empty transaction commits. False if the database was not away."""
-        pause = 0.0
-        while not self._stopping.wait(pause):
-            attempt: _Attempt[T] = _Attempt()
-            try:
-                self._transact([], attempt)
-            except Exception as error:
-                if database.is_conflict(error):
-                    self._after_conflict(attempt, error)
-                    continue
-                metrics.pulse()
-                metrics.VITALS.database.failed(database.brief(error))
-                self._backlog.forget_returned()
-                if not pause:
-                    LOG.error("Holding requests until the database is back: %s", database.brief(error))
-                pause = min(2 * pause + 0.1, _LONGEST_OUTAGE_PAUSE)
-            else:
-                if pause:
-                    LOG.info("The database is back")
-                return bool(pause)
-        return True
-
-    def _postpone(self, task: Operation[T], error: Exception, first_pause: float) -> None:
-        task.pause = min(max(2 * task.pause, first_pause), _LONGEST_TASK_PAUSE)
-        task.not_before = time.monotonic() + task.pause
-        self._backlog.postponed.append(task)
-        LOG.warning(
-            "Retrying %s in %.1f s, while other requests go on: %s",
-            plain(task.message.method),
-            task.pause,
-            database.brief(error),
-            extra={"context": task.message.identity()},
-        )
-
-    def _retry_or_fail(self, task: Operation[T], error: Exception) -> bool:
-        """False if even its failure cannot be written, so that it has been acknowledged as it is."""
-        task.tries += 1
-        if (
-            isinstance(error, exc.SQLAlchemyError)
-            and not database.is_disconnect(error)
-            and task.tries < _TRIES
-        ):
-            return True
-        task.tries, task.disconnects, task.pause = 0, 0, 0.0
-        could_not_even_fail = task.error is not None
-        task.blame(error)
-        if could_not_even_fail:
-            self._settle([(task.receipt, task.message.reply_failure(error))])
-        return not could_not_even_fail
+                    LOG.exception("A step after request %s failed", plain(operation.message.method))

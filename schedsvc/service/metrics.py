@@ -74,7 +74,7 @@ class _Vitals(Collector):
 
     def __init__(self) -> None:
         self.pulse: float | None = None
-        self.decider = Dependency("decider", "the deciding thread")
+        self.scheduling_thread = Dependency("decider", "the scheduling thread")
         self.database = Dependency("database", "the database")
         self.last_reload_taken = True
         self.needs: dict[str, Callable[[], bool]] = {}
@@ -82,7 +82,9 @@ class _Vitals(Collector):
         self.reports: ReportTimes = tuple
         self.losses: dict[str, Callable[[], int]] = {}
         self.causes: set[str] = set()
-        self.dependencies: dict[str, Condition] = {"decider": self.decider, "database": self.database}
+        self.dependencies: dict[str, Condition] = {
+            each.name: each for each in (self.scheduling_thread, self.database)
+        }
         self.gauges: dict[str, Callable[[], Metric]] = {}
 
     def stalled(self) -> bool:
@@ -92,7 +94,7 @@ class _Vitals(Collector):
         return {
             **{name: each.ready for name, each in list(self.dependencies.items())},
             **{name: holds() for name, holds in list(self.needs.items())},
-            "decider": self.pulse is not None and not self.stalled() and self.decider.ready,
+            "decider": self.pulse is not None and not self.stalled() and self.scheduling_thread.ready,
         }
 
     def collect(self) -> Iterator[Metric]:

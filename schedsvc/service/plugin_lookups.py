@@ -5,21 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import describe
-from schedsvc.service.loop import NotYet
+from schedsvc.service.waiting import Wait, blocking
 
 LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 LONGEST_WAIT = 30.0
-_LOOKUP_PAUSE = 0.01
 
 
 class DaemonExecutor:
@@ -53,12 +51,7 @@ class DaemonExecutor:
 _LOOKUPS = DaemonExecutor("lookups", 8)
 
 
-def awaited(work: Callable[[], T]) -> T:
-    """For threads that may block: repeat `work` until it stops raising NotYet."""
-    while True:
-        with suppress(NotYet):
-            return work()
-        time.sleep(_LOOKUP_PAUSE)
+awaited = blocking
 
 
 class PluginLookups:
@@ -72,11 +65,12 @@ class PluginLookups:
     def gathered(
         self, policy: Policy[Any, Any], request: object, hosts: Callable[[], Sequence[str]]
     ) -> dict[object, Any]:
-        """The value for `request.gathered`. Raises NotYet while a look-up is running."""
+        """The value for `request.gathered`. Raises `Wait` while a look-up is running."""
         if policy is not self._policy:
             self._start(policy, request, hosts)
-        if time.monotonic() < self._deadline and not all(future.done() for *_, future in self._running):
-            raise NotYet
+        unfinished = [future for *_, future in self._running if not future.done()]
+        if unfinished and (seconds := self._deadline - time.monotonic()) > 0:
+            raise Wait(seconds, futures=unfinished)
         found = {}
         for name, plugin, future in list(self._running):
             try:

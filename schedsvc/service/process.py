@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
+import tenacity
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 from setproctitle import setproctitle
@@ -28,6 +29,9 @@ from schedsvc.store import database
 LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+STANDALONE = "schedsvc"
+"""The project name of the standalone service, which replaces no stock scheduler."""
 
 _QUIET = ["alembic=WARN", "kombu=WARN"]
 _DATABASE_RETRY_SECONDS = 2
@@ -55,7 +59,8 @@ class Process:
 
     def __init__(self, project: str, register: Callable[[cfg.ConfigOpts], None], argv: Sequence[str]) -> None:
         self.stopping = threading.Event()
-        self.name = f"schedsvc-{project}"
+        self.name = "schedsvc serve" if project == STANDALONE else f"schedsvc-{project}"
+        self.waited_for_database = False
         self._project = project
         self._register = register
         self._argv = argv
@@ -124,12 +129,15 @@ class Process:
         if unapplied:
             LOG.warning("Restart the scheduler to apply the change of %s", ", ".join(unapplied))
 
-    def answer_to_stocks_name(self) -> None:
-        """Health checks look for the process with pgrep."""
+    def take_stocks_name(self) -> str | None:
+        """Take the stock scheduler's process name, if there is one. Health checks look for it with pgrep."""
+        if self._project == STANDALONE:
+            return None
         setproctitle(shlex.join([self._stock, self.name, *self._argv]))
         # That sets the short name of this thread only.
         with suppress(OSError):
             Path("/proc/self/comm").write_text(self._stock)
+        return self._stock
 
     def announce_ready(self) -> None:
         self._code.replaced_packages()  # For the next reload to compare with.
@@ -140,23 +148,27 @@ class Process:
         return wanted
 
     def with_database(self, work: Callable[[], T]) -> T:
-        """For start-up: wait out a database that is away."""
-        complained = False
-        while not self.stopping.is_set():
-            try:
-                result = work()
-            except (exc.DBAPIError, database.Conflict) as error:
-                if not (database.is_disconnect(error) or database.is_conflict(error)):
-                    raise ConfigError(f"cannot use the database: {database.brief(error)}") from error
-                if not complained:
-                    LOG.error("Waiting for the database: %s", database.brief(error))
-                complained = True
-                metrics.VITALS.database.failed(database.brief(error))
-                self.stopping.wait(_DATABASE_RETRY_SECONDS)
-            else:
-                metrics.VITALS.database.answered()
-                return result
-        raise Stopped
+        """Do a step of start-up, waiting for the database if it is away."""
+
+        def report(tries: int, error: BaseException) -> None:
+            if tries == 1:
+                LOG.error("Waiting for the database: %s", database.brief(error))
+            self.waited_for_database = True
+            metrics.VITALS.database.failed(database.brief(error))
+
+        pause = tenacity.wait_fixed(_DATABASE_RETRY_SECONDS)
+        try:
+            result = database.retrying(database.may_pass, pause, stopping=self.stopping, on_error=report)(
+                work
+            )
+        except (exc.DBAPIError, database.Conflict) as error:
+            if database.may_pass(error):
+                raise Stopped from None
+            raise ConfigError(f"cannot use the database: {database.brief(error)}") from error
+        if self.stopping.is_set():
+            raise Stopped
+        metrics.VITALS.database.answered()
+        return result
 
     def run_service(self, service: Callable[[cfg.ConfigOpts], None]) -> int:
         """`service` gets its own thread, because a signal handler could deadlock on a lock that it holds."""

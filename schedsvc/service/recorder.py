@@ -52,7 +52,7 @@ class Recorder:
         self._broken_plugins: set[str] = set()
         metrics.watch_losses("records", lambda: self._spool.lost)
 
-    def start_pruning(self, stopping: threading.Event) -> None:
+    def start_periodic_jobs(self, stopping: threading.Event) -> None:
         every(_PRUNE_EVERY, "pruning of records", self._prune, stopping)
         every(daemons.HEARTBEAT_SECONDS, "heartbeat in our tables", self._heartbeat.beat, stopping)
 

@@ -2,14 +2,15 @@
 
 import logging
 import queue
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from schedsvc.store.database import brief, is_conflict
+import tenacity
+
+from schedsvc.store.database import brief, is_conflict, retrying
 
 LOG = logging.getLogger(__name__)
 
@@ -34,26 +35,16 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _retry_conflicts(work: Callable[[], object]) -> None:
-    """Replicas do the same periodic work. With one `host` for all, even their heartbeats share a row."""
-    for tries_left in reversed(range(_CONFLICT_TRIES)):
-        try:
-            work()
-            return
-        except Exception as error:
-            if not (tries_left and is_conflict(error)):
-                raise
-        time.sleep(random.uniform(0, 0.1))
-
-
 def every(seconds: float, name: str, work: Callable[[], object], stopping: threading.Event) -> None:
     """Run `work` now and then at that interval, on its own thread. A failure is retried sooner."""
 
     def loop() -> None:
         failing = False
+        # Replicas do the same periodic work. With one `host` for all, even their heartbeats share a row.
+        through_conflicts = retrying(is_conflict, tenacity.wait_random(0, 0.1), tries=_CONFLICT_TRIES)
         while not stopping.is_set():
             try:
-                _retry_conflicts(work)
+                through_conflicts(work)
                 if failing:
                     LOG.info("The %s works again", name)
                 failing = False

@@ -1,6 +1,5 @@
 """RabbitMQ, or the in-process bus."""
 
-from collections.abc import Callable
 from typing import Any
 
 import oslo_messaging
@@ -9,10 +8,7 @@ from oslo_config import cfg
 from schedsvc.client import VERSION
 from schedsvc.config.loading import ConfigError, option_label
 from schedsvc.rpc import rabbit, sending
-from schedsvc.rpc.memory import MemoryServer
-from schedsvc.rpc.messages import Outgoing
 from schedsvc.rpc.rabbit import Transport
-from schedsvc.rpc.server import Receiver, Server
 from schedsvc.standalone.policies import TOPICS
 
 _ASK = "publish_service_capabilities"
@@ -35,24 +31,6 @@ def open_other(conf: cfg.ConfigOpts, url: str, section: str) -> Transport:
         return oslo_messaging.get_rpc_transport(conf, url)
     except Exception:
         raise ConfigError(f"{option_label('transport_url', section)} is not a usable transport URL") from None
-
-
-def server(
-    conf: cfg.ConfigOpts,
-    transport: Transport,
-    receiver: Receiver,
-    on_undeliverable: Callable[[Outgoing], None],
-) -> Server | MemoryServer:
-    if is_in_process(conf):
-        return MemoryServer(transport, conf.scheduler_topic, conf.host, receiver)
-    return Server(
-        transport,
-        conf.scheduler_topic,
-        conf.host,
-        conf.schedsvc.prefetch,
-        receiver,
-        on_undeliverable=on_undeliverable,
-    )
 
 
 def ask_for_report(transport: Transport, topic: str, **target: Any) -> None:

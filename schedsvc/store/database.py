@@ -1,11 +1,14 @@
 """Connect to the service's database, and tell its passing troubles from real faults."""
 
-from collections.abc import Mapping
+import math
+import threading
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+import tenacity
 from oslo_config import cfg
 from sqlalchemy import exc
 from sqlalchemy.engine import ExceptionContext
@@ -178,6 +181,35 @@ def is_unavailable(error: BaseException) -> bool:
 
 def is_disconnect(error: BaseException) -> bool:
     return isinstance(error, exc.DBAPIError) and (error.connection_invalidated or error.statement is None)
+
+
+def may_pass(error: BaseException) -> bool:
+    return is_disconnect(error) or is_conflict(error)
+
+
+def retrying(
+    should_retry: Callable[[BaseException], bool],
+    wait: tenacity.wait.wait_base,
+    *,
+    tries: float = math.inf,
+    stopping: threading.Event | None = None,
+    on_error: Callable[[int, BaseException], None] = lambda *_: None,
+) -> tenacity.Retrying:
+    """It raises the last error when it gives up. `on_error` gets the tries so far, before each pause."""
+
+    def report(state: tenacity.RetryCallState) -> None:
+        if state.outcome and (error := state.outcome.exception()):
+            on_error(state.attempt_number, error)
+
+    stopping = stopping or threading.Event()
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(should_retry),
+        wait=wait,
+        stop=lambda state: state.attempt_number >= tries or stopping.is_set(),
+        sleep=tenacity.sleep_using_event(stopping),
+        before_sleep=report,
+        reraise=True,
+    )
 
 
 def brief(error: BaseException) -> str:

@@ -13,13 +13,21 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from schedsvc.store import schema
-from schedsvc.store.claims import Claims, TotalsListener
+from schedsvc.store.claims import Claim, Claims, TotalsListener
 from schedsvc.store.reports import Arrival, ReportListener, Reports
 
 _ROW = schema.ledger
 _ADVANCE = _ROW.update().where(_ROW.c.id == 1).values(version=_ROW.c.version + 1)
 _ADVANCE_IF_CURRENT = _ADVANCE.where(_ROW.c.version == sa.bindparam("seen"))
 _READ = sa.select(_ROW.c.version, _ROW.c.releases_pruned_to).where(_ROW.c.id == 1)
+_ANY_NEWER_ROW = sa.select(
+    sa.or_(
+        *(
+            sa.exists().where(table.c.version > sa.bindparam("seen"))
+            for table in (schema.reports, schema.claims, schema.releases)
+        )
+    )
+)
 
 
 class Ledger:
@@ -27,8 +35,12 @@ class Ledger:
         self, engine: sa.Engine, on_report: ReportListener, on_totals: TotalsListener, not_before: datetime
     ) -> None:
         self._engine = engine
+        self._on_report = on_report
+        self.changes = 0
+        """A count of the changes that a request may wait for. A new claim frees nothing, so it is not one."""
         self.claims = Claims(on_totals)
-        self.reports = Reports(on_report, self.claims, not_before)
+        self.claims.watchers.append(self._count_claim_change)
+        self.reports = Reports(self._count_report, self.claims, not_before)
         self._version = -1
         self._prunable_to = 0
 
@@ -57,6 +69,18 @@ class Ledger:
             self.claims.load(db, since if self._version >= pruned_to else None)
             self._version = version - 1
         self.reports.reload_uncommitted(db)
+
+    def changed_elsewhere(self) -> bool:
+        """Return whether another replica has changed a report or a claim since our last transaction."""
+        with self._engine.connect() as db:
+            return bool(db.scalar(_ANY_NEWER_ROW, {"seen": self._version}))
+
+    def _count_claim_change(self, old: Claim | None, _new: Claim | None) -> None:
+        self.changes += old is not None
+
+    def _count_report(self, service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
+        self.changes += 1
+        self._on_report(service, backend, capabilities, stamp)
 
     def accept(self, db: sa.Connection, arrival: Arrival) -> bool:
         return self.reports.accept(db, self._version + 1, arrival)

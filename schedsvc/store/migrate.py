@@ -1,10 +1,9 @@
 """Create or upgrade our tables at start."""
 
-import random
-import time
 from pathlib import Path
 
 import sqlalchemy as sa
+import tenacity
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -27,24 +26,27 @@ def upgrade(engine: sa.Engine) -> None:
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     scripts = ScriptDirectory.from_config(config)
     known = {script.revision for script in scripts.walk_revisions()}
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            with engine.begin() as connection:
-                context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-                current = context.get_current_revision()
-                if current == scripts.get_current_head():
-                    return
-                if current is not None and current not in known:
-                    raise ConfigError(
-                        f"the schedsvc tables are at revision {quoted(current)}, from a newer release; "
-                        "upgrade schedsvc on this host"
-                    )
+
+    def upgrade_once() -> None:
+        with engine.begin() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            current = context.get_current_revision()
+            if current is not None and current not in known:
+                raise ConfigError(
+                    f"the schedsvc tables are at revision {quoted(current)}, from a newer release; "
+                    "upgrade schedsvc on this host"
+                )
+            if current != scripts.get_current_head():
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
-            return
-        except (exc.DBAPIError, CommandError) as error:
-            if database.is_disconnect(error):
-                raise
-            if not tries_left:
-                raise ConfigError(f"cannot create the schedsvc tables: {database.brief(error)}") from error
-            time.sleep(random.uniform(0.02, 0.3))
+
+    try:
+        database.retrying(_may_be_a_race, tenacity.wait_random(0.02, 0.3), tries=_TRIES)(upgrade_once)
+    except (exc.DBAPIError, CommandError) as error:
+        if database.is_disconnect(error):
+            raise
+        raise ConfigError(f"cannot create the schedsvc tables: {database.brief(error)}") from error
+
+
+def _may_be_a_race(error: BaseException) -> bool:
+    return isinstance(error, exc.DBAPIError | CommandError) and not database.is_disconnect(error)

@@ -2,23 +2,17 @@
 
 import json
 import math
-import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
 from unittest import mock
 
 from oslo_config import cfg
 
-from schedsvc.cinder import cycle, options, settings
+from schedsvc.cinder import cycle, frontend, options
 from schedsvc.cinder.db import versions
-from schedsvc.cinder.dispatch import Dispatcher
-from schedsvc.cinder.frontend import begin_batch
-from schedsvc.cinder.state import State
 from schedsvc.rpc.messages import Message
 from schedsvc.service.loop import SchedulingLoop
-from schedsvc.service.redeliveries import Redeliveries
 from schedsvc.store import database, migrate
 from tests.lab.cinder import messages
 
@@ -69,25 +63,27 @@ class Desk:
         conf = cfg.ConfigOpts()
         options.register(conf)
         conf([], default_config_files=[], default_config_dirs=[], use_env=False)
-        for name, value in {"host": "lab", "claim_settle_timeout": 0, "report_overlap": 0, **given}.items():
+        usual = {"host": "lab", "claim_settle_timeout": 0, "report_overlap": 0, "rpc_ping_enabled": True}
+        for name, value in {**usual, **given}.items():
             conf.set_override(name, value, "schedsvc" if name in conf.schedsvc else None)
         self.rows, self.outlet = rows, Outlet()
         self.engine = database.create_engine(rows.engine.url)
         migrate.upgrade(self.engine)
-        self._conf, self._settings = conf, settings.read(conf)
+        self._conf = conf
         self.restart()
 
     def restart(self):
         """Forget all that is not in the database."""
-        conf = self._conf
-        self.state = State(conf, self._settings, self.engine, self.outlet)
+        with (
+            mock.patch.object(frontend, "BusOutlet", return_value=self.outlet),
+            mock.patch.object(frontend.rabbit, "open_transport"),
+            mock.patch.object(database, "connect", return_value=self.engine),
+            mock.patch("schedsvc.service.frontend.Recorder"),
+        ):
+            self.frontend = frontend.CinderFrontend(self._conf)
+        self.state = self.frontend.state
         self.state.serving_since = -math.inf
-        self.redeliveries = Redeliveries(self.engine, stopping := threading.Event())
-        begin = partial(begin_batch, self.state)
-        self.worker = SchedulingLoop(
-            begin, self._settle, conf.schedsvc.batch_size, stopping, self.redeliveries
-        )
-        self.dispatcher = Dispatcher(self.worker.submit, answer_pings=True)
+        self.loop = SchedulingLoop(self.frontend, self._settle)
         with cycle.begin(self.state) as first:
             self.state.pins = versions.read_pins(first.db)
 
@@ -102,14 +98,14 @@ class Desk:
     def submit(self, payload, redelivered=False, waited=0):
         message, delivery = Message.decode(json.loads(json.dumps(payload)), redelivered), Delivery()
         message.arrived -= waited
-        self.dispatcher.receive(message, delivery)
+        self.loop.receive(message, delivery)
         return delivery
 
     def finish(self, *deliveries):
         deadline = time.monotonic() + 60
         while any(delivery.pending for delivery in deliveries):
             assert time.monotonic() < deadline, "the request was never acknowledged"
-            self.worker.step(0.01)
+            self.loop.step(0.01)
         return deliveries
 
     def send(self, payload, **how):
@@ -119,13 +115,13 @@ class Desk:
         return self.send(payload, redelivered=True, waited=60)
 
     def holds(self, delivery):
-        self.worker.step(0)
+        self.loop.step(0)
         return delivery.pending
 
     def still_holds(self, delivery):
         """For a request that is held already: whether it is held again when it next runs."""
-        with mock.patch.object(self.worker._backlog, "_recheck_at", 0):
-            return self.holds(delivery)
+        self.loop.resume_waiting()
+        return self.holds(delivery)
 
     def backend(self, host, *pools, **service):
         row = self.rows.service(host, **service)

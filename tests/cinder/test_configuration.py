@@ -6,7 +6,7 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.cinder import options
-from schedsvc.cinder.frontend import Scheduler
+from schedsvc.cinder.frontend import CinderFrontend
 from schedsvc.config.loading import ConfigError
 from schedsvc.service.process import Process
 from tests.cinder.in_process import Desk
@@ -30,7 +30,7 @@ def conf_file(tmp_path):
 
 def set_up(path):
     process = Process("cinder", options.register, ["--config-file", path])
-    return Scheduler(process, process.read_options(cfg.ConfigOpts()))
+    return CinderFrontend(process.read_options(cfg.ConfigOpts()))
 
 
 @pytest.mark.parametrize(

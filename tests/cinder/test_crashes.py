@@ -12,7 +12,7 @@ from tests.lab.faults import STRUCK, Fault
 LINK = "schedsvc.rpc.rabbit:RequestLink"
 VICTIM = "the-marked-request"
 STEPS = {
-    "received": Fault("schedsvc.cinder.dispatch:Dispatcher.receive", matching=VICTIM),
+    "received": Fault("schedsvc.service.loop:SchedulingLoop.receive", matching=VICTIM),
     "decoded": Fault("schedsvc.cinder.operations.create:CreateVolume.decode", "after", matching=VICTIM),
     "decided": Fault("schedsvc.cinder.scheduling:decide", "after", matching=VICTIM),
     "written": Fault("schedsvc.cinder.cycle:Cycle.place", "after"),
@@ -56,7 +56,7 @@ def test_a_message_that_always_kills_is_set_aside_and_its_neighbours_are_not(rig
         assert deaths <= 4
         scheduler.start()
     rig.await_casts(neighbours)
-    scheduler.wait_for_log("is set aside: the process died on it 3 times")
+    scheduler.wait_for_log("it crashed the scheduler 3 times")
     assert scheduler.stop() == 0
     assert (rig.casts(), rig.waiting()) == (ids(neighbours), 0)
     assert (rig.rows.state(poison), rig.rows.told(poison)) == (("error", None), ["VOLUME_VOLUME_001_001"])

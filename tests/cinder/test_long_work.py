@@ -2,8 +2,9 @@
 
 import pytest
 
-from schedsvc.cinder.housekeeping import Housekeeping
+from schedsvc.cinder.frontend import review_claims
 from tests.cinder.in_process import Desk
+from tests.lab.basics import wait_for
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, on_snapshot, on_volume, report
 from tests.lab.cinder.rows import Rows
@@ -149,16 +150,12 @@ def test_a_pool_of_unknown_size_shows_no_growth(desk, backend):
     assert claimed_after_reports(desk, 600, free_capacity_gb="unknown") == 600
 
 
-def test_the_review_of_claims_is_queued_again_after_it_failed_to_start(desk):
-    queued = []
-    housekeeping = Housekeeping(desk.state, desk.engine, queued.append)
-    desk.create()
+def test_the_review_of_claims_is_queued_once_and_again_after_it_failed_to_start(desk, request):
+    request.addfinalizer(desk.frontend.stopping.set)
+    desk.frontend.transact_every(0, "review of claims", review_claims)
     for _ in range(2):
-        housekeeping._review()
-    (review,) = queued
-    review.blame(ValueError("its transaction did not begin"))
-    housekeeping._review()
-    assert len(queued) == 2
+        (review,) = wait_for("the review", lambda: desk.frontend.queue.take(10), step=0.01)
+        review.set_error(ValueError("its transaction did not begin"))
 
 
 def ceph_report(member, allocated, **more):

@@ -53,7 +53,7 @@ def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(desk, rows, bac
     if stalled > 30:
         other.state.heartbeat.note_outage()
     assert other.holds(delivery)
-    desk.redeliveries.doubt([request["_unique_id"]])
+    desk.frontend.on_doubt([request["_unique_id"]])
     assert all(other.still_holds(delivery) for _ in range(12))
     rows.change("workers", {}, service_id=backend["id"])
     assert not other.finish(delivery)[0].sent
@@ -63,7 +63,7 @@ def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(desk, rows, bac
 @pytest.fixture
 def in_doubt(desk, placed):
     """The request comes back after the broker failed in the middle of its commit."""
-    desk.redeliveries.doubt([placed[1]["_unique_id"]])
+    desk.frontend.on_doubt([placed[1]["_unique_id"]])
     delivery = desk.submit(placed[1], redelivered=True, waited=5)
     assert desk.holds(delivery)
     return delivery
@@ -127,7 +127,7 @@ def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, 
 @pytest.mark.parametrize("obstacle", ["a cluster", "a backend that is down", "no answer in time"])
 def test_a_doubt_that_cannot_be_resolved_is_left_to_the_operator(desk, rows, placed, caplog, obstacle):
     volume, request = placed
-    desk.redeliveries.doubt([request["_unique_id"]])
+    desk.frontend.on_doubt([request["_unique_id"]])
     if obstacle == "a cluster":
         rows.change("volumes", {}, cluster_name="pair@lvm#main")
     elif obstacle == "a backend that is down":
@@ -149,8 +149,8 @@ def test_a_refusal_is_not_overturned_or_told_twice(desk, rows, backend):
 
 def undeliverable(desk, delivery):
     cast = dict(delivery.cast)
-    desk.dispatcher.fail_undeliverable(Outgoing(cast.pop("to"), messages.wrap(cast).encode()))
-    desk.worker.step(0)
+    desk.frontend.on_undeliverable(Outgoing(cast.pop("to"), messages.wrap(cast).encode()))
+    desk.loop.step(0)
     desk.review()
 
 

@@ -18,12 +18,12 @@ from tests.nova.looking import in_flight, record
 
 LINK = "schedsvc.rpc.rabbit:RequestLink"
 STEPS = {
-    "received": Fault("schedsvc.nova.dispatch:Dispatcher.receive"),
+    "received": Fault("schedsvc.service.loop:SchedulingLoop.receive"),
     "decoded": Fault("schedsvc.nova.request:decode", "after"),
     "decided": Fault("schedsvc.nova.reservations.changes:RequestReservations.choose", "after"),
     "reserved": Fault("schedsvc.nova.placement.writer:AllocationWriter.claim"),
     "claimed": Fault("schedsvc.nova.placement.client:Placement.write", "after"),
-    "granted": Fault("schedsvc.nova.dispatch:Dispatcher._finish"),
+    "granted": Fault("schedsvc.nova.scheduling.operation:SelectDestinations._reply"),
     "published": Fault(f"{LINK}.publish", "after"),
     "acknowledged": Fault(f"{LINK}.acknowledge", "after"),
     "sent": Fault(f"{LINK}.commit", "after"),
@@ -221,6 +221,6 @@ def test_a_call_that_always_kills_is_set_aside_and_its_neighbours_are_not(sim, b
         deaths += 1
         assert deaths <= 4
         scheduler.start()
-    with pytest.raises((ValueError, oslo_messaging.RemoteError), match="set aside"):
+    with pytest.raises((ValueError, oslo_messaging.RemoteError), match="crashed the scheduler"):
         calls.pop(2).result()
     assert sim.claimed() == {call.result().server: [call.result().host] for call in calls}

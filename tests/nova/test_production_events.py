@@ -86,7 +86,9 @@ def test_an_evacuation_whose_call_timed_out_leaves_no_claim(tenant, nova_cloud, 
     tenant.callback(tenant.set_service, "compute1", forced_down=False)
     if claimed:
         nova_cloud.start_scheduler(
-            argv=faulty("schedsvc-nova", Fault("schedsvc.nova.dispatch:Dispatcher._finish"))
+            argv=faulty(
+                "schedsvc-nova", Fault("schedsvc.nova.scheduling.operation:SelectDestinations._reply")
+            )
         )
     else:
         nova_cloud.lab["scheduler"].stop()

@@ -1,5 +1,7 @@
 """What a call gets back, on simulated hosts behind a real Placement."""
 
+import re
+
 import oslo_messaging
 import pytest
 
@@ -227,8 +229,8 @@ def test_the_rest_of_the_rpc_api(sim):
     fanouts = ("update_aggregates", "delete_aggregate", "update_instance_info", "delete_instance_info")
     for method in (*fanouts, "sync_instance_info", "unheard_of"):
         client.prepare(fanout=True, version="4.2").cast(who, method, host_name="sim1")
-    scheduler.wait_for_log("Cannot carry out unheard_of")
-    assert scheduler.log().count("Cannot carry out") == 3
+    scheduler.wait_for_log("Request unheard_of failed")
+    assert len(re.findall(r"Request \w+ failed", scheduler.log())) == 3
     older = {"instance_type": flavor()["nova_object.data"], "instance_properties": {"uuid": new_id()}}
     reply = sim.conductor.call(
         options={"version": "4.0"}, request_spec={**older, "num_instances": 2}, filter_properties={}

@@ -62,7 +62,7 @@ def test_a_large_job_that_always_loses_its_connection_costs_no_memory_and_stops_
     for count in range(1, 5):
         rig.fanout(messages.report(LARGE, *pools_of_5_mb(1000)))
         rig.await_casts(rig.create())
-        scheduler.wait_for_log("Cannot carry out update_service_capabilities", count)
+        scheduler.wait_for_log("Request update_service_capabilities failed", count)
         memory.append(scheduler.rss_mib())
     # The last two reports were tried 16 times, and each try makes several copies of 5 MB.
     assert memory[3] - memory[1] < 50

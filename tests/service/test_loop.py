@@ -1,8 +1,7 @@
-"""The deciding thread's handling of faults, with made-up tasks."""
+"""The scheduling loop's handling of faults, with made-up operations."""
 
 import contextlib
 import gc
-import threading
 import weakref
 from types import SimpleNamespace
 
@@ -10,15 +9,16 @@ import pytest
 import sqlalchemy as sa
 
 from schedsvc.rpc.messages import Message
-from schedsvc.service import loop as worker
-from schedsvc.service import operation_queue
-from schedsvc.service.loop import Done, NotYet, Operation, SchedulingLoop
-from schedsvc.service.redeliveries import Redeliveries
-from schedsvc.store import database, migrate
+from schedsvc.service import operation_queue, recovery
+from schedsvc.service.loop import SchedulingLoop
+from schedsvc.service.operation import Done, Operation
+from schedsvc.service.waiting import Wait
+from schedsvc.store import database
+from tests.service.made_up import MadeUpFrontend, settle
 
 
 class Death(BaseException):
-    """Nothing in the worker may catch this, so it stands for the end of the process."""
+    """Nothing in the loop may catch this, so it stands for the end of the process."""
 
 
 class Job(Operation):
@@ -27,7 +27,7 @@ class Job(Operation):
         super().__init__(Message("job", {}, id=name, redelivered=redelivered), receipt)
         self.troubles = list(troubles)
 
-    def run(self, cycle):
+    def schedule(self, cycle):
         if self.troubles:
             raise self.troubles.pop()
         cycle.append(self.message.id)
@@ -55,14 +55,9 @@ def times(count, trouble, *args):
 @pytest.fixture
 def loop(tmp_path, monkeypatch):
     """With `away` set, each empty transaction fails once before it works, as after a short outage."""
-    monkeypatch.setattr(operation_queue, "RECHECK_SECONDS", 0.001)
-    monkeypatch.setattr(worker, "_LONGEST_TASK_PAUSE", 0.001)
-    monkeypatch.setattr(worker, "_LONGEST_OUTAGE_PAUSE", 0.001)
-    engine = database.create_engine(sa.make_url(f"sqlite:///{tmp_path}/test.db"))
-    migrate.upgrade(engine)
-    loop = SimpleNamespace(
-        commits=[], away=False, probes=0, redeliveries=Redeliveries(engine, threading.Event())
-    )
+    monkeypatch.setattr(recovery, "_LONGEST_BACKOFF", 0.001)
+    monkeypatch.setattr(recovery, "_LONGEST_OUTAGE_PAUSE", 0.001)
+    loop = SimpleNamespace(commits=[], away=False, probes=0)
 
     @contextlib.contextmanager
     def begin(batch):
@@ -72,31 +67,28 @@ def loop(tmp_path, monkeypatch):
         yield (written := [])
         loop.commits += [written] if written else []
 
-    def settle(settlements):
-        for receipt, _ in settlements:
-            receipt.pending = False
-
     def run(*jobs):
-        """One life of a process. Gives the jobs that it did not acknowledge."""
-        decider = SchedulingLoop(begin, settle, 64, threading.Event(), loop.redeliveries)
+        """Run one life of a process. Return the jobs that it did not acknowledge."""
+        loop.frontend = frontend = MadeUpFrontend(tmp_path)
+        frontend.begin, scheduling = begin, SchedulingLoop(frontend, settle)
         for job in jobs:
-            decider.submit(job)
+            frontend.queue.add(job)
         with contextlib.suppress(Death):
             while any(job.receipt.pending and job.receipt.valid for job in jobs):
-                decider.step(0.01)
+                scheduling.step(0.01)
         return [job for job in jobs if job.receipt.pending]
 
     loop.run = run
     return loop
 
 
-def test_a_batch_commits_together_and_a_fault_fails_its_own_task_only(loop):
+def test_a_batch_commits_together_and_a_fault_fails_its_own_operation_only(loop):
     loop.run(Job("a"), Job("b", KeyError()), Job("c", database.Conflict(), database.Conflict()))
     assert loop.commits == [["a", "b failed: KeyError", "c"]]
 
 
-def test_a_task_that_waits_holds_up_no_other(loop):
-    loop.run(Job("a", NotYet()), Job("b"))
+def test_an_operation_that_waits_holds_up_no_other(loop):
+    loop.run(Job("a", Wait(0)), Job("b"))
     assert loop.commits == [["b"], ["a"]]
 
 
@@ -110,11 +102,14 @@ def test_a_request_that_the_broker_took_back_is_not_run(loop):
 def test_outages_and_waiting_never_count_as_tries(loop):
     loop.away = True
     for _ in range(5):
-        loop.run(Job("a", NotYet(), *times(10, disconnect), redelivered=True))
-    assert (loop.commits, loop.redeliveries.crashes(["a"])) == ([["a"]] * 5, {})
+        loop.run(Job("a", Wait(0), *times(10, disconnect), redelivered=True))
+    assert (loop.commits, loop.frontend.redeliveries.crashes([Message("job", {}, id="a")])) == (
+        [["a"]] * 5,
+        {},
+    )
 
 
-def test_a_task_that_always_loses_its_connection_is_failed_and_holds_up_no_other(loop, caplog):
+def test_an_operation_that_always_loses_its_connection_is_failed_and_holds_up_no_other(loop, caplog):
     loop.run(Job("a"), Job("bad", *times(100, disconnect)), Job("c"))
     assert loop.commits == [["a", "c"], ["bad failed: OperationalError"]]
     assert "Retrying job in" in caplog.text
@@ -122,7 +117,7 @@ def test_a_task_that_always_loses_its_connection_is_failed_and_holds_up_no_other
 
 def test_what_a_failed_try_held_is_freed_without_a_collection(loop, request):
     class Large(Job):
-        def run(self, cycle):
+        def schedule(self, cycle):
             statement, error = set(), disconnect()
             statements.append(weakref.ref(statement))
             raise error
@@ -146,7 +141,7 @@ def test_a_server_that_says_it_is_out_of_service_fails_nothing_though_the_probe_
 
 
 @pytest.mark.parametrize("code", [1205, 1213], ids=["lock timeout", "deadlock"])
-def test_a_task_whose_rows_are_busy_is_never_failed_and_holds_up_no_other(loop, code):
+def test_an_operation_whose_rows_are_busy_is_never_failed_and_holds_up_no_other(loop, code):
     loop.run(Job("a", *times(30, sql_error, code)), Job("b"))
     assert loop.commits == [["b"], ["a"]]
 
@@ -164,7 +159,7 @@ def test_a_long_outage_keeps_our_own_jobs_and_the_newest_reports_of_each_backend
     for number in range(20_000):
         waiting.add(update(f"busy {number}", "busy"))
     assert [task.message.id for task in waiting.take(64)] == ["review", "quiet 1", "busy 19998", "busy 19999"]
-    assert (waiting.has_work, waiting.lost_fanouts) == (False, 0)
+    assert (waiting.take(64), waiting.lost_fanouts) == ([], 0)
 
 
 def test_other_fanouts_and_requests_that_the_broker_took_back_do_not_pile_up():
@@ -172,15 +167,18 @@ def test_other_fanouts_and_requests_that_the_broker_took_back_do_not_pile_up():
     returned.receipt.valid = False
     for task in [update("review", fanout=False), returned, *(update(str(n)) for n in range(10_005))]:
         waiting.add(task)
-    waiting.forget_returned()
+    waiting.drop_returned()
     assert [task.message.id for task in waiting.take(20_000)] == ["review", *map(str, range(5, 10_005))]
     assert waiting.lost_fanouts == 5
 
 
 @pytest.mark.parametrize(
-    ("name", "lives", "failures"), [("fatal", 4, [["fatal failed: SetAside"]]), ("fatal even to fail", 6, [])]
+    ("name", "lives", "failures"),
+    [("fatal", 4, [["fatal failed: PoisonMessage"]]), ("fatal even to fail", 6, [])],
 )
-def test_after_one_death_redeliveries_go_singly_and_the_killer_is_set_aside(loop, name, lives, failures):
+def test_after_one_crash_redeliveries_go_singly_and_the_poison_message_is_rejected(
+    loop, name, lives, failures
+):
     left = [Job("a", redelivered=True), Job(name, *[Death] * 9, redelivered=True), Job("b", redelivered=True)]
     for _ in range(lives):
         assert left

@@ -9,8 +9,7 @@ from oslo_config import cfg
 
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt, _Session
-from schedsvc.standalone import bus
-from schedsvc.standalone.frontend import Scheduler
+from schedsvc.standalone.frontend import Scheduler, StandaloneFrontend
 from schedsvc.standalone.process import serve_process
 from schedsvc.store import migrate
 from tests.lab.basics import wait_for, write_ini
@@ -69,10 +68,11 @@ class Bench:
         self.casts, self.asked, self._replies, self._settled = [], [], {}, set()
         process = serve_process(["--config-file", str(self.conf_file)])
         self.conf = process.read_options(cfg.ConfigOpts())
-        with mock.patch.object(bus, "server", return_value=self):
+        with mock.patch.object(StandaloneFrontend, "make_server", return_value=self):
             self.scheduler = Scheduler(process, self.conf)
-        self.state, self.engine = self.scheduler._state, self.scheduler._engine
-        self.scheduler._around.ask_for_report = lambda *whom: self.asked.append(whom)
+        self.frontend = self.scheduler.frontend
+        self.state, self.engine = self.frontend.state, self.frontend.engine
+        self.frontend.around.ask_for_report = lambda *whom: self.asked.append(whom)
         migrate.upgrade(self.engine)
 
     def rewrite(self, *layers):
@@ -90,12 +90,12 @@ class Bench:
 
     def deliver(self, sent):
         receipt = Receipt(_Session(), uuid.uuid4().int)
-        self.scheduler._receive(sent, receipt)
+        self.scheduler.loop.receive(sent, receipt)
         return receipt
 
     def step(self, receipt):
         """True once that delivery is acknowledged."""
-        self.scheduler._worker.step(0.01)
+        self.scheduler.loop.step(0.01)
         return receipt is not None and receipt._tag in self._settled
 
     def result(self, receipt):

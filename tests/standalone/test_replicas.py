@@ -90,8 +90,8 @@ def test_a_replica_killed_in_mid_burst_loses_and_doubles_nothing(lab, rabbitmq, 
 
 
 _STEPS = {
-    "decode": Fault("schedsvc.standalone.frontend:Scheduler._receive", "before", matching="doomed"),
-    "decide": Fault("schedsvc.standalone.operations.create:Place.run", "after", matching="doomed"),
+    "decode": Fault("schedsvc.service.loop:SchedulingLoop.receive", "before", matching="doomed"),
+    "decide": Fault("schedsvc.standalone.operations.create:Place.schedule", "after", matching="doomed"),
     "commit": Fault("schedsvc.service.loop:SchedulingLoop._finish", "before", matching="doomed"),
     "send": Fault("schedsvc.rpc.rabbit:RequestLink.publish", "after", matching="doomed"),
 }

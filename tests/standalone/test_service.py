@@ -1,14 +1,12 @@
 """The life of a request: cast, claim, finish, hand back, redelivery."""
 
 import re
-import threading
 from datetime import timedelta
 
 import pytest
 
-from schedsvc.service.redeliveries import Redeliveries
 from schedsvc.standalone import cycle, state
-from schedsvc.standalone.operations.chores import Tidy
+from schedsvc.standalone.frontend import expire_claims
 from schedsvc.store import decisions
 from schedsvc.store.database import utcnow
 from tests.lab.databases import sql
@@ -49,7 +47,7 @@ def test_a_refusal_is_a_fault_with_its_cause_and_a_record(bench):
     )
     placed = b.volume(100, id=refused["id"])
     assert placed["host"] == "v1"
-    b.scheduler._around.recorder.drain(60)
+    b.frontend.around.recorder.drain(60)
     with b.engine.begin() as db:
         entries = decisions.about(db, refused["id"], 10)
     assert [(e.cause_code, e.chosen) for e in entries] == [("too_large", None), (None, "v1#_pool0")]
@@ -125,7 +123,7 @@ def test_work_that_nobody_finishes_counts_as_finished_after_claim_max_age(bench,
     b.volume()
     for seconds, unsettled in ((0, 0), (31, 1)):
         clock(seconds)
-        b.scheduler._worker.submit(Tidy())
+        b.frontend.queue.transact("expiry of claims", expire_claims)
         b.step(None)
         assert len(b.state.unsettled) == unsettled
 
@@ -192,9 +190,9 @@ def test_a_hand_back_that_cannot_be_carried_out_still_ends_the_request(bench):
 
 def test_a_request_that_killed_three_processes_is_a_fault(bench):
     b = bench().hosts("volume", v1=pool())
-    Redeliveries(b.engine, threading.Event()).set_crashes(["m1"], 3)
+    b.frontend.redeliveries._set_crashes(["m1"], 3)
     b.send("create_volume", {"request": {"id": "vol", "size": 1}}, call=False, message_id="m1", again=True)
-    assert ("died on it 3 times" in b.outcome("vol")["fault"]["message"], b.casts) == (True, [])
+    assert ("crashed the scheduler 3 times" in b.outcome("vol")["fault"]["message"], b.casts) == (True, [])
 
 
 def test_an_id_is_placed_once(bench):
@@ -269,23 +267,23 @@ def test_a_refusal_waits_for_reports_that_are_still_in_line(bench):
     b = bench({"schedsvc": {"batch_size": 1}})
     for host, free in (("full", 0), ("roomy", 100)):
         args = {"service_name": "volume", "host": host, "capabilities": pool(100, free)}
-        b.scheduler._receive(message("update_service_capabilities", args, call=False), None)
+        b.scheduler.loop.receive(message("update_service_capabilities", args, call=False), None)
     assert b.volume()["host"] == "roomy"
 
 
 def test_reload_takes_a_good_file_and_keeps_the_old_policy_after_a_bad_one(bench):
     b = bench().hosts("volume", large=pool(900), small=pool(100))
     b.rewrite({"DEFAULT": {"capacity_weight_multiplier": -1}})
-    b.scheduler._reload()
+    b.scheduler.reload()
     assert b.volume()["host"] == "small"
     b.rewrite({"DEFAULT": {"scheduler_default_filters": "NoSuchFilter"}})
-    b.scheduler._reload()
+    b.scheduler.reload()
     assert b.volume()["host"] == "small"
 
 
 def test_no_token_is_stored(bench, tmp_path):
     b = bench().hosts("volume", v1=pool())
     b.hand_back(b.volume())
-    b.scheduler._around.recorder.drain(60)
+    b.frontend.around.recorder.drain(60)
     assert sql(b.conf.database.connection, "SELECT id FROM schedsvc_requests")
     assert b"secret-token" not in (tmp_path / "schedsvc.db").read_bytes()

@@ -42,14 +42,12 @@ class Wire:
 
 
 @pytest.fixture
-def zone(tmp_path, monkeypatch):
-    monkeypatch.setattr("schedsvc.service.loop._RECHECK_SECONDS", 0)
-
+def zone(tmp_path):
     def make(name, *layers, **children):
         (tmp_path / name).mkdir(exist_ok=True)
         sections = {f"zone:{child}": {"scheduler_topic": child} for child in children}
         made = Bench(tmp_path / name, PARENT if children else {}, sections, *layers)
-        made.zones = made.scheduler._around.zones
+        made.zones = made.frontend.around.zones
         made.wires = {child: Wire(bench) for child, bench in children.items()}
         for child, wire in made.wires.items():
             made.zones[child]._rpc = made.zones[child]._errands = made.zones[child]._polls = wire

@@ -4,13 +4,14 @@ import random
 
 import sqlalchemy as sa
 
-from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.cycle import HEARTBEAT_CHECK_SECONDS, Cycle
 from schedsvc.cinder.db import services, tables, user_messages
 from schedsvc.cinder.operations.base import Refusal
 from schedsvc.cinder.operations.creating import Creating
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done, NotYet
+from schedsvc.service.operation import Done
+from schedsvc.service.waiting import Wait
 from schedsvc.volume import names, specs
 from schedsvc.volume.cinder_objects import OBJECTS
 
@@ -30,7 +31,7 @@ class CreateBackup(Creating):
         volume_id = specs.identifier(self.given("backup", "volume_id"))
         return tables.find(cycle.db, tables.volumes, volume_id) if volume_id else None
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.check_wanted(cycle, resource_id)
         backup = self.args["backup"]
         if self._backup.get("host"):
@@ -56,7 +57,7 @@ class CreateBackup(Creating):
             if (own := names.node_of(volume["host"])) in up:
                 return own
             if cycle.heartbeats_in_doubt:
-                raise NotYet
+                raise Wait(HEARTBEAT_CHECK_SECONDS)
             raise Refusal(
                 f"backup_use_same_host is set, and {quoted(own)} has no live backup service in {quoted(zone)}"
             )
@@ -67,14 +68,14 @@ class CreateBackup(Creating):
             if report.get("backend_state") and (not zone or report.get("availability_zone") == zone)
         }
         if up - reports.keys() and not ready & up and cycle.state.just_started(cycle.settings.init_wait):
-            raise NotYet
+            raise cycle.state.wait_for_first_reports(cycle.settings.init_wait)
         if not ready:
             raise Refusal(f"no backup service in zone {quoted(zone)} reports that it is working")
         # With none up, the request waits in a queue for one to come back.
         return random.Random(self.seed).choice(sorted(ready & up or ready))
 
     def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
-        self.set_error(cycle, resource_id, fail_reason=_FAIL_REASON)
+        self.set_status_error(cycle, resource_id, fail_reason=_FAIL_REASON)
         if snapshot_id := specs.identifier(self.given("backup", "snapshot_id")):
             tables.update(
                 cycle.db,

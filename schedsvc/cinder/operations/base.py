@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import random
 import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -23,8 +25,9 @@ from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.record import Record
 from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.rpc.server import Receipt
-from schedsvc.service.loop import Done, NotYet, Operation
+from schedsvc.service.operation import Done, Operation
 from schedsvc.service.plugin_lookups import PluginLookups
+from schedsvc.service.waiting import Wait
 from schedsvc.store import database, journal
 from schedsvc.store.claims import Claim
 from schedsvc.volume import specs
@@ -39,6 +42,7 @@ LOG = logging.getLogger(__name__)
 _LOOKS_FOR_PEERS_NOTE = 10
 # Time for one transaction of ours to commit. Galera applies every earlier write before it lets that happen.
 _SECOND_LOOK_SECONDS = 0.5
+_REPLICATION_CHECK_SECONDS = 0.2
 
 
 class CinderOperation(Operation[Cycle]):
@@ -92,8 +96,8 @@ class SchedulingOperation(CinderOperation):
         self.target: str | None = None
         """The backend or pool to which the request is confined."""
         self.server_host: str | None = None
-        self.locating = False
-        """Nova has yet to say where the hinted server is."""
+        self.locating: Future[None] | None = None
+        """The call that asks Nova where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
         self._looks_for_note = 0
@@ -111,23 +115,24 @@ class SchedulingOperation(CinderOperation):
         )
 
     @abstractmethod
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         """Write the choice, and return it with the messages that act on it. Raise before writing anything."""
 
     @abstractmethod
     def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
         """Write the failure, and add to `outcome` whatever tells of it."""
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         if self.resource_id is None:
             raise ValueError(f"the request names no {self.subject}")
-        if self.locating:
-            raise NotYet
+        # If the look-up failed, it has set `error`, and the next run is `fail`.
+        if self.locating is not None and (not self.locating.done() or self.error is not None):
+            raise Wait(math.inf, futures=[self.locating])
         if ended := self._ended_before(cycle):
             return ended
         self._record = None
         try:
-            chosen, send = self.schedule(cycle, self.resource_id)
+            chosen, send = self.assign(cycle, self.resource_id)
         except Refusal as refusal:
             return self.fail(cycle, refusal)
         except Unwanted as reason:
@@ -148,7 +153,7 @@ class SchedulingOperation(CinderOperation):
                 journal.note(cycle.db, self.message.id, journal.REFUSED, cycle.now)
         cause = str(error) if isinstance(error, Refusal) else database.brief(error)
         code = error.code if isinstance(error, Refusal) else code_of(error)
-        outcome.afterwards.append(self._recording(cycle, None, cause, code))
+        outcome.after_commit.append(self._recording(cycle, None, cause, code))
         outcome.send = outcome.send or self.message.reply_failure(error)
         return outcome
 
@@ -170,7 +175,7 @@ class SchedulingOperation(CinderOperation):
         if self.message.redelivered and (recent or cycle.heartbeats_in_doubt) and self._own_claims(cycle):
             self._looks_for_note += 1
             if self._looks_for_note <= _LOOKS_FOR_PEERS_NOTE:
-                raise NotYet
+                raise Wait(_REPLICATION_CHECK_SECONDS)
         return None
 
     def require_cast_lost(self, cycle: Cycle) -> None:
@@ -181,14 +186,14 @@ class SchedulingOperation(CinderOperation):
         )
 
     def wait_for_replication(self) -> None:
-        """A row is not as the request implies. Raises NotYet while our database node may just be behind."""
+        """A row is not as the request implies. Raises `Wait` while our database node may just be behind."""
         now = time.monotonic()
         self._row_first_missed = self._row_first_missed or now
         if (
             now < self.message.arrived + tables.REPLICATION_LAG_SECONDS
             or now < self._row_first_missed + _SECOND_LOOK_SECONDS
         ):
-            raise NotYet
+            raise Wait(_REPLICATION_CHECK_SECONDS)
 
     def row_missing(self) -> Unresolved:
         """Cinder only marks a row as deleted, so one that is not there at all is waited for first."""
@@ -213,7 +218,7 @@ class SchedulingOperation(CinderOperation):
         details = (self.name, self.subject, self.resource_id, reason)
         extra = {"context": self.message.identity()}
         log = partial(LOG.log, reason.log_level, "Dropped %s of %s %s: %s", *details, extra=extra)
-        return Done(afterwards=[log])
+        return Done(after_commit=[log])
 
     def _recording(
         self, cycle: Cycle, chosen: str | None, cause: str | None, code: str | None = None
@@ -352,7 +357,7 @@ class SchedulingOperation(CinderOperation):
             )
 
         if outlet.notifying:
-            outcome.afterwards.append(send)
+            outcome.after_commit.append(send)
 
 
 def detail_of(error: Exception) -> str:

@@ -15,7 +15,7 @@ from schedsvc.cinder.db.tables import workers as worker_rows
 from schedsvc.cinder.operations.base import CinderOperation
 from schedsvc.engine.envelopes import Envelope, object_time
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.volume import names, specs
 from schedsvc.volume.cinder_objects import OBJECTS
 
@@ -32,7 +32,7 @@ class _Cleanup(CinderOperation):
 
 
 class DoCleanup(_Cleanup):
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         conditions = [
             worker_rows.c[column] == self.asked[column]
             for column in ("service_id", "resource_type", "resource_id")
@@ -47,7 +47,7 @@ class DoCleanup(_Cleanup):
             {"context": self.message.identity()},
         )
         return Done(
-            afterwards=[partial(LOG.info, text, self.asked.get("service_id"), len(failed), extra=extra)]
+            after_commit=[partial(LOG.info, text, self.asked.get("service_id"), len(failed), extra=extra)]
         )
 
 
@@ -64,7 +64,7 @@ def _as_object(row: sa.RowMapping) -> Envelope:
 class WorkCleanup(_Cleanup):
     """Sends do_cleanup for each matching service that has somebody alive to do it."""
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         if not versions.read_pins(cycle.db).allow(wire.SCHEDULER, wire.RPC_VERSION):
             text = "Workers cannot be cleaned up while schedulers are being upgraded."
             raise wire.cinder_error("UnavailableDuringUpgrade", text, 400, action="workers cleanup")

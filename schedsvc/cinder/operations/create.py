@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from schedsvc.cinder.cycle import Cycle
+from schedsvc.cinder.cycle import HEARTBEAT_CHECK_SECONDS, Cycle
 from schedsvc.cinder.db import services, tables, user_messages
 from schedsvc.cinder.db.new_volumes import NewVolume
 from schedsvc.cinder.db.progress import BACKUP_ID, Work
@@ -15,7 +15,8 @@ from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.envelopes import object_time
 from schedsvc.engine.text import plain, quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done, NotYet
+from schedsvc.service.operation import Done
+from schedsvc.service.waiting import Wait
 from schedsvc.volume import names, specs
 from schedsvc.volume.cinder_objects import OBJECTS
 from schedsvc.volume.pool import Pool
@@ -107,10 +108,10 @@ class CreateVolume(SchedulingOperation):
         if self._heartbeat_at_answer is None:
             if cycle.state.queue_probes.answered_since(backend, self.message.arrived):
                 self._heartbeat_at_answer = heartbeat
-            raise NotYet
+            raise Wait(HEARTBEAT_CHECK_SECONDS)
         # Heartbeats show that the backend's writes reach us, so its taking of the row would have too.
         if heartbeat < self._heartbeat_at_answer + cycle.settings.down_time:
-            raise NotYet
+            raise Wait(HEARTBEAT_CHECK_SECONDS)
         self._cast_was_lost = True
         text = "Placing volume %s again: %s has worked through its queue and never received it"
         LOG.warning(text, self.resource_id, plain(backend), extra={"context": self.message.identity()})
@@ -124,7 +125,7 @@ class CreateVolume(SchedulingOperation):
             c for c in cycle.claims.of_resource(self.resource_id or "") if c.work == Work.CREATE
         )
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         # With no batch to share the read, a first request is presumed new. If it is not, the next run reads.
         known = self._has_run or self.repeated or self.request.tried or cycle.claims.of_resource(resource_id)

@@ -20,6 +20,6 @@ class Creating(SchedulingOperation):
         if self.repeated and row["status"] != "creating":
             raise Unwanted(f"its status is {quoted(row['status'])}")
 
-    def set_error(self, cycle: Cycle, resource_id: str, **more: object) -> None:
+    def set_status_error(self, cycle: Cycle, resource_id: str, **more: object) -> None:
         self.check_wanted(cycle, resource_id)
         tables.update(cycle.db, self.table, resource_id, cycle.now, {"status": "error", **more})

@@ -11,7 +11,7 @@ from schedsvc.cinder.scheduling import Question
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.envelopes import object_time
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.volume import specs
 from schedsvc.volume.cinder_objects import OBJECTS
 
@@ -40,7 +40,7 @@ class CreateGroup(Creating):
         first, *rest, whole = (self.informed(cycle, each) for each in (*self._members, self._whole))
         return Question(first, method=lambda selector, request: selector.group([request, *rest], whole))
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.check_wanted(cycle, resource_id)
         pool = self.place(cycle)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
@@ -49,7 +49,7 @@ class CreateGroup(Creating):
         return pool.name, [cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", group=group)]
 
     def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
-        self.set_error(cycle, resource_id)
+        self.set_status_error(cycle, resource_id)
 
 
 class ValidateHostCapacity(SchedulingOperation):
@@ -68,7 +68,7 @@ class ValidateHostCapacity(SchedulingOperation):
             "create_group", self.args.get("request_spec"), self.args.get("filter_properties")
         )
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         pool = self.place(cycle)
         self.claim(cycle, pool, Work.GROUP, self.request.size)

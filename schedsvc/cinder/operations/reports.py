@@ -14,7 +14,7 @@ from schedsvc.cinder.operations.base import CinderOperation
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.sending import admin_context
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.store.reports import Arrival
 from schedsvc.volume import specs
 from schedsvc.volume.reports import MAX_NAME
@@ -53,7 +53,7 @@ class UpdateServiceCapabilities(_Report):
         whose = (str(self.service), self.backend, self.sender, self.message.id)
         return Arrival(*whose, self.capabilities, self.stamp, self.message.received_at, overlap)
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         arrival = self.arrival(cycle.settings.report_overlap)
         if arrival.service not in ("volume", "backup") or not cycle.state.ledger.reports.is_new(arrival):
             return Done()
@@ -70,9 +70,9 @@ class UpdateServiceCapabilities(_Report):
 
 
 class NotifyServiceCapabilities(_Report):
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         wanted = self.service == "volume" and cycle.state.outlet.notifying
-        return Done(afterwards=[partial(self._announce, cycle)] if wanted else [])
+        return Done(after_commit=[partial(self._announce, cycle)] if wanted else [])
 
     def _announce(self, cycle: Cycle) -> None:
         state, ratio = cycle.state, cycle.settings.default_ratio
@@ -90,7 +90,7 @@ def _matches(reported: object, asked: object) -> bool:
 
 
 class GetPools(CinderOperation):
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         filters = dict(specs.fields(self.message.args.get("filters"), "filters", optional=True))
         name, type_name = filters.pop("name", None), filters.pop("volume_type", None)
         pools = cycle.pool_cache.fleet.hosts()

@@ -5,7 +5,7 @@ from schedsvc.cinder.db import tables, workers
 from schedsvc.cinder.db.progress import Work
 from schedsvc.cinder.operations.creating import Creating
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.volume import specs
 
 
@@ -32,14 +32,14 @@ class _OnSnapshot(Creating):
         ]
 
     def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
-        self.set_error(cycle, resource_id)
+        self.set_status_error(cycle, resource_id)
         self.notify_failure(cycle, outcome, error, "error")
 
 
 class CreateSnapshot(_OnSnapshot):
     name = "create_snapshot"
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         result = self.send_on(cycle, resource_id)
         workers.assign(cycle.db, "Snapshot", resource_id, None, cycle.now)
         return result
@@ -48,5 +48,5 @@ class CreateSnapshot(_OnSnapshot):
 class ManageExistingSnapshot(_OnSnapshot):
     name = "manage_existing_snapshot"
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         return self.send_on(cycle, resource_id, ref=self.args.get("ref"))

@@ -15,7 +15,7 @@ from schedsvc.cinder.scheduling import Question
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.volume import names, specs
 from schedsvc.volume.cinder_objects import OBJECTS
 from schedsvc.volume.pool import Pool
@@ -91,7 +91,7 @@ class ExtendVolume(_OnVolume):
     def reservations(self) -> object:
         return self.args.get("reservations")
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
         self.row(cycle, resource_id)
         pool = self.place(cycle)
@@ -131,7 +131,7 @@ class Retype(_OnVolume):
             self.informed(cycle), self.target, partial(PoolSelector.retype, may_move=not self.target)
         )
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         row = self.row(cycle, resource_id)
         try:
             pool = self.place(cycle)
@@ -170,7 +170,7 @@ class MigrateVolume(_OnVolume):
         self.target = specs.name(self.args.get("backend", self.args.get("host")), "the destination")
         self._force_copy = self.args.get("force_copy", self.args.get("force_host_copy", False))
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         row = self.row(cycle, resource_id)
         pool = self.place(cycle)
         if pool.name != self.home:
@@ -189,7 +189,7 @@ class ManageExisting(_OnVolume):
     name = "manage_existing"
     pending = ("status", ("managing", "creating"))
 
-    def schedule(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
+    def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.row(cycle, resource_id)
         pool = self.place(cycle)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}

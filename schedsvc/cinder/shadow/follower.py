@@ -10,12 +10,11 @@ from typing import NoReturn
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.cinder import settings, wire
+from schedsvc.cinder import dispatch, settings, wire
 from schedsvc.cinder.cycle import Cycle
 from schedsvc.cinder.db import progress, versions
 from schedsvc.cinder.db.progress import Work
 from schedsvc.cinder.db.tables import live, services
-from schedsvc.cinder.dispatch import Dispatcher
 from schedsvc.cinder.nova_client import compute_for
 from schedsvc.cinder.operations.base import CinderOperation, SchedulingOperation
 from schedsvc.cinder.operations.create import CreateVolume
@@ -67,8 +66,7 @@ class VolumeFollower:
         schema.metadata.create_all(self._private)
         self._state = State(conf, chosen, self._private, _NoOutlet())
         self._decoded: deque[CinderOperation] = deque()
-        self._dispatcher = Dispatcher(self._decoded.append, answer_pings=True)
-        self._dispatcher.compute = compute_for(conf, chosen.policy)
+        self._nova = compute_for(conf, chosen.policy)
         self._timeline: Timeline[Pool] = Timeline()
         self._judge = Judge(chosen.policy, self._timeline, self._state.pool_cache)
         self._watches: deque[Watch] = deque()
@@ -83,7 +81,18 @@ class VolumeFollower:
             versions.read_pins(db)
 
     def receive(self, message: Message) -> None:
-        self._dispatcher.receive(message, None)
+        if message.namespace is not None or message.method not in dispatch.METHODS:
+            return
+        operation = dispatch.METHODS[message.method](message)
+        try:
+            message.check_version(wire.RPC_VERSION)
+            dispatch.decode(operation, self._nova)
+        except Exception as error:
+            operation.set_error(error)
+        if isinstance(operation, SchedulingOperation) and operation.locating:
+            operation.locating.add_done_callback(lambda _: self._decoded.append(operation))
+        else:
+            self._decoded.append(operation)
 
     def compare(self) -> Iterator[Comparison]:
         while self._decoded:

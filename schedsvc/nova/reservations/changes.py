@@ -182,8 +182,11 @@ class RequestReservations:
         taken = Earlier(self._of_call(), answered=False, busy=False)
         return taken, _on_same_providers(taken.reservations, self._leases(now))
 
-    def still_blocking(self, blockers: Collection[str]) -> set[str]:
-        return {each.claim.id for each in self._leases(utcnow())} & {*blockers}
+    def seconds_of_lease_left(self, lease_ids: Collection[str]) -> float:
+        """Return the time until the last of these leases ends by itself, or 0 if all have ended."""
+        now = utcnow()
+        ends = (lease.lease_ends for lease in self._leases(now) if lease.claim.id in lease_ids)
+        return (max(ends, default=now) - now).total_seconds()
 
     def grant(self, db: sa.Connection, reservations: Sequence[Reservation]) -> bool:
         """False if they are no longer ours, and then they must not go into a reply."""

@@ -11,18 +11,20 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
+import sqlalchemy as sa
+
 from schedsvc.nova.clients import NovaClients
 from schedsvc.nova.db import actions
 from schedsvc.nova.db.actions import MoveAction
 from schedsvc.nova.db.cell_reads import CellReads
 from schedsvc.nova.db.servers import Server
-from schedsvc.nova.desk import Desk
 from schedsvc.nova.placement import client
 from schedsvc.nova.placement.client import Holding, Refused, Unavailable
 from schedsvc.nova.reservations import progress
-from schedsvc.nova.reservations.model import Reservation
+from schedsvc.nova.reservations.model import Reservation, Reservations
 from schedsvc.nova.reservations.progress import Progress
 from schedsvc.service import metrics
+from schedsvc.service.operation_queue import OperationQueue
 from schedsvc.service.shared_read import SharedRead
 from schedsvc.store.claims import Claim
 from schedsvc.store.database import utcnow
@@ -53,15 +55,18 @@ class _NextCheck:
 class ReservationReconciler:
     """Every replica reviews every reservation, so those of a dead one end too."""
 
-    def __init__(self, cloud: NovaClients, desk: Desk) -> None:
+    def __init__(
+        self, cloud: NovaClients, reservations: Reservations, queue: OperationQueue[sa.Connection]
+    ) -> None:
         self.latest = SharedRead("review", self._review_all)
         self._cloud = cloud
-        self._desk = desk
+        self._reservations = reservations
+        self._queue = queue
         self._next_checks: dict[str, _NextCheck] = {}
 
     def _review_all(self) -> None:
         now, due, expired = utcnow(), [], list[Change]()
-        known = dict(self._desk.state.reservations.by_id)
+        known = dict(self._reservations.by_id)
         self._next_checks = {key: each for key, each in dict(self._next_checks).items() if key in known}
         for key, each in known.items():
             if landed_at := each.intent.landed_at:
@@ -135,7 +140,8 @@ class ReservationReconciler:
         return _kept(reservation, progress.describe_state(reservation, server))
 
     def _remove(self, reservation: Reservation, server: Server, held: Holding, proof: str) -> Claim | None:
-        if not server.gone and self._desk.do("check of reservations", partial(self._has_rival, reservation)):
+        has_rival = partial(self._has_rival, reservation)
+        if not server.gone and self._queue.transact("check of reservations", has_rival).result():
             return reservation.claim
         remaining = {} if server.gone else reservation.intent.previous
         left = client.consumer(remaining, held.generation, reservation.owner)
@@ -150,9 +156,9 @@ class ReservationReconciler:
         LOG.info("Removed the allocation of server %s on %s, because %s", reservation.server, where, proof)
         return None
 
-    def _has_rival(self, reservation: Reservation) -> bool:
+    def _has_rival(self, reservation: Reservation, _: sa.Connection) -> bool:
         """Whether another claim for the same server is under way."""
-        others = self._desk.state.reservations.of_servers([reservation.server])
+        others = self._reservations.of_servers([reservation.server])
         return any(each.in_flight and each.claim.id != reservation.claim.id for each in others)
 
     def _apply(self, changes: Sequence[Change]) -> None:
@@ -165,10 +171,10 @@ class ReservationReconciler:
             [cell for cell in self._cloud.cells.all() if cell.uuid in cells],
             lambda cell: cell.ask(partial(cell.nodes.read, names=hosts)),
         )
-        self._desk.do("review of reservations", partial(self._write, changes))
+        self._queue.transact("review of reservations", lambda _: self._write(changes)).result()
 
     def _write(self, changes: Sequence[Change]) -> None:
-        reservations = self._desk.state.reservations
+        reservations = self._reservations
         for seen, new in changes:
             current = reservations.by_id.get(seen.claim.id)
             if current is None or current.claim != seen.claim:

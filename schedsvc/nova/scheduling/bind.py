@@ -1,36 +1,31 @@
-"""Write a call's reservations to Placement, and mark them granted."""
+"""Write a call's reservations to Placement as allocations, and mark them granted."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from schedsvc.nova.clients import NovaClients
-from schedsvc.nova.desk import Desk
 from schedsvc.nova.placement import writer
 from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.placement.empty_consumers import EmptyConsumers
 from schedsvc.nova.placement.providers import Offered
-from schedsvc.nova.placement.writer import AllocationWriter, LeaseTooShort, NotWritten
+from schedsvc.nova.placement.writer import LeaseTooShort, NotWritten
 from schedsvc.nova.request import Call
 from schedsvc.nova.reservations.changes import SLOW_LEASE, RequestReservations
 from schedsvc.nova.reservations.model import Reservation
-from schedsvc.nova.reservations.reconciler import ReservationReconciler
+from schedsvc.nova.scheduling.components import Components
+from schedsvc.service.operation import Interrupted
+from schedsvc.service.waiting import LEASE, Wait
 
 LOG = logging.getLogger(__name__)
 
-_LEASE_POLL_SECONDS = 0.02
 # Placement creates a consumer first and its allocations after, so a write under way looks like a conflict.
 _WRITE_UNDER_WAY_SECONDS = 15
-
-
-class Dropped(Exception):
-    """The broker has taken the call back, or the process is stopping. Its next delivery carries on."""
+_WRITE_UNDER_WAY_PAUSE = 0.1
 
 
 class WriteInDoubt(Exception):
-    """Placement did not answer a write, or a look at its result. The reservations are still pending."""
+    """Placement did not answer a write, or a read of its result. The reservations are still pending."""
 
     def __init__(self, cause: Unavailable) -> None:
         self.cause = cause
@@ -40,78 +35,61 @@ class OtherDelivery(Exception):
     """Another delivery of the same call has reserved hosts for it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Office:
-    """What all calls share."""
-
-    cloud: NovaClients
-    desk: Desk
-    writer: AllocationWriter
-    reconciler: ReservationReconciler
-
-
 class Binder:
     def __init__(
-        self, office: Office, call: Call, book: RequestReservations, check_wanted: Callable[[], None]
+        self,
+        components: Components,
+        call: Call,
+        reservations: RequestReservations,
+        check_interrupted: Callable[[], None],
     ) -> None:
-        self._office = office
-        self._placement = office.cloud.placement
+        self._components, self._placement = components, components.clients.placement
         self._call = call
-        self._book = book
-        self._check_wanted = check_wanted
-        self.empty_consumers = EmptyConsumers(self._placement, book.lease_seconds)
+        self._reservations = reservations
+        self._check_interrupted = check_interrupted
+        self.empty_consumers = EmptyConsumers(self._placement, reservations.lease_seconds)
 
-    def wait_turn(self, blockers: set[str], patient: bool) -> bool:
-        """False if it is time to look for another host."""
+    def wait_for_leases(self, lease_ids: Collection[str]) -> bool:
+        """Wait a short time for earlier writes to the same providers. Return whether all have ended."""
+        if not lease_ids:
+            return True
+        self._check_interrupted()
         deadline = time.monotonic() + SLOW_LEASE.total_seconds()
-        while blockers:
-            if not patient and time.monotonic() > deadline:
-                return False
-            self._check_wanted()
-            time.sleep(_LEASE_POLL_SECONDS)
-            blockers = self._office.desk.do("check of leases", partial(self._book.still_blocking, blockers))
-        return True
 
-    def claim(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered]) -> None:
-        """After `Refused` or `NotWritten`, Placement has none of it. After other errors it may have."""
+        def have_ended(_: object) -> bool:
+            lease_left = self._reservations.seconds_of_lease_left(lease_ids)
+            if (seconds := min(lease_left, deadline - time.monotonic())) > 0:
+                raise Wait(seconds, ledger=LEASE)
+            return not lease_left
+
+        return self._components.transact("wait for leases", have_ended)
+
+    def allocate(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered]) -> None:
+        """After `Refused` or `NotWritten`, Placement has none of them. After other errors it may."""
         try:
-            self._office.writer.claim(reservations, self._call.request_id, unconfirmed)
+            self._write(reservations, unconfirmed)
         except (Refused, NotWritten):
             raise
         except Unavailable as error:
             raise WriteInDoubt(error) from None
         except Exception:
-            if not self._turned_out_held(reservations):
+            if not self._is_known_to_be_written(reservations):
                 self.abandon()
                 raise
         self._grant(reservations)
 
-    def _grant(self, reservations: Sequence[Reservation]) -> None:
-        if not self._office.desk.start("grant", lambda db: self._book.grant(db, reservations)).result():
-            raise OtherDelivery
-
-    def claim_again(self, reservations: Sequence[Reservation], still_suit: Callable[[], bool]) -> bool:
-        """Finish an earlier attempt's claim, which may be written or under way. False if it will not do."""
+    def finish_earlier_write(
+        self, reservations: Sequence[Reservation], still_suit: Callable[[], bool]
+    ) -> bool:
+        """Complete a write that may be done, under way or not begun. Return False if we must choose again."""
         try:
-            # It was confirmed if it was written. A write that lands during the look takes the room itself.
-            if not (self._is_held(reservations) or still_suit() or self._is_held(reservations)):
+            # Written allocations were confirmed. A write that ends during the check fills its own host.
+            suitable = self._is_written(reservations) or still_suit() or self._is_written(reservations)
+            if not (suitable and self._write_unless_written(reservations)):
                 return False
-            deadline = time.monotonic() + _WRITE_UNDER_WAY_SECONDS
-            while not self._is_held(reservations):
-                try:
-                    self._office.writer.claim(reservations, self._call.request_id)
-                    break
-                except Refused as refusal:
-                    self.empty_consumers.note(refusal, reservations)
-                    if not refusal.consumer_changed or time.monotonic() > deadline:
-                        # The earlier write may have landed while ours waited, and be why ours was refused.
-                        if self._is_held(reservations):
-                            break
-                        return False
-                    time.sleep(0.1)
         except LeaseTooShort:
             return False
-        except Dropped:
+        except Interrupted:
             raise
         except Unavailable as error:
             raise WriteInDoubt(error) from None
@@ -121,20 +99,45 @@ class Binder:
         self._grant(reservations)
         return True
 
-    def _is_held(self, reservations: Sequence[Reservation]) -> bool:
-        """They are written together, so any one tells of all."""
+    def _write_unless_written(self, reservations: Sequence[Reservation]) -> bool:
+        deadline = time.monotonic() + _WRITE_UNDER_WAY_SECONDS
+        while not self._is_written(reservations):
+            try:
+                self._write(reservations)
+                break
+            except Refused as refusal:
+                if not refusal.consumer_changed or time.monotonic() > deadline:
+                    # The earlier write may have ended while ours waited, and be why ours was refused.
+                    return self._is_written(reservations)
+                time.sleep(_WRITE_UNDER_WAY_PAUSE)
+        return True
+
+    def _write(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered] = ()) -> None:
+        try:
+            self._components.writer.claim(reservations, self._call.request_id, unconfirmed)
+        except Refused as refusal:
+            self.empty_consumers.note(refusal, reservations)
+            raise
+
+    def _grant(self, reservations: Sequence[Reservation]) -> None:
+        grant = partial(self._reservations.grant, reservations=reservations)
+        if not self._components.transact("granting of reservations", grant):
+            raise OtherDelivery
+
+    def _is_written(self, reservations: Sequence[Reservation]) -> bool:
+        """A call's allocations are written together, so any one of them stands for all."""
         return writer.is_held(self._placement, reservations[-1], self._call.request_id)
 
-    def _turned_out_held(self, reservations: Sequence[Reservation]) -> bool:
+    def _is_known_to_be_written(self, reservations: Sequence[Reservation]) -> bool:
         try:
-            return self._is_held(reservations)
+            return self._is_written(reservations)
         except (Unavailable, Refused):
             return False
 
     def abandon(self) -> None:
-        """The reviewer takes the claim back once its write can no longer be under way."""
-        self._office.desk.do("abandonment", self._book.abandon)
+        """The reconciler removes the allocations, once their write can no longer be under way."""
+        self._components.transact("abandoning of reservations", lambda _: self._reservations.abandon())
         LOG.warning(
-            "Placement did not answer a write of allocations. Any that it made will be removed",
+            "Allocation result unknown: Placement did not answer the write. It will be rolled back",
             extra={"context": self._call.message.identity()},
         )

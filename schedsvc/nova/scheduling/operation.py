@@ -1,262 +1,217 @@
-"""One `select_destinations` call from start to end, on a thread of its own."""
+"""One `select_destinations` call, phase by phase. `service.loop` runs the phases.
 
+The order is what makes it safe: reserve, commit, confirm the hosts, write the allocations to Placement, mark
+the reservations granted, and only then reply.
+"""
+
+import logging
+import threading
 import time
-from collections import Counter
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import sqlalchemy as sa
 
 from schedsvc.compute.refusal import Refusal
-from schedsvc.engine.envelopes import Envelope
+from schedsvc.nova import request, wire
 from schedsvc.nova.db.cell_reads import CellReads
-from schedsvc.nova.placement.client import Refused, ServerError, Unavailable
+from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.placement.providers import Offered
 from schedsvc.nova.placement.writer import MOST_PER_BATCH, NotWritten, Overtaken
-from schedsvc.nova.request import Call
 from schedsvc.nova.reservations.changes import Base, Chosen, Earlier, NoRoom, RequestReservations
 from schedsvc.nova.reservations.reconciler import LINGER
 from schedsvc.nova.scheduling import confirm, no_valid_host
-from schedsvc.nova.scheduling.bind import Binder, Office, OtherDelivery, WriteInDoubt
-from schedsvc.nova.scheduling.conductor import Conductor, TooLate
+from schedsvc.nova.scheduling.bind import Binder, OtherDelivery, WriteInDoubt
+from schedsvc.nova.scheduling.components import Components
+from schedsvc.nova.scheduling.conductor import Conductor
 from schedsvc.nova.scheduling.gather import GatheredFacts, Gatherer
-from schedsvc.nova.scheduling.repeats import Repeats
+from schedsvc.nova.scheduling.repeats import AlreadyAnswered, Repeats, Selections
+from schedsvc.nova.scheduling.retries import Retries
 from schedsvc.nova.scheduling.schedule import Chooser
 from schedsvc.nova.settings import Settings
+from schedsvc.rpc.messages import Message
+from schedsvc.rpc.server import Receipt
+from schedsvc.service.operation import BlockingOperation, Done, Interrupted, Retry
 
-T = TypeVar("T")
+LOG = logging.getLogger(__name__)
 
 _LEASE_MARGIN_SECONDS = 30
-_LEASES_TO_AWAIT_ROLLBACK = 2
-_OUTAGE_PAUSE = 1.0
-# Confirming more hosts than this one by one costs Placement more than answering afresh.
-_MOST_CONFIRMED = 16
-_SETBACKS_PER_LOOK = 3
-_MOST_SETBACKS = 200
+# A server that had not landed when it was read must still have its reservation when we decide.
 _FACTS_GOOD_FOR = LINGER.total_seconds() * 2 / 3
-_PLACEMENT_PATIENCE = 60
 
 
-class SelectDestinations:
+def _check_interrupted(stopping: threading.Event, receipt: Receipt | None) -> None:
+    if stopping.is_set() or not (receipt is None or receipt.valid):
+        raise Interrupted
+
+
+class SelectDestinations(BlockingOperation[sa.Connection]):
     def __init__(
-        self, office: Office, settings: Settings, call: Call, check_wanted: Callable[[], None]
+        self, components: Components, settings: Settings, message: Message, receipt: Receipt | None
     ) -> None:
-        """`check_wanted` raises Dropped once nobody is waiting for the answer."""
-        self.chosen: Chosen | None = None
-        """Unset if an earlier delivery chose."""
-        self.survey: GatheredFacts | None = None
-        self.decided_at = 0.0
-        self._office, self._cloud, self._desk = office, office.cloud, office.desk
-        self._settings = settings
-        self._call = call
-        self._check_wanted = check_wanted
-        longest_write = office.cloud.placement.write_timeout(len(call.servers) + MOST_PER_BATCH)
-        lease = longest_write + _LEASE_MARGIN_SECONDS
-        self._book = RequestReservations(self._desk.state.reservations, call, self._desk.owner, lease)
-        self._attempts = Binder(office, call, self._book, check_wanted)
+        super().__init__(message, receipt)
+        self._components, self._clients, self._settings = components, components.clients, settings
+        # It is not a method, so that the helpers do not refer back to us and an ended call is freed at once.
+        self._check_interrupted = partial(_check_interrupted, components.stopping, receipt)
+        self._facts: GatheredFacts | None = None
+        self._decision: Chosen | NoRoom | Earlier | None = None
+        self._chosen: Chosen | None = None
+        """It stays None if another delivery of the call chose the hosts."""
+        self._bases: dict[str, Base] | None = None
+        """The allocations that the servers have already. None means that they must be read."""
+        self._may_hold_reservations = False
+
+    def decode(self) -> None:
+        components, clients, check = self._components, self._clients, self._check_interrupted
+        self._call = call = request.decode(self.message)
+        lease = clients.placement.write_timeout(len(call.servers) + MOST_PER_BATCH) + _LEASE_MARGIN_SECONDS
+        self._reservations = RequestReservations(components.state.reservations, call, components.owner, lease)
         self._reads = CellReads()
         self._reads.needed.update(filter(None, [call.request.destination.cell]))
-        self._conductor = Conductor(office.cloud, call, self._reads)
-        self._repeats = Repeats(office, call, self._book, self._attempts, self._conductor, check_wanted)
-        self._surveyor = Gatherer(office.cloud, settings, call, self._reads)
-        arrived = call.message.arrived
-        self._since = arrived if len(call.servers) > _MOST_CONFIRMED else arrived - settings.max_age
-        self._bases: dict[str, Base] | None = None
-        """None until they are read. A new server is taken to hold nothing, until Placement says otherwise."""
-        self._refused_on: Counter[str] = Counter()
-        self._setbacks = 0
-        self._doubt_since: float | None = None
-        self._placement_failed_at: float | None = None
-        self._holds_reservations = False
+        self._gatherer = Gatherer(clients, self._settings, call, self._reads)
+        self._conductor = Conductor(clients, call, self._reads)
+        self._binder = Binder(components, call, self._reservations, check)
+        self._repeats = Repeats(components, call, self._reservations, self._binder, self._conductor, check)
+        self._retries = Retries(components, self._settings, call, self._gatherer, lease, check)
+        self._is_repeat = call.claims and self.message.redelivered
+        self._must_check_history = True
 
-    @property
-    def reported_before(self) -> bool:
-        return self._repeats.reported_before
+    def gather(self) -> Done | None:
+        self._check_interrupted()
+        if self._must_check_history and (selections := self._check_history()):
+            return self._reply(selections)
+        self._retries.check_limit()
+        self._facts = self._gather_facts(self._retries.fresh_since)
+        self._facts.check_for_candidates()
+        if self._bases is None:
+            bases = self._clients.patiently(self._repeats.read_bases, self._check_interrupted)
+            self._bases = self._binder.empty_consumers.reusing(bases)
+        self._may_hold_reservations = self._call.claims
+        return None
 
-    def run(self) -> list[list[Envelope]]:
-        """For each server, its host and then the alternates."""
-        # A redelivery shows that the earlier holder has lost the call. A republished copy does not.
-        repeated = take_over = self._call.claims and self._call.message.redelivered
-        while True:
-            try:
-                return self._serve(repeated, take_over)
-            except OtherDelivery:
-                repeated, take_over = True, False
-            except WriteInDoubt as doubt:
-                if not self._wait_for_placement():
-                    self._attempts.abandon()
-                    raise no_valid_host.because_of_placement(doubt.cause) from None
-                repeated, take_over = True, False
-
-    def _serve(self, repeated: bool, take_over: bool) -> list[list[Envelope]]:
-        self._holds_reservations = False
+    def _check_history(self) -> Selections | None:
+        """Return the hosts of an earlier delivery of this call, if they stand. Raise if nobody wants any."""
+        self._must_check_history = self._may_hold_reservations = False
         self._bases = None if self._call.is_move and self._call.claims else {}
-        try:
-            if repeated and (selections := self._repeats.earlier_answer(take_over, self._still_suit)):
-                self.chosen = self.chosen if self.chosen and self.chosen.selections == selections else None
-                return selections
-            if not repeated and self._call.claims and self._conductor.may_have_timed_out():
-                self._patiently(self._conductor.check_is_waiting)
-            return self._select()
-        except WriteInDoubt:
-            raise
-        except Exception as error:
-            refused = isinstance(error, Refusal | Unavailable | Refused)
-            if self._holds_reservations:
-                self._desk.do("withdrawal", self._book.withdraw)
-            # Another delivery's claims may be the very reason for this refusal.
-            if refused and self._call.claims and self._desk.start("look-up", self._book.earlier).result():
-                raise OtherDelivery from None
-            if isinstance(error, Unavailable | Refused):
-                raise no_valid_host.because_of_placement(error) from None
-            raise
+        if self._is_repeat:
+            selections = self._repeats.earlier_answer(self._still_suit)
+            if selections and self._chosen and self._chosen.selections != selections:
+                self._chosen = None
+            return selections
+        if self._call.claims and self._conductor.may_have_timed_out():
+            self._clients.patiently(self._conductor.check_is_waiting, self._check_interrupted)
+        return None
 
-    def _patiently(self, work: Callable[[], T]) -> T:
-        return self._cloud.patiently(work, self._check_wanted)
+    def _gather_facts(self, since: float) -> GatheredFacts:
+        return self._clients.patiently(partial(self._gatherer.survey, since), self._check_interrupted)
 
-    def _still_suit(self, selections: list[list[Envelope]]) -> bool:
+    def _still_suit(self, selections: Selections) -> bool:
         try:
-            survey = self._patiently(partial(self._surveyor.survey, self._call.message.arrived))
+            return confirm.still_suit(self._gather_facts(self.message.arrived), selections)
         except Refusal:
             return False
-        return confirm.still_suit(survey, selections)
 
-    def _select(self) -> list[list[Envelope]]:
-        while self._setbacks < _MOST_SETBACKS:
-            try:
-                result = self._try_once()
-            except TooLate:
-                raise
-            except Refusal as refusal:
-                result = NoRoom(refusal, doubtful=False)
-            except Unavailable as error:
-                if not (
-                    self._outlast_outage() or (isinstance(error, ServerError) and self._wait_for_placement())
-                ):
-                    raise
-                continue
-            if isinstance(result, Chosen):
-                self.chosen = result
-                return result.selections
-            if result is not None and not self._look_again(result):
-                raise result.refusal
-        cause = f"{_MOST_SETBACKS} choices in a row were overtaken by changes or refused by Placement"
-        raise Refusal(cause, code="claims_keep_failing")
+    def schedule(self, cycle: sa.Connection) -> None:
+        facts, self._decision = self._facts, None
+        assert facts is not None
+        assert self._bases is not None
+        if not (facts.servers and time.monotonic() > facts.servers_read_at + _FACTS_GOOD_FOR):
+            chooser = Chooser(self._components.state, self._settings, self._call, facts)
+            self._decision = self._reservations.choose(cycle, chooser, self._bases, self._retries.barred)
 
-    def _try_once(self) -> Chosen | NoRoom | None:
-        """None asks for another try."""
-        call = self._call
-        survey = self.survey = self._patiently(partial(self._surveyor.survey, self._since))
-        survey.check_for_candidates()
-        if self._bases is None:
-            self._bases = self._attempts.empty_consumers.reusing(self._patiently(self._repeats.read_bases))
-        self._holds_reservations = call.claims
-        result = self._desk.start("select_destinations", partial(self._choose, survey, self._bases)).result()
-        self.decided_at = time.monotonic()
-        if isinstance(result, Earlier):
+    def bind(self) -> Done | Retry:
+        decision = self._decision
+        if decision is None:
+            return Retry()
+        if isinstance(decision, Earlier):
             raise OtherDelivery
-        if not isinstance(result, Chosen):
-            self._holds_reservations = result is None and call.claims
-            return result
-        if not confirm.hosts_hold(self._cloud, call, result.plan, self._reads):
-            self._set_back()
-            return None
-        unconfirmed = confirm.from_older_answers(call, result.plan, result.offer) if result.offer else []
-        if result.offer and confirm.uses_older_fallback(unconfirmed, result.offer):
-            self._set_back(look_afresh=True)
-            return None
-        if call.claims:
-            return self._claim(result, unconfirmed)
-        if self._office.writer.providers.broken(unconfirmed):
-            self._set_back(look_afresh=True)
-            return None
-        return result
+        if isinstance(decision, NoRoom):
+            self._may_hold_reservations = False
+            return self._retries.before_refusing(decision) or self._end_without_hosts(decision.refusal)
+        if not confirm.hosts_hold(self._clients, self._call, decision.plan, self._reads):
+            return self._retries.after_change()
+        offer = decision.offer
+        unconfirmed = confirm.from_older_answers(self._call, decision.plan, offer) if offer else []
+        if offer and confirm.uses_older_fallback(unconfirmed, offer):
+            return self._retries.after_change(read_again=True)
+        if self._call.claims:
+            retry = self._allocate(decision, unconfirmed)
+        else:
+            changed = self._components.writer.providers.broken(unconfirmed)
+            retry = self._retries.after_change(read_again=True) if changed else None
+        if retry:
+            return retry
+        self._chosen = decision
+        return self._reply(decision.selections)
 
-    def _choose(
-        self, survey: GatheredFacts, bases: dict[str, Base], db: sa.Connection
-    ) -> Chosen | NoRoom | Earlier | None:
-        if survey.servers and time.monotonic() > survey.servers_read_at + _FACTS_GOOD_FOR:
-            return None
-        barred = {provider for provider, count in self._refused_on.items() if count > 1}
-        return self._book.choose(
-            db, Chooser(self._desk.state, self._settings, self._call, survey), bases, barred
-        )
-
-    def _claim(self, chosen: Chosen, unconfirmed: list[Offered]) -> Chosen | None:
-        if not self._attempts.wait_turn(chosen.blockers, patient=False):
-            return None
-        self._check_wanted()
+    def _allocate(self, chosen: Chosen, unconfirmed: list[Offered]) -> Retry | None:
+        if not self._binder.wait_for_leases(chosen.blockers):
+            return Retry()
+        self._check_interrupted()
         try:
-            self._attempts.claim(chosen.reservations, unconfirmed)
+            self._binder.allocate(chosen.reservations, unconfirmed)
         except (OtherDelivery, WriteInDoubt):
-            self.chosen = chosen
+            self._chosen = chosen
             self._repeats.unanswered += chosen.reservations
             raise
-        except NotWritten as why:
-            self._set_back(look_afresh=isinstance(why, Overtaken))
-            return None
+        except NotWritten as reason:
+            return self._retries.after_change(read_again=isinstance(reason, Overtaken))
         except Refused as refusal:
-            self._after_refused_claim(chosen, refusal)
-            return None
-        return chosen
+            if refusal.consumer_changed:
+                self._bases = None
+            sources = self._facts.sources if self._facts else ()
+            return self._retries.after_refused_write(refusal, chosen.reservations, sources)
+        return None
 
-    def _after_refused_claim(self, chosen: Chosen, refusal: Refused) -> None:
-        self._attempts.empty_consumers.note(refusal, chosen.reservations)
-        if refusal.consumer_changed:
-            self._bases = None
-            time.sleep(_OUTAGE_PAUSE if refusal.consumer_is_empty else 0.05)
-            self._set_back()
-            return
-        used = {provider for each in chosen.reservations for provider in each.intent.taken}
-        if not (used & refusal.uuids) and refusal.status != 409:
-            raise refusal
-        at_fault = used & refusal.uuids or used
-        alone = len(chosen.reservations) == 1
-        if alone or self._since >= self._call.message.arrived:
-            self._refused_on.update(at_fault)
-        for wanted, answer in self.survey.sources if self.survey and alone else ():
-            answer.exclude(wanted, at_fault)
-        # Of several servers on a provider, some might fit, and only Placement knows how many.
-        self._set_back(look_afresh=not alone)
+    def recover(self, error: Exception) -> Done | Retry:
+        if isinstance(error, WriteInDoubt):
+            if retry := self._retries.while_placement_is_down():
+                return self._as_repeat(retry)
+            self._binder.abandon()
+            return self._refuse(no_valid_host.because_of_placement(error.cause))
+        try:
+            if retry := self._retries.after_error(error):
+                return retry
+        except Exception as later_error:
+            return self._end_without_hosts(later_error)
+        return self._end_without_hosts(error)
 
-    def _set_back(self, look_afresh: bool = False) -> None:
-        self._setbacks += 1
-        if look_afresh or not self._setbacks % _SETBACKS_PER_LOOK:
-            self._since = time.monotonic()
+    def _end_without_hosts(self, error: Exception) -> Done | Retry:
+        if self._may_hold_reservations:
+            self._components.transact("withdrawal of reservations", lambda _: self._reservations.withdraw())
+        if isinstance(error, OtherDelivery):
+            return self._as_repeat(Retry())
+        if isinstance(error, AlreadyAnswered):
+            text = "Ignoring a repeated select_destinations call for server %s: %s"
+            LOG.info(text, self._call.servers[0], error, extra={"context": self.message.identity()})
+            return Done()
+        if not isinstance(error, Refusal | Unavailable | Refused):
+            raise error
+        # The allocations of another delivery may be the very reason for this refusal.
+        if self._call.claims and self._components.transact("check for a repeat", self._reservations.earlier):
+            return self._as_repeat(Retry())
+        return self._refuse(
+            error if isinstance(error, Refusal) else no_valid_host.because_of_placement(error)
+        )
 
-    def _wait_for_placement(self) -> bool:
-        """Pause before another try. False once Placement has had its time."""
-        now = time.monotonic()
-        self._placement_failed_at = self._placement_failed_at or now
-        if now > self._placement_failed_at + _PLACEMENT_PATIENCE:
-            return False
-        time.sleep(_OUTAGE_PAUSE)
-        return True
+    def _as_repeat(self, retry: Retry) -> Retry:
+        """Start again from what the ledger and Placement say about this call."""
+        self._is_repeat = self._must_check_history = True
+        return retry
 
-    def _outlast_outage(self) -> bool:
-        """Whether the database has just been away, so that another try may well go better."""
-        self._patiently(lambda: self._cloud.aggregates.since(time.monotonic()).result())
-        if not self._cloud.recovering:
-            return False
-        time.sleep(_OUTAGE_PAUSE)
-        self._since = time.monotonic()
-        return True
+    def _reply(self, selections: Selections) -> Done:
+        call, hosts = self._call, [wire.as_plain_host(of_server[0]) for of_server in selections]
+        done = Done(self.message.reply(selections if call.wants_objects else hosts))
+        if not self._repeats.reported_before:
+            names = [host["host"] for host in hosts]
+            done.after_commit.append(
+                partial(self._components.reporter.placed, call, self._facts, self._chosen, names)
+            )
+        return done
 
-    def _look_again(self, no_room: NoRoom) -> bool:
-        """A refusal stands only on state that is newer than the call, with no claim in doubt."""
-        arrived, now = self._call.message.arrived, time.monotonic()
-        if self._since < arrived or self._office.reconciler.latest.began < arrived:
-            self._patiently(lambda: self._office.reconciler.latest.since(arrived).result())
-            self._since = max(self._since, arrived)
-            return True
-        if self._surveyor.wait_for_skipped_cells(no_room.refusal) or self._outlast_outage():
-            return True
-        self._doubt_since = self._doubt_since or now
-        waited = now - self._doubt_since
-        rollback = _LEASES_TO_AWAIT_ROLLBACK * self._book.lease_seconds if no_room.awaits_rollback else 0
-        if not no_room.doubtful or waited >= self._settings.settle_timeout + rollback:
-            return False
-        time.sleep(min(0.05 + waited / 2, 1))
-        self._since = time.monotonic()
-        return True
+    def _refuse(self, refusal: Refusal) -> Done:
+        error = self._components.reporter.refused(self._call, self._facts, self._settings, refusal)
+        return Done(self.message.reply_failure(error))
+
+    def fail(self, cycle: sa.Connection, error: Exception) -> Done:
+        report = partial(self._components.reporter.failed, self.message, error)
+        return Done(self.message.reply_failure(error), [report])

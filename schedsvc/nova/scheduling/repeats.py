@@ -4,17 +4,21 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import sqlalchemy as sa
+
 from schedsvc.engine.envelopes import Envelope
 from schedsvc.nova.placement.client import Holding
 from schedsvc.nova.request import Call
-from schedsvc.nova.reservations.changes import Base, RequestReservations
+from schedsvc.nova.reservations.changes import Base, Earlier, RequestReservations
 from schedsvc.nova.reservations.model import Reservation
-from schedsvc.nova.scheduling.bind import Binder, Office
+from schedsvc.nova.scheduling.bind import Binder
+from schedsvc.nova.scheduling.components import Components
 from schedsvc.nova.scheduling.conductor import Conductor, TooLate
+from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 
 Selections = list[list[Envelope]]
 
-_OTHER_DELIVERY_PAUSE = 0.2
+_INTERRUPT_CHECK_SECONDS = 1
 
 
 class AlreadyAnswered(Exception):
@@ -24,57 +28,68 @@ class AlreadyAnswered(Exception):
 class Repeats:
     def __init__(
         self,
-        office: Office,
+        components: Components,
         call: Call,
-        book: RequestReservations,
-        attempts: Binder,
+        reservations: RequestReservations,
+        binder: Binder,
         conductor: Conductor,
-        check_wanted: Callable[[], None],
+        check_interrupted: Callable[[], None],
     ) -> None:
         self.unanswered: list[Reservation] = []
-        """This call's claims that Placement may have, and that no reply has named."""
+        """This call's reservations that Placement may have as allocations, and that no reply has named."""
         self.reported_before = False
-        """The reply repeats one that another delivery has logged and recorded."""
-        self._office, self._desk = office, office.desk
+        """Whether the reply repeats one that another delivery has logged and recorded."""
+        self._components, self._clients = components, components.clients
         self._call = call
-        self._book = book
-        self._attempts = attempts
+        self._reservations = reservations
+        self._binder = binder
         self._conductor = conductor
-        self._check_wanted = check_wanted
+        self._check_interrupted = check_interrupted
+        # A redelivery proves that the earlier holder has lost the call. A copy from the conductor does not.
+        self._may_take_over = call.message.redelivered
 
-    def earlier_answer(self, take_over: bool, still_suit: Callable[[Selections], bool]) -> Selections | None:
-        """A repeated call gets the same hosts. None if they must be chosen afresh.
-
-        Without `take_over`, it waits for another process that is at work on the call.
-        """
-        cloud = self._office.cloud
-        while True:
-            job = self._desk.start("take-over", partial(self._book.take_over, at_once=take_over))
-            earlier, blockers = job.result()
-            if not earlier.busy:
-                break
-            self._check_wanted()
-            time.sleep(_OTHER_DELIVERY_PAUSE)
+    def earlier_answer(self, still_suit: Callable[[Selections], bool]) -> Selections | None:
+        """Return the hosts that this call was given before, or None if they must be chosen again."""
+        earlier, leases = self._take_over()
         if earlier.answered:
             return self._same_answer(earlier.reservations)
         self.unanswered += earlier.reservations
         try:
-            cloud.patiently(self._conductor.check_is_waiting, self._check_wanted)
+            self._clients.patiently(self._conductor.check_is_waiting, self._check_interrupted)
         except TooLate:
-            cloud.patiently(partial(self._office.reconciler.review, self._abandon()), self._check_wanted)
+            review = partial(self._components.reconciler.review, self._abandon())
+            self._clients.patiently(review, self._check_interrupted)
             raise
-        pending = [each for each in earlier.reservations if not each.intent.abandoned]
+        pending = [reservation for reservation in earlier.reservations if not reservation.intent.abandoned]
         if len(pending) == len(self._call.servers):
-            selections = [each.intent.selections for each in pending]
-            self._attempts.wait_turn(blockers, patient=True)
-            if self._attempts.claim_again(pending, partial(still_suit, selections)):
+            selections = [reservation.intent.selections for reservation in pending]
+            while not self._binder.wait_for_leases(leases):
+                pass
+            if self._binder.finish_earlier_write(pending, partial(still_suit, selections)):
                 return selections
         if pending:
             self._abandon()
         return None
 
+    def _take_over(self) -> tuple[Earlier, set[str]]:
+        """Unless the call was redelivered to us, this waits for another replica that is working on it."""
+        at_once, self._may_take_over = self._may_take_over, False
+
+        def take_over(deadline: float, db: sa.Connection) -> tuple[Earlier, set[str]]:
+            earlier, leases = self._reservations.take_over(db, at_once)
+            if earlier.busy and (seconds := deadline - time.monotonic()) > 0:
+                raise Wait(seconds, ledger=REPORT_OR_CLAIM)
+            return earlier, leases
+
+        while True:
+            work = partial(take_over, time.monotonic() + _INTERRUPT_CHECK_SECONDS)
+            earlier, leases = self._components.transact("take-over of reservations", work)
+            if not earlier.busy:
+                return earlier, leases
+            self._check_interrupted()
+
     def _abandon(self) -> list[Reservation]:
-        return self._desk.do("abandonment", self._book.abandon)
+        return self._components.transact("abandoning of reservations", lambda _: self._reservations.abandon())
 
     def _same_answer(self, reservations: list[Reservation]) -> Selections:
         by_server = {each.server: each.intent.selections for each in reservations if each.granted}
@@ -88,7 +103,7 @@ class Repeats:
 
     def read_bases(self) -> dict[str, Base]:
         """What the servers hold already. A claim adds to that, as an evacuation adds to its source."""
-        call, placement = self._call, self._office.cloud.placement
+        call, placement = self._call, self._clients.placement
         held = {server: placement.holding(server, call.request_id) for server in call.servers}
         bases = {server: self._base(server, holding) for server, holding in held.items()}
         if call.is_move:

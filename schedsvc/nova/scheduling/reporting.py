@@ -8,11 +8,12 @@ from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
+import sqlalchemy as sa
+
 from schedsvc.compute.query.model import UNSUFFIXED
 from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.text import plain
-from schedsvc.nova.desk import Desk
 from schedsvc.nova.notifications import Notifications
 from schedsvc.nova.placement.client import Placement
 from schedsvc.nova.request import Call
@@ -20,8 +21,10 @@ from schedsvc.nova.reservations.changes import Chosen
 from schedsvc.nova.scheduling import diagnosis, no_valid_host
 from schedsvc.nova.scheduling.gather import GatheredFacts
 from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message, RemoteError
+from schedsvc.service.operation_queue import OperationQueue
 from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.recorder import Recorder
 from schedsvc.store import database
@@ -45,12 +48,20 @@ def _subject(call: Call, server: str) -> str:
 
 class Reporter:
     def __init__(
-        self, recorder: Recorder, notifications: Notifications, client: Placement, desk: Desk
+        self,
+        recorder: Recorder,
+        notifications: Notifications,
+        client: Placement,
+        state: State,
+        queue: OperationQueue[sa.Connection],
+        closing: threading.Event,
     ) -> None:
         self._recorder = recorder
         self._notifications = notifications
         self._placement = client
-        self._desk = desk
+        self._state = state
+        self._queue = queue
+        self._closing = closing
         self._diagnostician = diagnosis.Diagnostician(client)
         self._thread = DaemonExecutor("diagnosis", 1)
         self._room = threading.Semaphore(_MOST_WAITING_FOR_DIAGNOSIS)
@@ -91,11 +102,11 @@ class Reporter:
         """Whatever goes wrong here, the refusal is recorded."""
         hints: tuple[str, ...] = ()
         try:
-            stopping = self._desk.closing.is_set()
+            stopping = self._closing.is_set()
             if survey is not None and refusal.can_be_diagnosed and not stopping:
                 picks = refusal.plan.picks if refusal.plan else ()
                 findings = self._diagnostician.findings(survey, settings, call.message.arrived, picks)
-                chooser = Chooser(self._desk.state, settings, call, survey)
+                chooser = Chooser(self._state, settings, call, survey)
                 refusal = self._when_decided(partial(diagnosis.diagnosed, chooser, refusal, findings))
             elif refusal.query is not None and not stopping:
                 hints = diagnosis.why_refused(self._placement, refusal.query)
@@ -108,9 +119,9 @@ class Reporter:
 
     def _when_decided(self, work: Callable[[], Refusal]) -> Refusal:
         """Run `work` on the deciding thread, which may be stopping or waiting for the database."""
-        result = self._desk.start("diagnosis", lambda _: work())
+        result = self._queue.transact("diagnosis", lambda _: work())
         deadline = time.monotonic() + _LONGEST_WAIT_FOR_THE_DECIDER
-        while not (result.done() or self._desk.closing.is_set()) and time.monotonic() < deadline:
+        while not (result.done() or self._closing.is_set()) and time.monotonic() < deadline:
             wait([result], 0.1)
         return result.result(0)
 
@@ -127,8 +138,6 @@ class Reporter:
 
     def failed(self, message: Message, error: Exception) -> None:
         """For a call that could not be read, or that met a fault of ours."""
-        if not isinstance(error, ValueError):
-            LOG.error("select_destinations failed", exc_info=error, extra={"context": message.identity()})
         named = message.args.get("instance_uuids")
         servers: list[str | None] = (
             [plain(each, 64) for each in named[:100]] if isinstance(named, list) else []
@@ -144,5 +153,4 @@ class Reporter:
     def drain(self, patience: float) -> None:
         with suppress(TimeoutError):
             self._thread.submit(lambda: None).result(patience)
-        self._recorder.drain(patience)
         self._notifications.spool.drain(patience)

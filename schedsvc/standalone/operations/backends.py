@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from schedsvc.compute.reading import BadField
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain, quoted
-from schedsvc.service.loop import Done
+from schedsvc.service.operation import Done
 from schedsvc.standalone import outcomes, reports, request
 from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.operations.base import StandaloneOperation, fault_of
@@ -60,7 +60,7 @@ class UpdateServiceCapabilities(_Reporting):
         self._backend = reports.backend_of(self._topic, self.host, self.args.get("capabilities"))
         self.series = self._topic, self._backend
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         self._applied(cycle)
         flaw = self.take_report(cycle, self._topic, self._backend)
         if flaw is not None and self.message.reply_queue:
@@ -83,7 +83,7 @@ class FinishRequest(_Reporting):
         super().decode(settings)
         self._id = request.identifier(self.args.get("id"), "id")
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         row = outcomes.find(cycle.db, [self._id]).get(self._id)
         if row is None or row.host != self.host:
             return self.fail(

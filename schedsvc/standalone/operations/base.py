@@ -6,7 +6,7 @@ from typing import Any
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import RemoteError
-from schedsvc.service.loop import Done, Operation, PoisonMessage
+from schedsvc.service.operation import Done, Operation, PoisonMessage
 from schedsvc.standalone import outcomes, request
 from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.outcomes import FAULT, Row

@@ -1,6 +1,7 @@
 """Place an order and cast it to its hosts, for the first time or after a host has handed it back."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -14,7 +15,8 @@ from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import describe, plain, quoted
 from schedsvc.rpc.messages import Outgoing
-from schedsvc.service.loop import Done, NotYet
+from schedsvc.service.operation import Done
+from schedsvc.service.waiting import Wait
 from schedsvc.standalone import outcomes, reports, zone_ranking
 from schedsvc.standalone import request as orders
 from schedsvc.standalone.cycle import Cycle
@@ -30,6 +32,7 @@ from schedsvc.store.claims import Claim
 LOG = logging.getLogger(__name__)
 
 _MOST_SET_BACKENDS = 100
+_HAND_OVER_RETRY_SECONDS = 0.2
 
 
 class _Placing(Deciding):
@@ -61,7 +64,7 @@ class _Placing(Deciding):
             )
             cycle.claims.add(claim)
             placed.append(replace(row, host=where.host, terms=where.terms, tried=[*row.tried, where.target]))
-            outcome.afterwards.append(self.recording(cycle, item, where.target, record=record))
+            outcome.after_commit.append(self.recording(cycle, item, where.target, record=record))
         outcomes.save(cycle.db, placed, cycle.now, replacing)
         outcome.send = [*map(self.cast, placed), *self.answer(placed)]
         return outcome
@@ -90,7 +93,7 @@ class Place(_Placing):
     def fault_ids(self) -> Sequence[str]:
         return orders.salvage_ids(self.args)
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         order = self._order
         found = outcomes.find(cycle.db, order.ids)
         # An id that was refused may be sent again, but not by a parent, which has gone to another zone.
@@ -114,7 +117,7 @@ class Place(_Placing):
             # The zone is committed before it hears anything, so that no repeat can choose another.
             self._contest = verdict.contest.record
             outcomes.save(cycle.db, self.new_rows(order, OFFERED, zone=verdict.zone), cycle.now)
-            raise NotYet
+            raise Wait(0)
         of_set = verdict.own.destinations if order.method == "create_volumes" else ()
         backends = sorted({where.backend for where in of_set})[:_MOST_SET_BACKENDS]
         rows = self.new_rows(order, PLACED, set_backends=backends)
@@ -126,7 +129,9 @@ class Place(_Placing):
         for each in list(self.fault_ids()) or [""]:
             entry = Entry(cycle.now, self.message.method, request_id, each or None, {}, None, cause)
             entry = replace(entry, code=code_of(error))
-            outcome.afterwards.append(partial(cycle.around.recorder.record, self.message, each or "?", entry))
+            outcome.after_commit.append(
+                partial(cycle.around.recorder.record, self.message, each or "?", entry)
+            )
         return outcome
 
     def _repeat(self, cycle: Cycle, rows: list[Row]) -> Done:
@@ -150,14 +155,14 @@ class Place(_Placing):
             args = {"depth": self.depth + 1, **order.arguments()}
             self._handing = name, zone.hand_over(self.caller_context, order.method, **args)
         if not (future := self._handing[1]).done():
-            raise NotYet
+            raise Wait(math.inf, futures=[future])
         if (error := future.exception()) is not None:
             if getattr(error, "exc_type", None) is not None:
                 self.declined[name] = Rejection("zone_declined", plain(getattr(error, "value", "")))
                 return None
             LOG.debug("Cannot reach zone %s yet: %s", name, describe(error))
             self._handing = None
-            raise NotYet
+            raise Wait(_HAND_OVER_RETRY_SECONDS)
         theirs: list[Mapping[str, Any]] = future.result() or [{}] * len(rows)
         if why := theirs[0].get("fault"):
             self.declined[name] = Rejection("zone_declined", plain(why["message"]))
@@ -180,7 +185,7 @@ class HandBack(_Placing):
         self.args["attempt"] = reading.whole(self.args.get("attempt"), "attempt", least=1)
         self._reason = plain(reading.text(self.args.get("reason"), "reason") or "no reason given")
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         if (row := outcomes.find(cycle.db, [self._id]).get(self._id)) is None:
             return self.fail(cycle, InvalidRequest(f"id {quoted(self._id)} is not a known request"))
         if not self._is_about(row):

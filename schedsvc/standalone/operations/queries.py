@@ -6,7 +6,8 @@ from typing import Any
 
 from schedsvc.compute.reading import BadField, whole
 from schedsvc.engine.contracts import Rejection
-from schedsvc.service.loop import Done, NotYet
+from schedsvc.service.operation import Done
+from schedsvc.service.waiting import Wait
 from schedsvc.standalone import outcomes, zone_ranking
 from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.operations.base import NO_VALID_HOST, StandaloneOperation, remote
@@ -28,9 +29,9 @@ class _Relay:
         self._due = time.monotonic() + zone.timeout
 
     def answer(self) -> Any:
-        """None if none came. Raises NotYet."""
-        if not self._answer.done() and time.monotonic() < self._due:
-            raise NotYet
+        """None if none came. Raises `Wait`."""
+        if not self._answer.done() and (seconds := self._due - time.monotonic()) > 0:
+            raise Wait(seconds, futures=[self._answer])
         self._answer.cancel()
         usable = self._answer.done() and not self._answer.cancelled() and not self._answer.exception()
         return self._answer.result() if usable else None
@@ -52,7 +53,7 @@ class SelectDestinations(Deciding):
         method = METHOD_OF[_choice_of(self.args.get("topic"), "topic", METHOD_OF)]
         self._order = self.read_order(method, self.args, settings)
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         order = self._order
         if self._relay is not None:
             if theirs := self._relay.answer():
@@ -66,13 +67,13 @@ class SelectDestinations(Deciding):
         if verdict.zone is not None:
             args = {"topic": order.topic, "depth": self.depth + 1, **order.arguments()}
             self._relay = _Relay(self, cycle.around.zones[verdict.zone], **args)
-            raise NotYet
+            return self.schedule(cycle)
         outcome, answer = Done(), []
         for item, where, record in zip(
             order.items, verdict.own.destinations, verdict.own.records, strict=True
         ):
             answer.append({"id": item.id, "host": where.host, **where.terms, "zone": None})
-            outcome.afterwards.append(self.recording(cycle, item, where.target, record=record))
+            outcome.after_commit.append(self.recording(cycle, item, where.target, record=record))
         outcome.send = self.message.reply(answer)
         return outcome
 
@@ -84,7 +85,7 @@ class OfferHosts(Deciding):
         method = _choice_of(self.args.get("operation"), "operation", TOPIC_OF)
         self._order = self.read_order(method, self.args, settings)
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         verdict, topic = self.decide(cycle, self._order), self._order.topic
         if verdict.refusal is not None:
             return Done(self.message.reply({"hosts": [], "cause": verdict.refusal.cause()}))
@@ -103,7 +104,7 @@ class GetOutcome(StandaloneOperation):
             raise BadField("id", "an id", given)
         self._id, self._depth = given, whole(self.args.get("depth"), "depth", 0)
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         row = outcomes.find(cycle.db, [self._id]).get(self._id)
         if row is not None and row.state == outcomes.OFFERED:
             row = None  # Undecided: the zone may yet decline.
@@ -118,7 +119,7 @@ class GetOutcome(StandaloneOperation):
 class GetSummary(StandaloneOperation):
     """What a parent polls."""
 
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         cycle.state.refresh(cycle.now)
         hosts = {topic: len(cycle.state.fleet(topic).hosts()) for topic in TOPICS}
         zones = {name: "online" if zone.online else "offline" for name, zone in cycle.around.zones.items()}
@@ -126,5 +127,5 @@ class GetSummary(StandaloneOperation):
 
 
 class Ping(StandaloneOperation):
-    def run(self, cycle: Cycle) -> Done:
+    def schedule(self, cycle: Cycle) -> Done:
         return Done(self.message.reply("pong"))

@@ -18,9 +18,9 @@ from schedsvc.engine.record import MAX_REASONS, Miss, Record
 from schedsvc.engine.text import describe, plain
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt
-from schedsvc.service.loop import NotYet
 from schedsvc.service.plugin_lookups import PluginLookups
 from schedsvc.service.recorder import observer_for
+from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 from schedsvc.standalone import request as orders
 from schedsvc.standalone import selection, zone_ranking
 from schedsvc.standalone.cycle import Cycle
@@ -32,6 +32,8 @@ from schedsvc.standalone.settings import Settings
 from schedsvc.standalone.zones import MAX_DEPTH
 
 _MOST_BACKENDS_ASKED = 8
+_QUEUED_REPORTS_SECONDS = 0.05
+_RECONNECTION_CHECK_SECONDS = 1
 _ASK_AGAIN_AFTER = timedelta(seconds=3)
 
 
@@ -73,7 +75,7 @@ class Deciding(StandaloneOperation):
         return orders.read(method, args, settings, caller)
 
     def decide(self, cycle: Cycle, order: Order, ask_zones: bool = True) -> Verdict:
-        """Raises NotYet where waiting a little could give a better answer."""
+        """Raises `Wait` where waiting a little could give a better answer."""
         cycle.state.refresh(cycle.now)
         others = self._hosts_on_offer(cycle, order) if ask_zones else []
         own = selection.choose(cycle.state, self._gathered(cycle, order), observer_for(self.message))
@@ -101,26 +103,27 @@ class Deciding(StandaloneOperation):
             return sorted({host.host if order.topic == "compute" else host.name for host in fleet.hosts()})
 
         # The servers of an order are all alike, and the planner reads only the first.
-        items, waiting = list(order.items), False
+        items, waits = list(order.items), list[Wait]()
         for number, item in enumerate(items[:1] if order.topic == "compute" else items):
             try:
                 found = self._gatherings.setdefault(item.id, PluginLookups()).gathered(
                     policy, item.request, names
                 )
-            except NotYet:
-                waiting = True
+            except Wait as wait:
+                waits.append(wait)
             else:
                 more: dict[str, Any] = {"gathered": found, "seed": self._seed + number}
                 items[number] = replace(item, request=replace(item.request, **more))
-        if waiting:
-            raise NotYet
+        if waits:
+            raise waits[0]
         return replace(order, items=items)
 
     def _hosts_on_offer(self, cycle: Cycle, order: Order) -> list[AnyHost]:
         if self._offers is None:
             self._offers = self._ask_zones(cycle, order)
-        if time.monotonic() < self._offers_due and not all(each.done() for each in self._offers.values()):
-            raise NotYet
+        unanswered = [offer for offer in self._offers.values() if not offer.done()]
+        if unanswered and (seconds := self._offers_due - time.monotonic()) > 0:
+            raise Wait(seconds, futures=unanswered)
         hosts = []
         for name, future in self._offers.items():
             try:
@@ -153,16 +156,18 @@ class Deciding(StandaloneOperation):
         around, settings, now = cycle.around, cycle.settings, time.monotonic()
         if self._awaited_report is None:
             self._awaited_report = around.reports_heard
-        if now < around.deaf_until + settings.startup_grace or around.reports_applied < self._awaited_report:
-            raise NotYet
+        if (seconds := around.deaf_until + settings.startup_grace - now) > 0:
+            raise Wait(seconds, ledger=REPORT_OR_CLAIM)
+        if around.reports_applied < self._awaited_report:
+            raise Wait(_QUEUED_REPORTS_SECONDS)
         if cycle.hosts_may_be_reconnecting(topic):
-            raise NotYet
+            raise Wait(_RECONNECTION_CHECK_SECONDS, ledger=REPORT_OR_CLAIM)
         backends = {claim.backend for claim in cycle.state.unsettled.values() if claim.service == topic}
         backends -= cycle.state.unusable[topic].keys()
-        if backends and now < self.message.arrived + settings.settle_timeout:
+        if backends and (seconds := self.message.arrived + settings.settle_timeout - now) > 0:
             for backend in islice(backends, _MOST_BACKENDS_ASKED):
                 asked, answered = around.asked.get((topic, backend)), cycle.state.reports[topic].get(backend)
                 if not asked or (answered and answered[1] > asked) or cycle.now > asked + _ASK_AGAIN_AFTER:
                     around.asked[topic, backend] = cycle.now
                     around.ask_for_report(topic, backend.partition("/")[0])
-            raise NotYet
+            raise Wait(min(seconds, _ASK_AGAIN_AFTER.total_seconds()), ledger=REPORT_OR_CLAIM)
