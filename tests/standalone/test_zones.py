@@ -114,7 +114,7 @@ def test_a_zone_that_filled_up_since_its_offer_declines_and_the_next_takes_it(zo
     parent = zone("parent", east=east, west=west)
     parent.wires["east"].before_placing = lambda: east.volume(100)
     assert where(parent, parent.volume(50)) == ("west", "w1")
-    assert "zone west: zone has no host (CapacityFilter" in parent.volume(50)["fault"]["message"]
+    assert "zone west: zone has no host (full for now" in parent.volume(50)["fault"]["message"]
 
 
 def test_a_zone_that_may_have_the_request_keeps_it(zone):
