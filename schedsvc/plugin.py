@@ -1,4 +1,4 @@
-"""All that an outside filter or weigher needs. These names are stable; see docs/plugins.md."""
+"""All that an outside filter or weigher needs. These names are stable; see docs/extend/plugins.md."""
 
 from schedsvc.compute.host import Aggregate, Host
 from schedsvc.compute.request import ComputeFact, ComputeRequest

@@ -1,4 +1,4 @@
-"""Run a filter or a weigher on made-up hosts, with no daemon and no file. See docs/plugins.md."""
+"""Run a filter or a weigher on made-up hosts, with no daemon and no file. See docs/extend/plugins.md."""
 
 import math
 from collections.abc import Iterable, Mapping
