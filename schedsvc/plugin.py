@@ -1,4 +1,4 @@
-"""All that an outside filter or weigher needs. These names are stable; see docs/extend/plugins.md."""
+"""The stable API for third-party filters, weighers and drivers. See docs/extend/plugins.md."""
 
 from schedsvc.compute.host import Aggregate, Host
 from schedsvc.compute.request import ComputeFact, ComputeRequest

@@ -1,4 +1,4 @@
-"""Run a filter or a weigher on made-up hosts, with no daemon and no file. See docs/extend/plugins.md."""
+"""Test a filter or weigher on sample hosts, with no running service. See docs/extend/plugins.md."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -57,34 +57,33 @@ _CAPABILITIES = {
 
 
 class BrokenContract(Exception):
-    """A plugin's method returned what it may not."""
+    """A plugin's method returned a value that the plugin interface does not allow."""
 
 
 def host(name: str, aggregate: Mapping[str, str] | None = None, **columns: object) -> Host:
-    """An empty compute host. `aggregate` is the metadata of one that it is in."""
+    """Return an empty compute host. If `aggregate` is given, it is in an aggregate with that metadata."""
     aggregates = (Aggregate("sample", aggregate),) if aggregate else ()
     return reading.read_host({**_COLUMNS, **columns, "host": name}, _RATIOS, aggregates=aggregates)
 
 
 def pool(name: str, zone: str = "nova", **capabilities: object) -> Pool:
-    """An empty pool of 1,000 GB, named as in `node@backend#pool`."""
+    """Return an empty pool of 1,000 GB. `name` has the form `node@backend#pool`."""
     backend, _, pool_name = name.partition("#")
     entry = {**_CAPABILITIES, **capabilities, "pool_name": pool_name or "pool"}
-    found = reports.read(
-        reports.Report({"pools": [entry]}, datetime(2026, 1, 1)), Service(1, backend, zone), "20"
-    )
-    for why in found.excluded.values():
-        raise ValueError(f"{name}: {why}")
-    return next(iter(found.pools.values()))
+    report = reports.Report({"pools": [entry]}, datetime(2026, 1, 1))
+    parsed = reports.read(report, Service(1, backend, zone), "20")
+    for rejection in parsed.excluded.values():
+        raise ValueError(f"{name}: {rejection}")
+    return next(iter(parsed.pools.values()))
 
 
 def server_request(
     extra_specs: Mapping[str, str] | None = None, image: Mapping[str, str] | None = None, **fields: object
 ) -> ComputeRequest:
-    """For a small flavor. `image` is the image's properties, and `fields` are a request spec's."""
+    """Return a request for a small flavor. `image` holds image properties; `fields` go in the spec."""
     flavor = {"name": "sample", "vcpus": 2, "memory_mb": 2048, "root_gb": 10, "extra_specs": extra_specs}
-    given = {"flavor": flavor, "image": {"properties": image}, "project_id": _PROJECT, **fields}
-    return request_spec.read_request(given, request_spec.ApiSettings())
+    spec = {"flavor": flavor, "image": {"properties": image}, "project_id": _PROJECT, **fields}
+    return request_spec.read_request(spec, request_spec.ApiSettings())
 
 
 def volume_request(
@@ -93,7 +92,7 @@ def volume_request(
     hints: Mapping[str, object] | None = None,
     **properties: object,
 ) -> VolumeRequest:
-    """`properties` are the volume's fields, such as `availability_zone` and `metadata`."""
+    """Return a request to create a volume. `properties` are its fields, such as `availability_zone`."""
     volume = {"size": size, "project_id": _PROJECT, "metadata": {}, **properties}
     spec = {
         "volume_properties": volume,
@@ -104,7 +103,7 @@ def volume_request(
 
 
 def configured(plugin: type[P], **values: object) -> P:
-    """An instance whose options have these values, and otherwise their defaults."""
+    """Return an instance of the plugin with these option values, and defaults for the rest."""
     conf = cfg.ConfigOpts()
     conf.register_opts(list(plugin.options))
     for name, value in values.items():
@@ -114,43 +113,43 @@ def configured(plugin: type[P], **values: object) -> P:
 
 def _as_fleet(hosts: Iterable[H]) -> Hosts[H]:
     fleet: Fleet[H] = Fleet()
-    for each in hosts:
-        fleet.put(each)
+    for candidate in hosts:
+        fleet.put(candidate)
     return fleet.hosts()
 
 
 def verdicts(plugin: Filter[H, Any], hosts: Iterable[H], request: object) -> dict[str, Rejection | None]:
-    """By host, None or why it is rejected. Unlike the daemon, this lets the plugin's errors through."""
+    """Return None or the rejection for each host. Unlike the service, this lets exceptions propagate."""
     fleet, prepared = _as_fleet(hosts), plugin.prepare(request)
     if prepared is SKIP or isinstance(prepared, Rejection):
-        return {each.name: None if prepared is SKIP else prepared for each in fleet}
+        return {candidate.name: None if prepared is SKIP else prepared for candidate in fleet}
     screened = plugin.screen(fleet, prepared)
-    found: dict[str, Rejection | None] = {}
-    for each in fleet:
-        verdict: object = plugin.check(each, prepared)
+    results: dict[str, Rejection | None] = {}
+    for candidate in fleet:
+        verdict: object = plugin.check(candidate, prepared)
         if not (verdict is None or isinstance(verdict, Rejection | Accept | bool)):
             raise BrokenContract(f"check() returned {quoted(verdict)}, not None or a Rejection")
         verdict = Rejection("rejected") if verdict is False else verdict
-        found[each.name] = verdict if isinstance(verdict, Rejection) else None
-    if screened is not None and list(map(bool, screened)) != [each is not None for each in found.values()]:
+        results[candidate.name] = verdict if isinstance(verdict, Rejection) else None
+    if screened is not None and list(map(bool, screened)) != list(map(bool, results.values())):
         raise BrokenContract("screen() and check() reject different hosts")
-    return found
+    return results
 
 
 def weights(plugin: Weigher[H, Any], hosts: Iterable[H], request: object) -> dict[str, float]:
-    """By host, its raw value. Empty if the weigher skips the request."""
+    """Return the raw weight of each host, or an empty dict if the weigher skips the request."""
     fleet, prepared = _as_fleet(hosts), plugin.prepare(request)
     if prepared is SKIP or isinstance(prepared, Rejection):
         return {}
-    found = {}
-    for each in fleet:
-        value: object = plugin.weigh(each, prepared)
+    results = {}
+    for candidate in fleet:
+        value: object = plugin.weigh(candidate, prepared)
         if not isinstance(value, int | float | np.number | np.bool_) or math.isnan(value):
             raise BrokenContract(f"weigh() returned {quoted(value)}, not a number")
-        found[each.name] = float(value)
+        results[candidate.name] = float(value)
     for values in (plugin.weigh_all(fleet, prepared), plugin.multipliers(fleet)):
         if values is not None and len(values) != len(fleet):
             raise BrokenContract(
                 f"weigh_all() or multipliers() gave {len(values)} values for {len(fleet)} hosts"
             )
-    return found
+    return results

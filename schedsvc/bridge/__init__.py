@@ -1,1 +1,1 @@
-"""Run a site's own Nova and Cinder plugins. Nothing here is imported unless one is configured."""
+"""Run plugins written for Nova's or Cinder's scheduler. This is imported only if one is configured."""

@@ -1,107 +1,117 @@
-"""Our plugin contract on top of theirs, which Nova and Cinder have nearly in common."""
+"""Adapt stock filters and weighers, whose interface is nearly the same in Nova and Cinder, to ours."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from schedsvc.engine.contracts import Accept, Filter, Rejection, Weigher
-from schedsvc.engine.filtering import broke
-from schedsvc.engine.fleet import Floats, Hosts
+from schedsvc.engine.contracts import Accept, Filter, R, Rejection, Weigher
+from schedsvc.engine.filtering import rejection_for
+from schedsvc.engine.fleet import Floats, H, Hosts
 
 _REFUSED = Rejection("refused_by_site_filter")
 
 
-class View(Protocol):
-    """One request, and the hosts as they stand for it, in the service's own classes."""
+P = TypeVar("P")
+H_contra = TypeVar("H_contra", contravariant=True)
 
-    spec: Any
 
-    def state(self, host: Any) -> Any: ...
+class StockFilter(Protocol):
+    def filter_all(self, states: list[object], spec: object, /) -> Iterable[object] | None: ...
 
-    def terms(self, host: Any) -> Accept | None:
-        """What a filter that passed the host wrote on its state."""
+
+class StockWeigher(Protocol):
+    minval: object
+    maxval: object
+    weight_multiplier: Callable[..., float]
+
+    def weigh_objects(self, weighed: list[object], spec: object, /) -> Iterable[float]: ...
+
+
+class View(Protocol[H_contra]):
+    """One request and its hosts, converted to Nova's or Cinder's classes."""
+
+    spec: object
+
+    def state(self, host: H_contra, /) -> object: ...
+
+    def terms(self, host: H_contra, /) -> Accept | None:
+        """Return the limits and allocation candidates that a filter set on a host that it passed."""
 
 
 @dataclass
-class Run:
-    """One plugin's work on one request."""
+class Run(Generic[H, P]):
+    """The state of one stock plugin during one request."""
 
-    plugin: Any
-    view: View
+    plugin: P
+    view: View[H]
     verdicts: dict[str, Rejection | None] = field(default_factory=dict)
     multipliers: dict[str, float] = field(default_factory=dict)
 
 
-class SiteFilter(Filter[Any, Any]):
-    theirs: ClassVar[type[Any]]
+class SiteFilter(Filter[H, R]):
+    stock_class: ClassVar[type]
 
-    @abstractmethod
-    def prepare(self, request: Any) -> Run: ...
-
-    def screen(self, hosts: Hosts[Any], run: Run) -> None:
-        """A filter may compare hosts, so it gets them all at once. `check` only reads its verdicts."""
-        run.verdicts = together = self._judge(list(hosts), run)
+    def screen(self, hosts: Hosts[H], run: Run[H, StockFilter]) -> None:
+        """Run the filter on all hosts at once, since it may compare them. `check` reads the results."""
+        run.verdicts = together = self._run_filter(list(hosts), run)
         if any(verdict not in (None, _REFUSED) for verdict in together.values()):
-            # Find the hosts that it raises on, and let it compare the rest.
-            alone = {host.name: self._judge([host], run)[host.name] for host in hosts}
-            sound = [host for host in hosts if alone[host.name] in (None, _REFUSED)]
-            run.verdicts = {**alone, **self._judge(sound, run)}
+            # Find the hosts on which the filter raises, and run it again on the rest.
+            alone = {host.name: self._run_filter([host], run)[host.name] for host in hosts}
+            working = [host for host in hosts if alone[host.name] in (None, _REFUSED)]
+            run.verdicts = {**alone, **self._run_filter(working, run)}
 
-    def check(self, host: Any, run: Run) -> Rejection | Accept | None:
+    def check(self, host: H, run: Run[H, StockFilter]) -> Rejection | Accept | None:
         return run.verdicts[host.name] or run.view.terms(host)
 
     @staticmethod
-    def _judge(hosts: Sequence[Any], run: Run) -> dict[str, Rejection | None]:
+    def _run_filter(hosts: Sequence[H], run: Run[H, StockFilter]) -> dict[str, Rejection | None]:
         try:
             states = [run.view.state(host) for host in hosts]
             passed = set(map(id, run.plugin.filter_all(list(states), run.view.spec) or ()))
         except Exception as error:
-            return dict.fromkeys((host.name for host in hosts), broke(error))
+            return dict.fromkeys((host.name for host in hosts), rejection_for(error))
         pairs = zip(hosts, states, strict=True)
         return {host.name: None if id(state) in passed else _REFUSED for host, state in pairs}
 
 
-class SiteWeigher(Weigher[Any, Any]):
-    theirs: ClassVar[type[Any]]
-    weighed_host: ClassVar[type[Any]]
+class SiteWeigher(Weigher[H, R]):
+    stock_class: ClassVar[type]
+    weighed_host: ClassVar[type]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
-        self._latest: Run | None = None
+        self._latest: Run[H, StockWeigher] | None = None
 
     @abstractmethod
-    def prepare(self, request: Any) -> Run: ...
+    def multiplier_of(self, plugin: StockWeigher, state: object) -> float: ...
 
-    @abstractmethod
-    def multiplier_of(self, plugin: Any, state: Any) -> float: ...
-
-    def _values(self, hosts: Sequence[Any], run: Run) -> Floats:
+    def _values(self, hosts: Sequence[H], run: Run[H, StockWeigher]) -> Floats:
         self._latest = run
         states = [run.view.state(host) for host in hosts]
         weighed = [self.weighed_host(state, 0.0) for state in states]
         values = np.array([float(value) for value in run.plugin.weigh_objects(weighed, run.view.spec)])
-        # Asked here, because here an error excludes the host.
+        # Read the multipliers here, where an error excludes only the host that caused it.
         for host, state in zip(hosts, states, strict=True):
             if not np.isfinite(multiplier := float(self.multiplier_of(run.plugin, state))):
                 raise ValueError(f"the multiplier is {multiplier}")
             run.multipliers[host.name] = multiplier
         return values
 
-    def weigh(self, host: Any, run: Run) -> float:
+    def weigh(self, host: H, run: Run[H, StockWeigher]) -> float:
         return float(self._values([host], run)[0])
 
-    def weigh_all(self, hosts: Hosts[Any], run: Run) -> Floats:
+    def weigh_all(self, hosts: Hosts[H], run: Run[H, StockWeigher]) -> Floats:
         return self._values(list(hosts), run)
 
-    def multipliers(self, hosts: Hosts[Any]) -> Floats | None:
+    def multipliers(self, hosts: Hosts[H]) -> Floats | None:
         run = self._latest
         return None if run is None else np.array([run.multipliers[host.name] for host in hosts])
 
     def scale(self, values: Floats) -> Floats | None:
-        """Between the plugin's `minval` and `maxval`, where it has them."""
+        """Normalize between the plugin's `minval` and `maxval`, where it sets them."""
         if self._latest is None:
             return None
         plugin = self._latest.plugin
@@ -112,5 +122,11 @@ class SiteWeigher(Weigher[Any, Any]):
         return np.zeros(len(values)) if low == high else (values - low) / (high - low)
 
 
-def adapted(adapter: type[Any], theirs: type[Any]) -> type[Any]:
-    return type(theirs.__name__, (adapter,), {"theirs": theirs})
+def require_subclass(candidate: object, base: type) -> type:
+    if not (isinstance(candidate, type) and issubclass(candidate, base)):
+        raise TypeError(f"it is not a subclass of {base.__module__}.{base.__name__}")
+    return candidate
+
+
+def adapted(adapter: type, stock_class: type) -> type:
+    return type(stock_class.__name__, (adapter,), {"stock_class": stock_class})

@@ -1,39 +1,33 @@
-"""Filters and weighers written against Cinder's classes. As in Cinder, each request gets a new instance."""
+"""Load filters and weighers written for Cinder. As in Cinder, each request gets a new instance."""
 
-import inspect
 from importlib.metadata import EntryPoint
-from typing import Any
 
 from cinder.scheduler import filters, weights
 
-from schedsvc.bridge.adapters import Run, SiteFilter, SiteWeigher, adapted
+from schedsvc.bridge import adapters
+from schedsvc.bridge.adapters import Run, SiteFilter, SiteWeigher, StockFilter, StockWeigher
 from schedsvc.bridge.cinder_view import view_of
 from schedsvc.engine.contracts import Filter
+from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
 
-class CinderFilter(SiteFilter):
-    def prepare(self, request: VolumeRequest) -> Run:
-        return Run(self.theirs(), view_of(request))
+class CinderFilter(SiteFilter[Pool, VolumeRequest]):
+    def prepare(self, request: VolumeRequest) -> Run[Pool, StockFilter]:
+        return Run(self.stock_class(), view_of(request))
 
 
-class CinderWeigher(SiteWeigher):
+class CinderWeigher(SiteWeigher[Pool, VolumeRequest]):
     weighed_host = weights.WeighedHost
 
-    def prepare(self, request: VolumeRequest) -> Run:
-        return Run(self.theirs(), view_of(request))
+    def prepare(self, request: VolumeRequest) -> Run[Pool, StockWeigher]:
+        return Run(self.stock_class(), view_of(request))
 
-    def multiplier_of(self, plugin: Any, state: Any) -> Any:
+    def multiplier_of(self, plugin: StockWeigher, state: object) -> float:
         return plugin.weight_multiplier()
 
 
-def load(entry_point: EntryPoint, base: type[Any]) -> type[Any]:
-    adapter, their_base = (
-        (CinderFilter, filters.BaseBackendFilter)
-        if base is Filter
-        else (CinderWeigher, weights.BaseHostWeigher)
-    )
-    found = entry_point.load()
-    if not (inspect.isclass(found) and issubclass(found, their_base)):
-        raise TypeError(f"it is not a subclass of {their_base.__module__}.{their_base.__name__}")
-    return adapted(adapter, found)
+def load(entry_point: EntryPoint, base: type) -> type:
+    adapter = CinderFilter if base is Filter else CinderWeigher
+    stock_base = filters.BaseBackendFilter if base is Filter else weights.BaseHostWeigher
+    return adapters.adapted(adapter, adapters.require_subclass(entry_point.load(), stock_base))

@@ -1,9 +1,9 @@
-"""A request as Nova's `RequestSpec`."""
+"""Convert a request to Nova's `RequestSpec`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from nova import objects
+from nova.context import RequestContext
 
 from schedsvc.compute.request import ComputeRequest
 
@@ -14,7 +14,7 @@ def _is_envelope(value: object) -> bool:
     return isinstance(value, Mapping) and "nova_object.name" in value
 
 
-def _received(fields: Mapping[str, Any], context: Any) -> Any:
+def _deserialize(fields: Mapping[str, object], context: RequestContext | None) -> objects.RequestSpec:
     envelope = {
         "nova_object.name": "RequestSpec",
         "nova_object.namespace": "nova",
@@ -24,10 +24,10 @@ def _received(fields: Mapping[str, Any], context: Any) -> Any:
     return objects.RequestSpec.obj_from_primitive(envelope, context)
 
 
-def _described(request: ComputeRequest, context: Any) -> Any:
-    """For a request that did not come from Nova, such as a case file's."""
-    spec = _received({k: v for k in _HARDWARE_FIELDS if _is_envelope(v := request.spec.get(k))}, context)
-    flavor, image, group, wanted = request.flavor, request.image, request.group, request.destination
+def _build_spec(request: ComputeRequest, context: RequestContext) -> objects.RequestSpec:
+    """Build a spec for a request that did not come from Nova, such as one from a case file."""
+    spec = _deserialize({k: v for k in _HARDWARE_FIELDS if _is_envelope(v := request.spec.get(k))}, context)
+    flavor, image, group, destination = request.flavor, request.image, request.group, request.destination
     sizes = ("name", "vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
     spec.flavor = objects.Flavor(
         flavorid=flavor.name, extra_specs=dict(flavor.extra_specs), **{k: getattr(flavor, k) for k in sizes}
@@ -39,8 +39,8 @@ def _described(request: ComputeRequest, context: Any) -> Any:
     spec.is_bfv, spec.num_instances = request.boots_from_volume, 1
     for name in ("ignore_hosts", "force_hosts", "force_nodes"):
         setattr(spec, name, list(getattr(request, name)) or None)
-    if wanted.host:
-        spec.requested_destination = objects.Destination(host=wanted.host, node=wanted.node)
+    if destination.host:
+        spec.requested_destination = objects.Destination(host=destination.host, node=destination.node)
     if group is not None:
         spec.instance_group = objects.InstanceGroup(
             uuid=group.uuid,
@@ -56,20 +56,20 @@ def _described(request: ComputeRequest, context: Any) -> Any:
     return spec
 
 
-def spec_of(request: ComputeRequest, context: Any) -> Any:
+def spec_of(request: ComputeRequest, context: RequestContext) -> objects.RequestSpec:
     from_nova = _is_envelope(request.spec.get("flavor"))
-    spec = _received(request.spec, context) if from_nova else _described(request, context)
+    spec = _deserialize(request.spec, context) if from_nova else _build_spec(request, context)
     spec.instance_uuid = request.server
     if (group := request.group) is not None:
-        # With the members that this request has placed already, and those in flight.
+        # Include the members that this request has already placed, and those with pending claims.
         hosts = {*group.hosts, *request.count_by_host(group.members - {request.server})}
         spec.instance_group.hosts = sorted(hosts)
     return spec
 
 
-def hardware_spec_of(fields: Mapping[str, Any], mappings: Mapping[str, list[str]]) -> Any:
-    """Enough of a spec for Nova to take a server's CPUs, pages and devices from a host."""
-    spec = _received({name: fields.get(name) for name in ("numa_topology", "pci_requests")}, None)
+def hardware_spec_of(fields: Mapping[str, object], mappings: Mapping[str, list[str]]) -> objects.RequestSpec:
+    """Build the minimal spec with which Nova consumes a server's CPUs, huge pages and PCI devices."""
+    spec = _deserialize({name: fields.get(name) for name in ("numa_topology", "pci_requests")}, None)
     spec.flavor = objects.Flavor(vcpus=0, memory_mb=0, root_gb=0, ephemeral_gb=0)
     spec.requested_resources = [
         objects.RequestGroup(requester_id=group, provider_uuids=uuids) for group, uuids in mappings.items()

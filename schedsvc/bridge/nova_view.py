@@ -1,9 +1,8 @@
-"""Hosts as Nova's `HostState`. The costly attributes are built when a plugin first reads them."""
+"""Convert hosts to Nova's `HostState`. Expensive attributes are built when a plugin first reads them."""
 
 import copy
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
-from typing import Any
 
 from nova import context as nova_context
 from nova import objects
@@ -18,7 +17,7 @@ from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Accept
 
-_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def _aware(moment: datetime | None) -> datetime | None:
@@ -33,14 +32,14 @@ class _State(HostState):
             self.__dict__.pop(name, None)
         self.__dict__.update({name: read(host) for name, read in ATTRIBUTES.items()})
         self.stats, self.updated = dict(host.stats), _aware(host.updated_at)
-        # A live service's heartbeat is not kept, only the fact that it was recent.
-        seen = view.now if host.service.up else _aware(host.service.last_seen) or _LONG_AGO
-        times = {"last_seen_up": seen, "updated_at": seen, "created_at": _LONG_AGO}
+        # We cache only that a live service's heartbeat was recent, not its time.
+        seen = view.now if host.service.up else _aware(host.service.last_seen) or _EPOCH
+        times = {"last_seen_up": seen, "updated_at": seen, "created_at": _EPOCH}
         self.service = ReadOnlyDict({**ATTRIBUTES["service"](host), **times})
 
     @cached_property
-    def _hardware(self) -> Any:
-        """Nova's own accounting of the work in flight, since ours does not name CPUs."""
+    def _hardware(self) -> HostState:
+        """Apply the pending claims with Nova's own code, because our accounting does not assign CPU ids."""
         host = self._host
         scratch = HostState(host.host, host.node, host.cell)
         if text := host.numa_topology:
@@ -55,25 +54,25 @@ class _State(HostState):
         return scratch
 
     @cached_property
-    def numa_topology(self) -> Any:
+    def numa_topology(self) -> object:
         return self._hardware.numa_topology
 
     @cached_property
-    def pci_stats(self) -> Any:
+    def pci_stats(self) -> object:
         return self._hardware.pci_stats
 
     @cached_property
-    def aggregates(self) -> list[Any]:
-        return [self._view.aggregate(each) for each in self._host.aggregates]
+    def aggregates(self) -> list[object]:
+        return [self._view.aggregate(aggregate) for aggregate in self._host.aggregates]
 
     @cached_property
-    def instances(self) -> dict[str, Any]:
+    def instances(self) -> dict[str, object]:
         host, view = self._host, self._view
         servers = view.request.servers_on(host).items()
         return {uuid: nova_records.server(host, uuid, flavor, view.context) for uuid, flavor in servers}
 
     @cached_property
-    def metrics(self) -> Any:
+    def metrics(self) -> object:
         when = self.updated or self._view.now
         return objects.MonitorMetricList(
             objects=[
@@ -83,7 +82,7 @@ class _State(HostState):
         )
 
     @cached_property
-    def allocation_candidates(self) -> list[Any]:
+    def allocation_candidates(self) -> list[object]:
         request, host = self._view.request, self._host
         return [copy.deepcopy(request.candidates(host)[index]) for index in request.allowed_candidates(host)]
 
@@ -96,7 +95,7 @@ class NovaView:
         self.request = request
         self.now = datetime.now(UTC)
         self.context = nova_context.get_admin_context()
-        self.spec = nova_spec.spec_of(request, self.context)
+        self.spec: object = nova_spec.spec_of(request, self.context)
         self.aggregate = cache(partial(nova_records.aggregate, context=self.context))
         self._states: dict[str, _State] = {}
 
@@ -109,7 +108,9 @@ class NovaView:
     def terms(self, host: Host) -> Accept | None:
         state, kept = self.state(host), None
         if (left := state.__dict__.get("allocation_candidates")) is not None:
-            kept = frozenset(i for i, each in enumerate(self.request.candidates(host)) if each in left)
+            kept = frozenset(
+                i for i, candidate in enumerate(self.request.candidates(host)) if candidate in left
+            )
         limits = {
             name: value.obj_to_primitive() if hasattr(value, "obj_to_primitive") else value
             for name, value in state.limits.items()
@@ -117,7 +118,7 @@ class NovaView:
         return Accept(kept, limits) if limits or kept is not None else None
 
     def forget_candidates(self) -> None:
-        """Our own filters may have narrowed them since the last site plugin ran."""
+        """Drop the cached allocation candidates, which our filters may have narrowed since they were read."""
         for state in self._states.values():
             state.__dict__.pop("allocation_candidates", None)
 
@@ -126,7 +127,7 @@ _latest: list[NovaView] = []
 
 
 def view_of(request: ComputeRequest) -> NovaView:
-    """One for all the site's plugins, so that what a filter notes on a host is there for a weigher."""
+    """Return the request's view, which all site plugins share so that a weigher sees a filter's changes."""
     if not _latest or _latest[0].request is not request:
         _latest[:] = [NovaView(request)]
     _latest[0].forget_candidates()

@@ -1,1 +1,1 @@
-"""Options and plugin loading, shared by the daemons and the command line."""
+"""Read options and load plugins, for both the services and the command line."""

@@ -1,4 +1,4 @@
-"""The options that choose and tune the compute policy."""
+"""Define the options for compute filters and weighers, and load the policy that they describe."""
 
 import logging
 from collections.abc import Sequence
@@ -26,9 +26,18 @@ WEIGHERS = "schedsvc.compute.weighers"
 
 _STOCK_FILTERS, _STOCK_WEIGHERS = "nova.scheduler.filters.", "nova.scheduler.weights."
 ALL_WEIGHERS = (
-    *("RAMWeigher", "CPUWeigher", "DiskWeigher", "IoOpsWeigher", "PCIWeigher"),
-    *("ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher", "BuildFailureWeigher"),
-    *("CrossCellWeigher", "HypervisorVersionWeigher", "NumInstancesWeigher", "ImagePropertiesWeigher"),
+    "RAMWeigher",
+    "CPUWeigher",
+    "DiskWeigher",
+    "IoOpsWeigher",
+    "PCIWeigher",
+    "ServerGroupSoftAffinityWeigher",
+    "ServerGroupSoftAntiAffinityWeigher",
+    "BuildFailureWeigher",
+    "CrossCellWeigher",
+    "HypervisorVersionWeigher",
+    "NumInstancesWeigher",
+    "ImagePropertiesWeigher",
     "MetricsWeigher",
 )
 _INITIAL_RATIOS = {"cpu": 4.0, "ram": 1.0, "disk": 1.0}
@@ -37,28 +46,31 @@ OPTIONS: list[cfg.Opt] = [
     cfg.ListOpt(
         "enabled_filters",
         default=[
-            *("ComputeFilter", "ComputeCapabilitiesFilter", "ImagePropertiesFilter"),
-            *("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter"),
+            "ComputeFilter",
+            "ComputeCapabilitiesFilter",
+            "ImagePropertiesFilter",
+            "ServerGroupAntiAffinityFilter",
+            "ServerGroupAffinityFilter",
         ],
         help="The filters that a host must pass, in order.",
     ),
     cfg.MultiStrOpt(
         "available_filters",
         default=[f"{_STOCK_FILTERS}all_filters"],
-        help="Where to find a site's own filters, written against Nova's classes.",
+        help="The import paths of site filters that are written for nova-scheduler.",
     ),
     cfg.ListOpt(
         "weight_classes",
         default=[f"{_STOCK_WEIGHERS}all_weighers"],
         help="The weighers that rank the hosts that pass, by Nova's import path or by name.",
     ),
-    cfg.IntOpt("host_subset_size", default=1, min=1, help="The winner is drawn from this many of the best."),
+    cfg.IntOpt("host_subset_size", default=1, min=1, help="Choose at random among this many best hosts."),
     cfg.BoolOpt(
         "shuffle_best_same_weighed_hosts", default=False, help="Break a tie for first place at random."
     ),
 ]
 
-# With no default, and read only if set, so that cinder.conf's options of the same names can coexist.
+# These have no default and are read only if set, because cinder.conf has options of the same names.
 OLDER_OPTIONS: list[cfg.Opt] = [
     cfg.ListOpt("scheduler_default_filters", help=f"Used where [{GROUP}] enabled_filters is not set."),
     cfg.ListOpt("scheduler_default_weighers", help=f"Used where [{GROUP}] weight_classes is not set."),
@@ -74,7 +86,10 @@ RATIO_OPTIONS: list[cfg.Opt] = [
     for option in (
         resources.RATIO_OPTIONS[resource],
         cfg.FloatOpt(
-            f"initial_{resource}_allocation_ratio", default=initial, min=0, help="Used where that is not set."
+            f"initial_{resource}_allocation_ratio",
+            default=initial,
+            min=0,
+            help=f"Used where {resource}_allocation_ratio is not set.",
         ),
     )
 ]
@@ -82,7 +97,7 @@ RATIO_OPTIONS: list[cfg.Opt] = [
 
 @dataclass(frozen=True)
 class Listed:
-    """Plugins' names, and the option that they came from."""
+    """A list of plugin names, and the label of the option that it came from."""
 
     label: str
     names: Sequence[str]
@@ -94,7 +109,7 @@ class Choices:
     weighers: Listed
     subset_size: int
     ignored: Sequence[str] = ()
-    """Why each older option that cannot be honoured is not."""
+    """A warning for each deprecated option that is set but cannot be used."""
 
 
 def register(conf: cfg.ConfigOpts) -> None:
@@ -111,29 +126,31 @@ def subset_size(conf: cfg.ConfigOpts) -> int:
     return int(conf[GROUP].host_subset_size or 1)
 
 
-def _in_force(conf: cfg.ConfigOpts, role: str, name: str, older: Sequence[str], ignored: list[str]) -> Listed:
+def _effective_list(
+    conf: cfg.ConfigOpts, role: str, name: str, older: Sequence[str], ignored: list[str]
+) -> Listed:
     if is_set(conf, own := f"compute_{role}", plugins.OWN_GROUP):
         return Listed(option_label(own, plugins.OWN_GROUP), conf[plugins.OWN_GROUP][own])
-    for each in () if is_set(conf, name, GROUP) else older:
-        if is_set(conf, each):
-            leftover = Listed(option_label(each), conf[each])
+    for old_name in () if is_set(conf, name, GROUP) else older:
+        if is_set(conf, old_name):
+            deprecated = Listed(option_label(old_name), conf[old_name])
             try:
-                _load(conf, role, leftover)
+                _load(conf, role, deprecated)
             except ConfigError as error:
-                # Stock does not read the option, so it starts, and so must we.
+                # nova-scheduler ignores this option and starts, so we must start too.
                 ignored.append(f"{error}. The whole option is ignored, as it is by nova-scheduler")
             else:
-                return leftover
+                return deprecated
     return Listed(option_label(name, GROUP), conf[GROUP][name])
 
 
 def read_choices(conf: cfg.ConfigOpts) -> Choices:
-    """As `schedsvc-nova` reads them."""
+    """Read the plugin lists and the subset size, with the precedence that `schedsvc-nova` uses."""
     conf.register_opts(OWN_LISTS, group=plugins.OWN_GROUP)
     size, ignored = subset_size(conf), list[str]()
     older_weighers = ("scheduler_default_weighers", "scheduler_weight_classes")
-    filters = _in_force(conf, "filters", "enabled_filters", ["scheduler_default_filters"], ignored)
-    weighers = _in_force(conf, "weighers", "weight_classes", older_weighers, ignored)
+    filters = _effective_list(conf, "filters", "enabled_filters", ["scheduler_default_filters"], ignored)
+    weighers = _effective_list(conf, "weighers", "weight_classes", older_weighers, ignored)
     return Choices(filters, weighers, size, ignored)
 
 
@@ -152,47 +169,47 @@ def hardware_settings(conf: cfg.ConfigOpts) -> dict[str, Any]:
     }
 
 
-def _filter_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
+def _filter_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type]]:
     names = [name.strip() for name in listed.names]
     label, lacking = option_label("available_filters", GROUP), plugins.lacking(FILTERS, names)
-    theirs: dict[str, type[Any]] = {}
+    site_classes: dict[str, type] = {}
     paths = ",".join(conf[GROUP].available_filters).replace(",", " ").split()
     for path in paths:
         last = path.rpartition(".")[2]
-        # A class that is not enabled need not load. A function may return any of them.
+        # Load a class only if it is enabled, but always a function, which may return an enabled class.
         if not path.startswith(_STOCK_FILTERS) and (last in names or not last[:1].isupper()):
-            theirs.update(site.nova_classes(conf, label, path, Filter))
+            site_classes.update(site.nova_classes(conf, label, path, Filter))
     for path in paths:
-        # Sites and vendors also put filters into Nova's own folder.
-        if path.startswith(_STOCK_FILTERS) and set(lacking) - set(theirs) and site.installed("nova"):
-            found = site.nova_classes(conf, label, path, Filter)
-            theirs = {**{name: found[name] for name in lacking if name in found}, **theirs}
-    return plugins.classes(FILTERS, Filter, listed.label, names, theirs)
+        # Sites and vendors also put filters into Nova's own package.
+        if path.startswith(_STOCK_FILTERS) and set(lacking) - set(site_classes) and site.installed("nova"):
+            in_nova = site.nova_classes(conf, label, path, Filter)
+            site_classes = {**{name: in_nova[name] for name in lacking if name in in_nova}, **site_classes}
+    return plugins.classes(FILTERS, Filter, listed.label, names, site_classes)
 
 
-def _weighers_at(conf: cfg.ConfigOpts, label: str, path: str) -> list[tuple[str, type[Any]]]:
+def _weighers_at(conf: cfg.ConfigOpts, label: str, path: str) -> list[tuple[str, type]]:
     last = path.rpartition(".")[2]
     if "." in path and not path.startswith(_STOCK_WEIGHERS):
         return list(site.nova_classes(conf, label, path, Weigher).items())
     if last == "all_weighers":
         added = "." in path and site.nova_has_other_weighers()
-        theirs = site.nova_classes(conf, label, path, Weigher) if added else {}
-        ours = plugins.classes(WEIGHERS, Weigher, label, ALL_WEIGHERS)
-        return [*ours, *(each for each in theirs.items() if each[0] not in ALL_WEIGHERS)]
+        site_classes = site.nova_classes(conf, label, path, Weigher) if added else {}
+        built_in = plugins.classes(WEIGHERS, Weigher, label, ALL_WEIGHERS)
+        return [*built_in, *(entry for entry in site_classes.items() if entry[0] not in ALL_WEIGHERS)]
     if "." in path and plugins.lacking(WEIGHERS, [last]) and site.installed("nova"):
         return list(site.nova_classes(conf, label, path, Weigher).items())
     return plugins.classes(WEIGHERS, Weigher, label, [last])
 
 
-def _weigher_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type[Any]]]:
+def _weigher_classes(conf: cfg.ConfigOpts, listed: Listed) -> list[tuple[str, type]]:
     paths = filter(None, map(str.strip, listed.names))
-    return [each for path in paths for each in _weighers_at(conf, listed.label, path)]
+    return [entry for path in paths for entry in _weighers_at(conf, listed.label, path)]
 
 
 def _load(conf: cfg.ConfigOpts, role: str, listed: Listed) -> list[tuple[str, Any]]:
     classes = _filter_classes(conf, listed) if role == "filters" else _weigher_classes(conf, listed)
     facts = list(ComputeFact)
-    return [(name, plugins.instantiate(conf, listed.label, name, each, facts)) for name, each in classes]
+    return [(name, plugins.instantiate(conf, listed.label, name, cls, facts)) for name, cls in classes]
 
 
 def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> ComputePolicy:

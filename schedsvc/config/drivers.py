@@ -1,4 +1,4 @@
-"""Load a driver by its entry-point name, or by the name it once had."""
+"""Load a driver by its entry point name, or by its name in an early Nova or Cinder release."""
 
 from collections.abc import Iterable
 from importlib.metadata import entry_points
@@ -22,17 +22,19 @@ def _stem(name: str) -> str:
     return name.lower().replace("_", "").replace("scheduler", "")
 
 
-def canonical(written: str, known: Iterable[str]) -> str:
-    """`ChanceScheduler` for `chance`, `chance_scheduler` or `nova.scheduler.chance.ChanceScheduler`."""
-    name, names = written.strip(), sorted(known)
+def canonical(configured: str, known: Iterable[str]) -> str:
+    """Return the known name for a spelling, as `ChanceScheduler` for `chance` or `chance_scheduler`."""
+    name, names = configured.strip(), sorted(known)
     if name in names:
         return name
     stem = _stem(name.rpartition(".")[2] if name.startswith(_HISTORICAL_PACKAGES) else name)
-    return next((each for each in names if _stem(each) == _RENAMED.get(stem, stem)), name or "''")
+    return next(
+        (candidate for candidate in names if _stem(candidate) == _RENAMED.get(stem, stem)), name or "''"
+    )
 
 
 def load(conf: cfg.ConfigOpts, option: str, facts: Iterable[str]) -> tuple[str, Driver]:
     label = option_label(option)
     name = canonical(conf[option] or "", entry_points(group=DRIVERS).names)
-    [(_, found)] = plugins.classes(DRIVERS, Driver, label, [name])
-    return name, plugins.instantiate(conf, label, name, found, facts)
+    [(_, driver_class)] = plugins.classes(DRIVERS, Driver, label, [name])
+    return name, plugins.instantiate(conf, label, name, driver_class, facts)

@@ -1,9 +1,9 @@
-"""Read configuration files, and turn every fault in them into one clear line."""
+"""Read configuration files, and report any error in them as one clear line."""
 
 import difflib
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oslo_config import cfg
@@ -14,7 +14,7 @@ _SECRET = re.compile(r"password|secret|token|connection$|transport_url")
 
 
 class ConfigError(Exception):
-    """The service must not start on this configuration."""
+    """The configuration is invalid, so the service must not start with it."""
 
 
 def option_label(name: str, group: str | None = None) -> str:
@@ -27,13 +27,16 @@ def register_sections(conf: cfg.ConfigOpts, sections: Mapping[str, Sequence[cfg.
 
 
 def is_set(conf: cfg.ConfigOpts, name: str, group: str | None = None) -> bool:
-    """Whether the operator gave the option a value, even the default one."""
-    found = conf.get_location(name, group)
-    return found is not None and found.location not in (cfg.Locations.opt_default, cfg.Locations.set_default)
+    """Return whether the operator set the option, even if to its default value."""
+    source = conf.get_location(name, group)
+    return source is not None and source.location not in (
+        cfg.Locations.opt_default,
+        cfg.Locations.set_default,
+    )
 
 
 def is_shadow(conf: cfg.ConfigOpts) -> bool:
-    """Whether the process only watches. Just the two replacements for stock have the option."""
+    """Return whether the process is in shadow mode. Only schedsvc-nova and schedsvc-cinder have it."""
     return "shadow" in conf and conf.shadow is True
 
 
@@ -49,12 +52,10 @@ def unknown_name(label: str, value: str, valid: Iterable[str], what: str) -> Con
 
 
 def one_of(conf: cfg.ConfigOpts, name: str, valid: Iterable[str], group: str | None = None) -> str:
-    """The value of an option that names a class of which we can stand in for only the stock ones."""
+    """Return the value of an option that names a stock class, which must be one of `valid`."""
     value = str((conf[group] if group else conf)[name]).strip()
     if value not in (names := list(valid)):
-        raise unknown_name(
-            option_label(name, group), value, names, "not a class that schedsvc can stand in for"
-        )
+        raise unknown_name(option_label(name, group), value, names, "not a class that schedsvc supports")
     return value
 
 
@@ -72,27 +73,27 @@ def parse(conf: cfg.ConfigOpts, argv: Sequence[str], **identity: Any) -> None:
         raise ConfigError(plain(error, 600)) from None
     except UnicodeDecodeError as error:
         frames = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
-        name = next((each.filename for each in frames if isinstance(each, cfg.ConfigParser)), "a file")
+        name = next((parser.filename for parser in frames if isinstance(parser, cfg.ConfigParser)), "a file")
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{plain(name)}:{line}: not UTF-8 text: {error.reason}") from None
     except OSError as error:
         raise ConfigError(f"cannot read {plain(error.filename)}: {error.strerror}") from None
 
 
-def _options(conf: cfg.ConfigOpts) -> Iterator[tuple[str | None, str, Callable[[], object]]]:
+def _options(conf: cfg.ConfigOpts) -> Iterator[tuple[str | None, str]]:
+    """Yield the group and name of every registered option."""
     for name in list(conf):
         try:
             group = conf[name]
         except (cfg.Error, ValueError):
             group = None
         if isinstance(group, cfg.ConfigOpts.GroupAttr):
-            for member in group:
-                yield name, member, lambda g=group, m=member: g[m]  # type: ignore[misc]
+            yield from ((name, member) for member in group)
         else:
-            yield None, name, lambda n=name: conf[n]  # type: ignore[misc]
+            yield None, name
 
 
-def _as_written(conf: cfg.ConfigOpts, name: str, group: str | None) -> object:
+def _raw_value(conf: cfg.ConfigOpts, name: str, group: str | None) -> object:
     untyped = cfg.ConfigOpts()
     untyped.register_opt(cfg.StrOpt(name), group=group)
     try:
@@ -104,17 +105,17 @@ def _as_written(conf: cfg.ConfigOpts, name: str, group: str | None) -> object:
 
 def validate(conf: cfg.ConfigOpts) -> None:
     """Read every registered option now, so that none fails later in the middle of a request."""
-    for group, name, read in _options(conf):
+    for group, name in _options(conf):
         try:
-            read()
+            (conf[group] if group else conf)[name]
         except (cfg.Error, ValueError) as error:
             label = option_label(name, group)
             if _SECRET.search(name):
                 raise ConfigError(f"{label}: the value is not valid; write a literal $ as $$") from None
-            written = _as_written(conf, name, group)
-            value = "the value" if written is None else quoted(written)
+            raw = _raw_value(conf, name, group)
+            value = "the value" if raw is None else quoted(raw)
             reason = plain(str(error).rpartition(" is not valid: ")[2])
             choices = re.search(r"Valid values are \[(.+)\]", reason)
-            if choices and written is not None:
-                reason = f"the nearest valid name is {nearest(str(written), choices[1].split(', '))}"
+            if choices and raw is not None:
+                reason = f"the nearest valid name is {nearest(str(raw), choices[1].split(', '))}"
             raise ConfigError(f"{label}: {value} is not valid: {reason}") from None

@@ -1,11 +1,11 @@
-"""Find the plugins that a site wrote against Nova's or Cinder's classes. Only this imports the bridge."""
+"""Find site plugins that are written for Nova or Cinder. No other module imports the bridge."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from oslo_config import cfg
 
@@ -13,17 +13,17 @@ from schedsvc.config.loading import ConfigError, validate
 from schedsvc.engine.contracts import Filter
 from schedsvc.engine.text import describe, plain, quoted
 
-_NOVA_WEIGHER_MODULES = {
-    *("__init__", "affinity", "compute", "cpu", "cross_cell", "disk", "hypervisor_version", "image_props"),
-    *("io_ops", "metrics", "num_instances", "pci", "ram"),
-}
+_NOVA_WEIGHER_FILE = re.compile(
+    r"__init__|affinity|compute|cpu|cross_cell|disk|hypervisor_version|image_props|io_ops|metrics"
+    r"|num_instances|pci|ram"
+)
 
 own_options: set[tuple[str, str]] = set()
-"""The section and name of each option that the plugins loaded so far have brought with them."""
+"""The section and name of each option that the site plugins loaded so far have registered."""
 
 
 def installed(package: str) -> bool:
-    """A folder that merely has the name, such as one of configuration files, does not count."""
+    """Return whether the package is installed. A plain directory named nova or cinder does not count."""
     spec = find_spec(package) if package.isidentifier() else None
     return spec is not None and (spec.origin is not None or package not in ("cinder", "nova"))
 
@@ -51,37 +51,35 @@ def _loading(conf: cfg.ConfigOpts, service: str, label: str, name: str, module: 
         validate(cfg.CONF)
 
 
-def nova_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type[Any]) -> dict[str, type[Any]]:
-    """By name, the class at an import path, or those that the function there returns."""
+def nova_classes(conf: cfg.ConfigOpts, label: str, path: str, base: type) -> dict[str, type]:
+    """Load the class at an import path, or those that the function there returns, keyed by class name."""
     with _loading(conf, "nova", label, path, path):
         from schedsvc.bridge import nova_plugins
 
-        return {each.__name__: each for each in nova_plugins.load(path, base)}
+        return {cls.__name__: cls for cls in nova_plugins.load(path, base)}
 
 
 def nova_has_other_weighers() -> bool:
-    """Whether a vendor or a later release has added to Nova's own folder. This does not import Nova."""
+    """Return whether Nova's own package holds weighers that we do not have, without importing Nova."""
     spec = find_spec("nova")
     folder = Path(spec.origin).parent / "scheduler/weights" if spec and spec.origin else None
-    return folder is not None and any(file.stem not in _NOVA_WEIGHER_MODULES for file in folder.rglob("*.py"))
+    return folder is not None and not all(_NOVA_WEIGHER_FILE.fullmatch(f.stem) for f in folder.rglob("*.py"))
 
 
-def cinder_classes(
-    conf: cfg.ConfigOpts, label: str, names: Iterable[str], base: type[Any]
-) -> dict[str, type[Any]]:
-    """Those of the names that Cinder's entry points have. Like Cinder, it goes by the name of the class."""
+def cinder_classes(conf: cfg.ConfigOpts, label: str, names: Iterable[str], base: type) -> dict[str, type]:
+    """Load those of the names that Cinder's entry points provide, matching by class name as Cinder does."""
     group = "cinder.scheduler.filters" if base is Filter else "cinder.scheduler.weights"
-    found: dict[str, type[Any]] = {}
+    classes: dict[str, type] = {}
     for name in names:
         for entry_point in entry_points(group=group):
-            if name not in found and entry_point.value.replace(":", ".").endswith(f".{name}"):
+            if name not in classes and entry_point.value.replace(":", ".").endswith(f".{name}"):
                 with _loading(conf, "cinder", label, name, entry_point.module):
                     from schedsvc.bridge import cinder_plugins
 
-                    found[name] = cinder_plugins.load(entry_point, base)
-    return found
+                    classes[name] = cinder_plugins.load(entry_point, base)
+    return classes
 
 
 def is_written_for_stock(plugin: object) -> bool:
-    """Whether the bridge runs it. This does not import the bridge."""
-    return any(each.__module__.startswith("schedsvc.bridge.") for each in type(plugin).__mro__)
+    """Return whether the plugin runs through the bridge, without importing the bridge."""
+    return any(cls.__module__.startswith("schedsvc.bridge.") for cls in type(plugin).__mro__)

@@ -1,4 +1,4 @@
-"""The options that choose and tune the volume policy."""
+"""Define the options for volume filters and weighers, and load the policy that they describe."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,16 +47,16 @@ OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "scheduler_weight_handler",
         default=_ORDERED,
-        help=f"How the winner is picked: {' or '.join(_HANDLERS)}.",
+        help=f"How a pool is chosen from the weights: {' or '.join(_HANDLERS)}.",
     ),
     cfg.StrOpt(
         "max_over_subscription_ratio",
         default="20.0",
         regex=r"^(auto|\d*\.?\d+)$",
-        help="The ratio of a thin pool that reports none: a number, or auto.",
+        help="The over-subscription ratio of a thin pool that reports none: a number, or auto.",
     ),
     cfg.IntOpt(
-        "scheduler_host_subset_size", default=1, min=1, help="The winner is drawn from this many of the best."
+        "scheduler_host_subset_size", default=1, min=1, help="Choose at random among this many best hosts."
     ),
     cfg.IntOpt(
         "scheduler_host_sample_size",
@@ -70,9 +70,7 @@ OPTIONS: list[cfg.Opt] = [
         help="FilterScheduler, or ChanceScheduler for any live pool at random. `schedsvc serve` has more.",
     ),
     *(
-        cfg.StrOpt(
-            name, default=stock, help="Any other class stops start-up, because it needs Cinder's code."
-        )
+        cfg.StrOpt(name, default=stock, help="Only the default is supported; any other class is an error.")
         for name, stock in _STOCK_CLASSES.items()
     ),
 ]
@@ -80,20 +78,20 @@ OWN_LISTS = plugins.own_lists("volume")
 
 
 def _declared_types(conf: cfg.ConfigOpts) -> dict[str, list[str]]:
-    """By section, the `volume_type` of those that have one."""
-    found = {}
+    """Return the `volume_type` option of each section of the configuration."""
+    by_section = {}
     for section in conf.list_all_sections():
-        # A section must not hide the option of the same name.
+        # Skip a section that has the same name as an option, because registering it would hide the option.
         if section != "DEFAULT" and (section not in conf or isinstance(conf[section], conf.GroupAttr)):
             conf.register_opt(types.OPTION, group=section)
-            found[section] = conf[section][types.OPTION.dest]
-    return found
+            by_section[section] = conf[section][types.OPTION.dest]
+    return by_section
 
 
 def _load(
-    conf: cfg.ConfigOpts, label: str, names: Sequence[str], namespace: str, base: type[Any]
+    conf: cfg.ConfigOpts, label: str, names: Sequence[str], namespace: str, base: type
 ) -> list[tuple[str, Any]]:
-    loaded = [
+    loaded: list[tuple[str, object]] = [
         (name, plugins.instantiate(conf, label, name, plugin, list(Fact)))
         for name, plugin in plugins.volume_classes(conf, namespace, base, label, names)
     ]
@@ -106,7 +104,7 @@ def _load(
 def listed_policy(
     conf: cfg.ConfigOpts, filters: tuple[str, Sequence[str]], weighers: tuple[str, Sequence[str]]
 ) -> VolumePolicy:
-    """Before any driver has had its say. Each list of names comes after the label of its option."""
+    """Load the policy, without applying a driver. Each list is an option's label and its plugin names."""
     policy: VolumePolicy = Policy(
         _load(conf, *filters, FILTERS, Filter),
         _load(conf, *weighers, WEIGHERS, Weigher),
@@ -118,21 +116,21 @@ def listed_policy(
     return policy
 
 
-def _in_force(conf: cfg.ConfigOpts, role: str) -> tuple[str, Sequence[str]]:
+def _effective_list(conf: cfg.ConfigOpts, role: str) -> tuple[str, Sequence[str]]:
     if is_set(conf, own := f"volume_{role}", plugins.OWN_GROUP):
         return option_label(own, plugins.OWN_GROUP), conf[plugins.OWN_GROUP][own]
-    return option_label(stocks := f"scheduler_default_{role}"), conf[stocks]
+    return option_label(stock_name := f"scheduler_default_{role}"), conf[stock_name]
 
 
 def load_policy(conf: cfg.ConfigOpts) -> VolumePolicy:
-    """As `schedsvc-cinder` reads it."""
+    """Load the policy from the options that `schedsvc-cinder` reads, and apply its driver."""
     conf.register_opts(OPTIONS)
     conf.register_opts(OWN_LISTS, group=plugins.OWN_GROUP)
     validate(conf)
     for name, stock in _STOCK_CLASSES.items():
         one_of(conf, name, [stock])
-    by_name = {each.__name__: each for each in _CINDER_DRIVERS.values()}
+    by_name = {cls.__name__: cls for cls in _CINDER_DRIVERS.values()}
     driver = by_name.get(drivers.canonical(conf.scheduler_driver, by_name))
     driver = driver or _CINDER_DRIVERS[one_of(conf, "scheduler_driver", _CINDER_DRIVERS)]
-    filters, weighers = _in_force(conf, "filters"), _in_force(conf, "weighers")
+    filters, weighers = _effective_list(conf, "filters"), _effective_list(conf, "weighers")
     return driven(listed_policy(conf, filters, weighers), driver({}), "volume")

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from schedsvc.engine.text import describe, plain
 
@@ -14,7 +13,7 @@ MAX_BYTES = 4 << 20
 UNUSABLE = (OSError, ValueError, RecursionError)
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path) -> dict[str, object]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"larger than {MAX_BYTES} bytes")
     content = json.loads(path.read_bytes())
@@ -24,14 +23,14 @@ def load(path: Path) -> dict[str, Any]:
 
 
 class WatchedJson:
-    """While the file is missing or malformed, its last good content stands."""
+    """Caches a JSON file. While the file is missing or malformed, the last valid content is kept."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path) if path else None
         self._seen: object = None
-        self._content: Mapping[str, Any] = {}
+        self._content: Mapping[str, object] = {}
 
-    def read(self) -> Mapping[str, Any]:
+    def read(self) -> Mapping[str, object]:
         if self._path is None:
             return self._content
         state: object = "unreadable"
@@ -43,8 +42,7 @@ class WatchedJson:
                 LOG.info("Loaded %s", plain(self._path))
         except UNUSABLE as error:
             if state != self._seen:
-                LOG.error(
-                    "Cannot use %s, so its last good content stands: %s", plain(self._path), describe(error)
-                )
+                path = plain(self._path)
+                LOG.error("Cannot load %s; keeping the previous content: %s", path, describe(error))
         self._seen = state
         return self._content

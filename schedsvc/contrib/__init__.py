@@ -1,1 +1,1 @@
-"""Plugins that do I/O of their own."""
+"""Plugins that call external services."""

@@ -29,7 +29,7 @@ _MAX_REPLY_BYTES = 16 << 20
 
 
 def _age(vtime: object) -> float:
-    """Seconds since the level was verified. Raises ValueError for what is not a time."""
+    """Return the seconds since the trust level was verified. Raise ValueError if `vtime` is not a time."""
     try:
         verified = datetime.fromisoformat(str(vtime))
     except ValueError:
@@ -37,7 +37,7 @@ def _age(vtime: object) -> float:
     return max(0.0, (datetime.now(UTC) - verified.replace(tzinfo=verified.tzinfo or UTC)).total_seconds())
 
 
-class Attestation:
+class AttestationClient:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         url, server = settings["attestation_api_url"].rstrip("/"), settings["attestation_server"]
         if server and "://" not in url:
@@ -47,43 +47,43 @@ class Attestation:
         self._url = f"{url}/PollHosts"
         self._ca_file = settings["attestation_server_ca_file"]
         if self._ca_file:
-            ssl.create_default_context(cafile=self._ca_file)  # A bad file stops start-up.
+            ssl.create_default_context(cafile=self._ca_file)  # Fail at start-up if the file is invalid.
         blob = settings["attestation_auth_blob"]
         if blob and not (blob.isascii() and blob.isprintable() and blob == blob.strip()):
             raise ValueError("[trusted_computing] attestation_auth_blob is not one line of ASCII")
         self._headers = {"Accept": "application/json", **({"x-auth-blob": blob} if blob else {})}
         self._lifetime = settings["attestation_auth_timeout"]
-        self._known: dict[str, tuple[str, float]] = {}
+        self._cache: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
 
     def levels(self, hosts: Sequence[str]) -> dict[str, str]:
-        """Requests that wait together share one question."""
+        """Return each host's trust level. The lock lets concurrent requests share one call to the service."""
         with self._lock:
             now = time.monotonic()
-            self._known = {host: entry for host, entry in self._known.items() if now < entry[1]}
-            if stale := [host for host in hosts if host not in self._known]:
-                self._known.update(self._poll(stale))
-            return {host: self._known[host][0] for host in hosts}
+            self._cache = {host: entry for host, entry in self._cache.items() if now < entry[1]}
+            if stale := [host for host in hosts if host not in self._cache]:
+                self._cache.update(self._poll(stale))
+            return {host: self._cache[host][0] for host in hosts}
 
     def _poll(self, hosts: list[str]) -> dict[str, tuple[str, float]]:
         try:
-            entries = self._ask(hosts)
+            entries = self._post(hosts)
         except (OSError, ValueError, RecursionError) as error:
-            LOG.warning("No attestation, so %d hosts are untrusted: %s", len(hosts), describe(error))
+            LOG.warning("Attestation failed; treating %d hosts as untrusted: %s", len(hosts), describe(error))
             pause = min(self._lifetime, _PAUSE_AFTER_FAILURE)
             return dict.fromkeys(hosts, (UNTRUSTED, time.monotonic() + pause))
         until = time.monotonic() + self._lifetime
-        found = dict.fromkeys(hosts, (UNTRUSTED, until))
+        levels = dict.fromkeys(hosts, (UNTRUSTED, until))
         for entry in entries:
             try:
-                if entry["host_name"] in found and isinstance(entry["trust_lvl"], str):
-                    found[entry["host_name"]] = entry["trust_lvl"], until - _age(entry["vtime"])
+                if entry["host_name"] in levels and isinstance(entry["trust_lvl"], str):
+                    levels[entry["host_name"]] = entry["trust_lvl"], until - _age(entry["vtime"])
             except (KeyError, TypeError, ValueError):
                 continue
-        return found
+        return levels
 
-    def _ask(self, hosts: list[str]) -> list[Any]:
-        # A redirect would take the blob elsewhere.
+    def _post(self, hosts: list[str]) -> list[Any]:
+        # Do not follow redirects, which would send the auth blob to another server.
         with requests.post(
             self._url,
             json={"hosts": hosts},
@@ -107,28 +107,28 @@ class Attestation:
 
 
 class TrustedFilter(HostFilter):
-    """The host's attested level equals the flavor's `trust:trusted_host`. No answer means untrusted."""
+    """Passes hosts whose trust level equals the flavor's `trust:trusted_host`. Unknown means untrusted."""
 
     once_per_request = True
     option_group = "trusted_computing"
     options: ClassVar = [
         cfg.StrOpt("attestation_server", help="The attestation service's host name."),
-        cfg.PortOpt("attestation_port", default=8443, help="Its HTTPS port."),
-        cfg.StrOpt("attestation_server_ca_file", help="Who signed its certificate; unset for public CAs."),
+        cfg.PortOpt("attestation_port", default=8443, help="The attestation service's HTTPS port."),
+        cfg.StrOpt("attestation_server_ca_file", help="The CA file, if the service's CA is not public."),
         cfg.StrOpt(
             "attestation_api_url",
             default="/OpenAttestationWebServices/V1.0",
             help="The API's path on that server, or its whole https:// URL.",
         ),
-        cfg.StrOpt("attestation_auth_blob", secret=True, help="Sent in the header x-auth-blob."),
-        cfg.IntOpt("attestation_auth_timeout", default=60, min=0, help="Seconds for which a level is kept."),
+        cfg.StrOpt("attestation_auth_blob", secret=True, help="The value of the header x-auth-blob."),
+        cfg.IntOpt("attestation_auth_timeout", default=60, min=0, help="Seconds to cache a trust level."),
     ]
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        self._attestation = Attestation(settings)
+        self._attestation = AttestationClient(settings)
 
-    def lookup(self, request: ComputeRequest) -> Callable[[Sequence[str]], Any] | None:
+    def lookup(self, request: ComputeRequest) -> Callable[[Sequence[str]], object] | None:
         return self._attestation.levels if request.flavor.extra_specs.get(SPEC) else None
 
     def prepare(self, request: ComputeRequest) -> object:

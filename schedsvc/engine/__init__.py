@@ -1,1 +1,1 @@
-"""Filter, weigh and pick, for any kind of host. No I/O and no global configuration."""
+"""Filter, weigh and select hosts of any kind. This package does no I/O and reads no global options."""

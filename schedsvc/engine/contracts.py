@@ -1,4 +1,4 @@
-"""What a filter and a weigher are. Built-in and outside plugins follow the same contract."""
+"""The base classes of filters and weighers, shared by built-in and third-party plugins."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, TypeVar
 
-from numpy.typing import NDArray
-
-from schedsvc.engine.fleet import Floats, H, Hosts
+from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Rows
 from schedsvc.engine.text import plain, quoted
 
 if TYPE_CHECKING:
@@ -25,28 +23,28 @@ class _Marker(enum.Enum):
 
 
 SKIP: Final = _Marker.SKIP
-"""Returned by `prepare` when the plugin has nothing to say about this request."""
+"""`prepare` returns this when the plugin does not apply to the request."""
 
 
 class InvalidRequest(ValueError):
-    """The request itself is at fault, whatever the hosts are like."""
+    """The request is invalid, so no host could accept it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """Why a host does not fit. `code` never changes between releases; the wording may."""
+    """The reason why a host was rejected. `code` is stable between releases; the wording is not."""
 
     code: str
     subject: str = ""
     wanted: object = _Marker.ABSENT
     found: object = _Marker.ABSENT
     capacity: object = _Marker.ABSENT
-    """Where `found` is what a host has free, all that it has."""
+    """The host's total capacity, when `found` is its free capacity."""
 
     def operands(self) -> dict[str, str]:
-        """The operands that were given, as short literals."""
-        given = {"wanted": self.wanted, "found": self.found, "capacity": self.capacity}
-        return {label: quoted(value) for label, value in given.items() if value is not _Marker.ABSENT}
+        """Return those of `wanted`, `found` and `capacity` that are set, as short Python literals."""
+        operands = {"wanted": self.wanted, "found": self.found, "capacity": self.capacity}
+        return {label: quoted(value) for label, value in operands.items() if value is not _Marker.ABSENT}
 
     def __str__(self) -> str:
         words = plain(self.code).replace("_", " ")
@@ -58,7 +56,7 @@ class Rejection:
 
 @dataclass(frozen=True, slots=True)
 class Accept:
-    """The host passes, on terms: only these of its allocation candidates, and with these limits."""
+    """The host passes, but only with these allocation candidates (None for all) and these limits."""
 
     candidates: frozenset[int] | None = None
     limits: Mapping[str, object] = field(default_factory=dict)
@@ -75,7 +73,7 @@ class Plugin(Generic[R]):
     """One instance serves every request, from one thread, and does no I/O outside the job of `lookup`."""
 
     options: ClassVar[Sequence[cfg.Opt]] = ()
-    """Options to read from the configuration file. Their values arrive in `settings`."""
+    """The options to read from the configuration file. Their values are passed in `settings`."""
 
     option_group: ClassVar[str] = "DEFAULT"
 
@@ -85,74 +83,74 @@ class Plugin(Generic[R]):
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
 
-    def lookup(self, request: R) -> Callable[[Sequence[str]], Any] | None:
-        """Optionally a job that finds facts outside. It runs on another thread, and may block.
+    def lookup(self, request: R) -> Callable[[Sequence[str]], object] | None:
+        """Optionally return a function that fetches external data. It runs on another thread and may block.
 
-        It gets the hosts' names. Its result is `request.gathered[self]`, which is absent if it failed.
+        It is called with the host names. Its result is `request.gathered[self]`, which is unset if it failed.
         """
         return None
 
-    def prepare(self, request: R) -> Any:
-        """Do the work that is the same for every host. The result is passed to the other methods.
+    def prepare(self, request: R) -> object:
+        """Do the work that is the same for every host, and return a value to pass to the other methods.
 
-        `SKIP` leaves the plugin out. A `Rejection` applies to every host.
+        Return `SKIP` to skip the plugin for this request, or a `Rejection` to reject every host.
         """
         return request
 
 
 class Filter(Plugin[R], ABC, Generic[H, R]):
     once_per_request: ClassVar[bool] = False
-    """When one request places several servers, run for the first alone."""
+    """If true, the filter runs only for the first server of a multi-create request."""
 
     on_rebuild: ClassVar[bool] = False
-    """Run when a server is rebuilt in place with another image."""
+    """If true, the filter also runs when a server is rebuilt on its host with another image."""
 
     @abstractmethod
     def check(self, host: H, prepared: Any, /) -> Rejection | Accept | None:
-        """None if the host passes. Raising rejects this host alone."""
+        """Return None if the host passes, or a `Rejection`. An exception rejects only this host."""
 
-    def screen(self, hosts: Hosts[H], prepared: Any, /) -> NDArray[Any] | None:
-        """Optionally `check` for all hosts at once: 0 or False passes; a small number or True rejects.
+    def screen(self, hosts: Hosts[H], prepared: Any, /) -> Mask | Rows | Floats | None:
+        """Optionally check all hosts at once. In the result, 0 or False passes and anything else rejects.
 
-        Equal numbers mean the same reason. `check` is still asked to word a few of the rejections.
+        Use one small number for each reason. `check` is still called on a few hosts to describe the reasons.
         """
         return None
 
     def shortfall(self, hosts: Hosts[H], prepared: Any, /) -> Floats | None:
-        """Optionally how far each rejected host is from passing, to name the nearest misses."""
+        """Optionally return how far each rejected host is from passing, so the closest can be reported."""
         return None
 
     def requirements(self, prepared: Any, /) -> Iterable[tuple[Filter[H, Any], Any]]:
-        """Optionally this check as several, each a filter and its `prepared`. Asked only after a refusal.
+        """Optionally split the check into (filter, prepared) pairs. This is called only if no host passed.
 
-        With one for each extra spec, the host that meets the most of them is known.
+        With one pair for each extra spec, the diagnosis can name the host that meets the most specs.
         """
         return [(self, prepared)]
 
 
 class Weigher(Plugin[R], ABC, Generic[H, R]):
     floor: ClassVar[float | None] = None
-    """If set, lower raw values count as this, and the scale starts here and not at the lowest value."""
+    """If set, raw values are normalized from this value and not from the lowest; lower ones are clamped."""
 
     @property
     def multiplier(self) -> float:
         return 1.0
 
     def scale(self, values: Floats, /) -> Floats | None:
-        """Optionally the raw values brought to 0..1, in place of scaling from the lowest to the highest."""
+        """Optionally normalize the raw values to 0..1, in place of the default min-max normalization."""
         return None
 
     def multipliers(self, hosts: Hosts[H], /) -> Floats | None:
-        """Optionally a multiplier for each host, in place of `multiplier`."""
+        """Optionally return a multiplier for each host, in place of `multiplier`."""
         return None
 
     @abstractmethod
     def weigh(self, host: H, prepared: Any, /) -> float:
-        """The raw value; more is better under a positive multiplier. Raising excludes this host alone.
+        """Return the raw weight; higher wins if the multiplier is positive. An exception excludes this host.
 
-        Infinity stands for far more than any other host's value.
+        Infinity is treated as a value far above that of any other host.
         """
 
     def weigh_all(self, hosts: Hosts[H], prepared: Any, /) -> Floats | None:
-        """Optionally `weigh` for all hosts at once."""
+        """Optionally return the raw weights of all hosts at once."""
         return None

@@ -1,4 +1,4 @@
-"""One request's decision, as it is logged, stored and explained."""
+"""An entry of the decision log: one request's outcome, as it is logged, stored and explained."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,16 +18,16 @@ class Entry:
     request_id: str | None
     resource_id: str | None
     request: Mapping[str, Any]
-    """A few bounded facts about what was asked for."""
+    """A summary of the request, of bounded size."""
     chosen: str | None
     cause: str | None = None
     record: Record | None = None
     code: str | None = None
-    """The stable name of a cause that the record's funnel does not tell, such as `attempts_spent`."""
+    """The code of a failure that did not come from a filter, such as `attempts_spent`."""
     hints: tuple[str, ...] = ()
-    """Sentences for the operator, about what only the front end could find out."""
+    """Advice for the operator, from facts that only the front end has."""
     scheduler: str = ""
-    """Set on reading."""
+    """The scheduler that made the decision. It is set only on entries read from the database."""
 
     @property
     def cause_code(self) -> str | None:

@@ -1,4 +1,4 @@
-"""Envelopes of oslo.versionedobjects. They are patched, never rebuilt, so unknown fields survive."""
+"""Read and edit serialized oslo.versionedobjects ("envelopes"), preserving any fields that are unknown."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ def object_time(moment: datetime | None) -> str | None:
 
 @dataclass(frozen=True)
 class Objects:
-    """One project's envelopes, whose keys begin with `prefix`."""
+    """The envelope format of one project, whose keys begin with `prefix`."""
 
     prefix: str
     namespace: str
@@ -30,13 +30,13 @@ class Objects:
         return isinstance(value, dict) and f"{self.prefix}.name" in value
 
     def fields(self, value: object) -> Any:
-        """The fields of an envelope; anything else as it is."""
+        """Return the fields of an envelope, or any other value unchanged."""
         return (
             value.get(f"{self.prefix}.data") if isinstance(value, dict) and self.is_envelope(value) else value
         )
 
     def make(
-        self, name: str, version: str, fields: Mapping[str, Any], changes: Iterable[str] = ()
+        self, name: str, version: str, fields: Mapping[str, object], changes: Iterable[str] = ()
     ) -> Envelope:
         envelope = {
             f"{self.prefix}.name": name,
@@ -44,21 +44,21 @@ class Objects:
             f"{self.prefix}.version": version,
             f"{self.prefix}.data": dict(fields),
         }
-        return {**envelope, f"{self.prefix}.changes": listed} if (listed := list(changes)) else envelope
+        return {**envelope, f"{self.prefix}.changes": changed} if (changed := list(changes)) else envelope
 
     def patched(self, envelope: Envelope, **fields: object) -> Envelope:
-        """A copy with these fields set."""
+        """Return a copy of the envelope with these fields set."""
         return {**envelope, f"{self.prefix}.data": {**self.fields(envelope), **fields}}
 
     def saved(self, envelope: Envelope, **fields: object) -> Envelope:
-        """`patched`, for fields that are in the database already, so the receiver will not write them."""
+        """Return a copy with these fields set and marked as saved, so the receiver does not write them."""
         copy = self.patched(envelope, **fields)
         if unsaved := [name for name in copy.pop(f"{self.prefix}.changes", ()) if name not in fields]:
             copy[f"{self.prefix}.changes"] = unsaved
         return copy
 
-    def capped(self, value: Any, caps: Mapping[str, str]) -> Any:
-        """A copy in which no envelope is labelled above its cap."""
+    def capped(self, value: object, caps: Mapping[str, str]) -> Any:
+        """Return a copy in which each object's version is lowered to its entry in `caps`, if higher."""
         if isinstance(value, list):
             return [self.capped(item, caps) for item in value]
         if not isinstance(value, dict):
@@ -68,8 +68,8 @@ class Objects:
             copy[f"{self.prefix}.version"] = min(value[f"{self.prefix}.version"], cap, key=version_tuple)
         return copy
 
-    def flattened(self, value: Any) -> Any:
-        """Envelopes replaced by their fields, and lists of objects by plain lists."""
+    def flattened(self, value: object) -> Any:
+        """Return a copy with envelopes replaced by their fields, and object lists by plain lists."""
         if isinstance(value, list):
             return [self.flattened(item) for item in value]
         if not isinstance(value, dict):

@@ -1,9 +1,9 @@
-"""Run filters over hosts, keeping count of why each one dropped out."""
+"""Run filters over hosts, and count the hosts that each filter rejects by reason."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, Protocol
+from typing import Generic, Protocol
 
 import numpy as np
 
@@ -16,31 +16,31 @@ UNEXPLAINED = Rejection("rejected")
 
 
 class Observer(Protocol):
-    """Hears of every host at every step, which is slow; the record is the cheap summary."""
+    """Receives the result for every host at every stage. This is slow, so only dry runs use it."""
 
     def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None: ...
 
     def weighed(self, host: str, score: Score) -> None: ...
 
 
-def broke(error: Exception) -> Rejection:
+def rejection_for(error: Exception) -> Rejection:
     if isinstance(error, InvalidRequest):
         return Rejection(INVALID_REQUEST, str(error))
     return Rejection(PLUGIN_ERROR, describe(error))
 
 
-def prepare(plugin: Plugin[R], request: R) -> Any:
+def prepare(plugin: Plugin[R], request: R) -> object:
     try:
         return plugin.prepare(request)
     except Exception as error:
-        return broke(error)
+        return rejection_for(error)
 
 
-def check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept | None:
+def check(plugin: Filter[H, R], host: H, prepared: object) -> Rejection | Accept | None:
     try:
         verdict: object = plugin.check(host, prepared)
     except Exception as error:
-        return broke(error)
+        return rejection_for(error)
     if verdict is None or isinstance(verdict, Rejection | Accept):
         return verdict
     if isinstance(verdict, bool):
@@ -48,8 +48,8 @@ def check(plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | Accept 
     return Rejection(PLUGIN_ERROR, f"check() returned {quoted(verdict)}")
 
 
-def screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | None:
-    """None sends the hosts through `check` one by one, which finds the host that broke the fast form."""
+def screen(plugin: Filter[H, R], hosts: Hosts[H], prepared: object) -> Rows | None:
+    """Run the filter on all hosts at once. None means that the caller must `check` each host instead."""
     try:
         verdicts = plugin.screen(hosts, prepared)
         if verdicts is None or verdicts.shape != (len(hosts),):
@@ -61,16 +61,16 @@ def screen(plugin: Filter[H, Any], hosts: Hosts[H], prepared: Any) -> Rows | Non
         return None
 
 
-def shortfall(plugin: Filter[H, Any], rejected: Hosts[H], prepared: Any) -> Floats | None:
+def shortfall(plugin: Filter[H, R], rejected: Hosts[H], prepared: object) -> Floats | None:
     try:
-        gaps = plugin.shortfall(rejected, prepared)
-        return gaps if gaps is not None and gaps.shape == (len(rejected),) else None
+        shortfalls = plugin.shortfall(rejected, prepared)
+        return shortfalls if shortfalls is not None and shortfalls.shape == (len(rejected),) else None
     except Exception:
         return None
 
 
 class Funnel(Generic[H]):
-    """The hosts still in the running for one request."""
+    """The hosts that have passed every stage so far for one request, and a summary of those stages."""
 
     def __init__(
         self, hosts: Hosts[H], observer: Observer | None, terms: dict[str, Accept] | None = None
@@ -92,21 +92,21 @@ class Funnel(Generic[H]):
             self.drop(name, np.ones(len(hosts), dtype=np.intp), lambda _: prepared)
             return
 
-        def gaps(rejected: Mask) -> Floats | None:
+        def shortfalls(rejected: Mask) -> Floats | None:
             return shortfall(plugin, hosts.where(rejected), prepared)
 
-        def word(index: int) -> Rejection:
+        def explain(index: int) -> Rejection:
             verdict = check(plugin, hosts[index], prepared)
             return verdict if isinstance(verdict, Rejection) else UNEXPLAINED
 
         reasons = screen(plugin, hosts, prepared)
         if reasons is not None:
-            self.drop(name, reasons, word, gaps)
+            self.drop(name, reasons, explain, shortfalls)
         else:
-            verdicts = [self._judge(plugin, host, prepared) for host in hosts]
-            self.drop_each(name, {i: v for i, v in enumerate(verdicts) if v is not None}, gaps)
+            verdicts = [self._check_host(plugin, host, prepared) for host in hosts]
+            self.drop_each(name, {i: v for i, v in enumerate(verdicts) if v is not None}, shortfalls)
 
-    def _judge(self, plugin: Filter[H, Any], host: H, prepared: Any) -> Rejection | None:
+    def _check_host(self, plugin: Filter[H, R], host: H, prepared: object) -> Rejection | None:
         verdict = check(plugin, host, prepared)
         if not isinstance(verdict, Accept):
             return verdict
@@ -133,14 +133,14 @@ class Funnel(Generic[H]):
         self,
         name: str,
         reasons: Rows,
-        word: Callable[[int], Rejection],
+        explain: Callable[[int], Rejection],
         shortfall: Callable[[Mask], Floats | None] = lambda _: None,
     ) -> None:
-        """Remove the hosts whose entry in `reasons` is not 0."""
+        """Remove the hosts whose entry in `reasons` is not 0. `explain` gives the rejection at an index."""
         hosts = self.hosts
         if self.observer is not None:
             for index, host in enumerate(hosts):
-                self.observer.filtered(name, host.name, word(index) if reasons[index] else None)
+                self.observer.filtered(name, host.name, explain(index) if reasons[index] else None)
         rejected = reasons != 0
         if not rejected.any():
             self.stages.append(Stage(name, len(hosts), len(hosts)))
@@ -151,13 +151,13 @@ class Funnel(Generic[H]):
         for number in np.argsort(-counts, kind="stable")[:MAX_REASONS].tolist():
             if counts[number]:
                 first = int((reasons == number).argmax())
-                summary.append(Miss(hosts[first].name, word(first), int(counts[number])))
+                summary.append(Miss(hosts[first].name, explain(first), int(counts[number])))
 
         def nearest() -> tuple[Miss, ...]:
             indexes = np.flatnonzero(rejected)
-            if (gaps := shortfall(rejected)) is not None:
-                indexes = indexes[top(-gaps, MAX_MISSES)]
-            return tuple(Miss(hosts[i].name, word(i)) for i in indexes[:MAX_MISSES].tolist())
+            if (shortfalls := shortfall(rejected)) is not None:
+                indexes = indexes[top(-shortfalls, MAX_MISSES)]
+            return tuple(Miss(hosts[i].name, explain(i)) for i in indexes[:MAX_MISSES].tolist())
 
         self.nearest = nearest
         self.hosts = hosts.where(~rejected)
@@ -165,7 +165,7 @@ class Funnel(Generic[H]):
 
 
 def top(values: Floats, count: int) -> list[int]:
-    """The indexes of the highest values, best first; of equal values, the earliest."""
+    """Return the indexes of the `count` highest values, highest first. Ties go to the lowest index."""
     if count > 16:
         return list(np.argsort(-values, kind="stable")[:count].tolist())
     left = np.maximum(values, np.finfo(np.float64).min)

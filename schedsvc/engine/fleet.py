@@ -1,4 +1,4 @@
-"""The hosts in memory. Typed rows are the truth; NumPy columns derive from them on demand."""
+"""Hold hosts in memory as typed objects, and derive cached NumPy columns from them on demand."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ class Named(Protocol):
 
 H = TypeVar("H", bound=Named)
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+D = TypeVar("D", bound=np.generic)
 
 
 def _cached(cache: OrderedDict[Hashable, T], key: Hashable, make: Callable[[], T], limit: int) -> T:
@@ -37,28 +39,28 @@ def _cached(cache: OrderedDict[Hashable, T], key: Hashable, make: Callable[[], T
     return cache[key]
 
 
-def _grown(array: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
+def _grown(array: NDArray[D], size: int, fill: float) -> NDArray[D]:
     if len(array) >= size:
         return array
     return np.concatenate([array, np.full(size - len(array), fill, dtype=array.dtype)])
 
 
-class _Column(Generic[H]):
-    def __init__(self, read: Callable[[H], Any], dtype: type = np.float64) -> None:
+class _Column(Generic[H, D]):
+    def __init__(self, read: Callable[[H], float], dtype: type[D]) -> None:
         self.read = read
-        self.values: NDArray[Any] = np.empty(0, dtype=dtype)
+        self.values: NDArray[D] = np.empty(0, dtype=dtype)
         self.changes_seen = -1
-        self.only_value: Any = None
-        """Set while every host is known to have the same value, as most have for most columns."""
+        self.only_value: D | None = None
+        """The value that all hosts share, if they are known to. That is so for most columns."""
 
-    def at(self, rows: Rows) -> NDArray[Any]:
+    def at(self, rows: Rows) -> NDArray[D]:
         if self.only_value is not None:
             return np.full(len(rows), self.only_value)
-        # The rows are the fleet's own, and clipping is cheaper than checking them.
+        # The rows are always in range, and clipping is cheaper than a bounds check.
         return self.values.take(rows, mode="clip")
 
 
-class _Groups(_Column[H]):
+class _Groups(_Column[H, np.intp]):
     """A column of small integers, equal where the hosts' keys are equal."""
 
     def __init__(self, key: Callable[[H], Hashable]) -> None:
@@ -66,7 +68,7 @@ class _Groups(_Column[H]):
         self._key = key
         self.numbers: dict[Hashable, int] = {}
         self.examples: list[H] = []
-        self.answers: OrderedDict[Hashable, Floats] = OrderedDict()
+        self.results: OrderedDict[Hashable, Floats] = OrderedDict()
 
     def _group_of(self, host: H) -> int:
         number = self.numbers.setdefault(self._key(host), len(self.examples))
@@ -76,15 +78,15 @@ class _Groups(_Column[H]):
 
 
 class Fleet(Generic[H]):
-    """Hosts by name. Changing one costs the same whatever the fleet's size."""
+    """A set of hosts, indexed by name. Changing one host takes constant time."""
 
     def __init__(self) -> None:
         self._slots: list[H | None] = []
-        self._places: list[tuple[int, int]] = []
+        self._sort_keys: list[tuple[int, int]] = []
         self._slot_by_name: dict[str, int] = {}
-        self._vacant: list[int] = []
+        self._free_slots: list[int] = []
         self._ordered: Rows | None = None
-        self._columns: OrderedDict[Hashable, _Column[H]] = OrderedDict()
+        self._columns: OrderedDict[Hashable, _Column[H, Any]] = OrderedDict()
         self._changes: list[int] = []
         self._changes_dropped = 0
 
@@ -93,18 +95,18 @@ class Fleet(Generic[H]):
         return None if slot is None else self._slots[slot]
 
     def put(self, host: H, place: tuple[int, int] | None = None) -> None:
-        """Add or replace a host. Ties go to the lowest `place`, which a replacement may leave as it is."""
+        """Add or replace a host. Ties go to the lowest `place`; without one, a host keeps its old place."""
         slot = self._slot_by_name.get(host.name)
         if slot is None:
-            if not self._vacant:
-                self._vacant.append(len(self._slots))
+            if not self._free_slots:
+                self._free_slots.append(len(self._slots))
                 self._slots.append(None)
-                self._places.append((0, 0))
-            slot = self._slot_by_name[host.name] = self._vacant.pop()
-            self._places[slot] = (0, slot)
+                self._sort_keys.append((0, 0))
+            slot = self._slot_by_name[host.name] = self._free_slots.pop()
+            self._sort_keys[slot] = (0, slot)
             self._ordered = None
-        if place is not None and place != self._places[slot]:
-            self._places[slot] = place
+        if place is not None and place != self._sort_keys[slot]:
+            self._sort_keys[slot] = place
             self._ordered = None
         self._slots[slot] = host
         self._changes.append(slot)
@@ -116,31 +118,31 @@ class Fleet(Generic[H]):
         slot = self._slot_by_name.pop(name, None)
         if slot is not None:
             self._slots[slot] = None
-            self._vacant.append(slot)
+            self._free_slots.append(slot)
             self._ordered = None
 
     def hosts(self) -> Hosts[H]:
-        """Every host, in tie-breaking order. The view is good until the fleet next changes."""
+        """Return every host in tie-breaking order. The view is valid until the fleet next changes."""
         if self._ordered is None:
-            slots = sorted(self._slot_by_name.values(), key=self._places.__getitem__)
+            slots = sorted(self._slot_by_name.values(), key=self._sort_keys.__getitem__)
             self._ordered = np.array(slots, dtype=np.intp)
         return Hosts(self, self._ordered)
 
-    def _numbers(self, read: Callable[[H], float]) -> _Column[H]:
-        column = _cached(self._columns, read, lambda: _Column(read), _MAX_COLUMNS)
-        self._catch_up(column)
+    def _numbers(self, read: Callable[[H], float]) -> _Column[H, np.float64]:
+        column = _cached(self._columns, read, lambda: _Column(read, np.float64), _MAX_COLUMNS)
+        self._refresh(column)
         return column
 
     def _groups(self, key: Callable[[H], Hashable]) -> _Groups[H]:
         name = (_Groups, key)
         groups = cast("_Groups[H]", _cached(self._columns, name, lambda: _Groups(key), _MAX_COLUMNS))
         if len(groups.examples) > 2 * len(self._slots) + 64:
-            # Mostly values that no host has any more.
+            # Start again, because most of the groups have no host left.
             groups = self._columns[name] = _Groups(key)
-        self._catch_up(groups)
+        self._refresh(groups)
         return groups
 
-    def _catch_up(self, column: _Column[H]) -> None:
+    def _refresh(self, column: _Column[H, D]) -> None:
         latest = self._changes_dropped + len(self._changes)
         if column.changes_seen == latest:
             return
@@ -159,7 +161,7 @@ class Fleet(Generic[H]):
 
 
 class Hosts(Generic[H]):
-    """Some of a fleet's hosts, in order. Every array it returns has one entry for each."""
+    """An ordered view of some of a fleet's hosts. Each array that it returns has one entry per host."""
 
     __slots__ = ("_fleet", "_rows")
 
@@ -181,57 +183,57 @@ class Hosts(Generic[H]):
         return Hosts(self._fleet, self._rows.compress(keep))
 
     def named(self, names: Iterable[str]) -> Mask:
-        """True for the hosts with one of these names."""
+        """Return a mask of the hosts that have one of these names."""
         slots = self._fleet._slot_by_name
         wanted = np.zeros(len(self._fleet._slots), dtype=np.bool_)
         wanted[[slots[name] for name in names if name in slots]] = True
         return wanted.take(self._rows, mode="clip")
 
     def column(self, read: Callable[[H], float]) -> Floats:
-        """`read(host)`, remembered until that host changes.
+        """Return `read(host)` for each host. A value is cached until its host changes.
 
-        `read` is the cache key, so it must be one long-lived function of the host alone.
+        `read` is the cache key, so it must be a long-lived function that depends only on the host.
         """
         return self._fleet._numbers(read).at(self._rows)
 
     def per_value(
         self, key: Callable[[H], Hashable], rule: Callable[[H], float], remember: Hashable | None = None
     ) -> Floats:
-        """`rule(host)`, called for only one host of each distinct `key(host)`.
+        """Return `rule(host)` for each host, calling it only once for each distinct `key(host)`.
 
         `key` is cached like the argument of `column`, and must cover all that `rule` reads of a host.
-        With `remember`, which must identify the rule, the answers are kept for later requests.
+        If `remember` is given, it must identify the rule, and the results are cached for later requests.
         """
         groups = self._fleet._groups(key)
         numbers = groups.at(self._rows)
-        answers: Floats = np.empty(0)
+        results: Floats = np.empty(0)
         if remember is not None:
-            answers = _cached(groups.answers, remember, lambda: answers, _MAX_RULES_PER_COLUMN)
-        answers = _grown(answers, len(groups.examples), np.nan)
-        unanswered = np.isnan(answers)
-        if unanswered.any():
-            unanswered &= np.bincount(numbers, minlength=len(answers)) > 0
-            for number in np.flatnonzero(unanswered).tolist():
-                answers[number] = rule(groups.examples[number])
+            results = _cached(groups.results, remember, lambda: results, _MAX_RULES_PER_COLUMN)
+        results = _grown(results, len(groups.examples), np.nan)
+        missing = np.isnan(results)
+        if missing.any():
+            missing &= np.bincount(numbers, minlength=len(results)) > 0
+            for number in np.flatnonzero(missing).tolist():
+                results[number] = rule(groups.examples[number])
             if remember is not None:
-                groups.answers[remember] = answers
-        return answers.take(numbers, mode="clip")
+                groups.results[remember] = results
+        return results.take(numbers, mode="clip")
 
-    def looked_up(self, key: Callable[[H], Hashable], table: Mapping[Any, float]) -> Floats:
-        """`table.get(key(host), 0)`, at the cost of the table's size. `key` is cached as in `column`."""
+    def looked_up(self, key: Callable[[H], Hashable], table: Mapping[K, float]) -> Floats:
+        """Return `table.get(key(host), 0)` for each host. `key` is cached like the argument of `column`."""
         groups = self._fleet._groups(key)
-        answers = np.zeros(len(groups.examples))
-        for value, answer in table.items():
+        results = np.zeros(len(groups.examples))
+        for value, result in table.items():
             if (number := groups.numbers.get(value)) is not None:
-                answers[number] = answer
-        return answers.take(groups.at(self._rows), mode="clip")
+                results[number] = result
+        return results.take(groups.at(self._rows), mode="clip")
 
     def among(self, key: Callable[[H], Hashable], values: Iterable[Hashable]) -> Mask:
-        """True where `key(host)` is one of `values`."""
+        """Return a mask of the hosts whose `key(host)` is one of `values`."""
         return self.looked_up(key, dict.fromkeys(values, 1)).astype(np.bool_)
 
     def having(
         self, key: Callable[[H], Hashable], test: Callable[[H], bool], remember: Hashable | None = None
     ) -> Mask:
-        """`per_value` for a yes-or-no rule."""
+        """Return a mask of the hosts that pass `test`, which is called and cached as in `per_value`."""
         return self.per_value(key, test, remember).astype(np.bool_)

@@ -1,4 +1,4 @@
-"""Filter, weigh, pick."""
+"""Run the configured filters and weighers on a request, and select a host."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from schedsvc.engine.contracts import Accept, Filter, R, Rejection, Weigher
 from schedsvc.engine.filtering import Funnel, Observer, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
 from schedsvc.engine.record import MAX_LEADERS, Leader, Record
-from schedsvc.engine.weighing import Handler, Tally
+from schedsvc.engine.weighing import Handler, WeigherResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,22 +26,22 @@ class Decision(Generic[H]):
     totals: Floats | None = None
     """The score of each host in `passing`."""
     request: Any = None
-    """Of a refusal. A volume group has several, and this is the one that was refused."""
+    """The request for which no host was found, if any. A volume group has several requests."""
 
 
 class Ranking(Generic[H]):
-    """The hosts that passed, with their scores. Ruling some out later does not rescale the rest."""
+    """The hosts that passed, with their scores. Removing some later does not normalize the rest again."""
 
     def __init__(
-        self, funnel: Funnel[H], tallies: list[Tally], policy: Policy[H, R], request: R, seed: int
+        self, funnel: Funnel[H], results: list[WeigherResult], policy: Policy[H, R], request: R, seed: int
     ) -> None:
         self._request = request
         self._funnel = funnel
-        self._tallies = tallies
+        self._results = results
         self._seed = seed
         self.totals = np.zeros(len(funnel.hosts))
-        for each in tallies:
-            self.totals += each.weighted
+        for result in results:
+            self.totals += result.weighted
         self._preference = weighing.preference(policy.handler, self.totals, seed)
         if policy.shuffle_ties and len(funnel.hosts) > 1:
             self._preference = weighing.with_ties_shuffled(self._preference, seed)
@@ -54,7 +54,7 @@ class Ranking(Generic[H]):
 
     def keep(self, stage: str, keep: Mask, rejection: Rejection) -> None:
         self._funnel.keep(stage, keep, rejection)
-        self._tallies = [each.where(keep) for each in self._tallies]
+        self._results = [result.where(keep) for result in self._results]
         self.totals = self.totals[keep]
         self._preference = self._preference[keep]
 
@@ -66,7 +66,9 @@ class Ranking(Generic[H]):
         funnel = self._funnel
         best = top(self._preference, MAX_LEADERS)
         leaders = tuple(
-            Leader(self.hosts[i].name, float(self.totals[i]), tuple(each.score(i) for each in self._tallies))
+            Leader(
+                self.hosts[i].name, float(self.totals[i]), tuple(result.score(i) for result in self._results)
+            )
             for i in best
         )
         record = Record(self._seed, funnel.considered, tuple(funnel.stages), funnel.nearest(), leaders)
@@ -78,13 +80,13 @@ class Ranking(Generic[H]):
 
 @dataclass(frozen=True)
 class Policy(Generic[H, R]):
-    """The configured plugins, by name and in order."""
+    """The configured filters and weighers, in order, each with its name."""
 
     filters: Sequence[tuple[str, Filter[H, R]]]
     weighers: Sequence[tuple[str, Weigher[H, R]]]
     handler: Handler = Handler.ORDERED
     subset_size: int = 1
-    """The winner is drawn from this many of the best hosts."""
+    """The host is chosen at random from this many of the best."""
     shuffle_ties: bool = False
     sample_size: int = 0
     """If not 0, `rank` with `may_sample` weighs only this many of the hosts that pass, drawn at random."""
@@ -108,12 +110,12 @@ class Policy(Generic[H, R]):
 
     def weigh(self, funnel: Funnel[H], request: R, seed: int) -> Ranking[H]:
         weighers = self.weighers if self.weigh_lone_host or len(funnel.hosts) > 1 else ()
-        tallies = weighing.tally(weighers, self.handler, funnel, request)
+        results = weighing.run_weighers(weighers, self.handler, funnel, request)
         if funnel.observer is not None:
-            for each in tallies:
+            for result in results:
                 for index, host in enumerate(funnel.hosts):
-                    funnel.observer.weighed(host.name, each.score(index))
-        return Ranking(funnel, tallies, self, request, seed)
+                    funnel.observer.weighed(host.name, result.score(index))
+        return Ranking(funnel, results, self, request, seed)
 
     def rank(
         self,

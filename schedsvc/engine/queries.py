@@ -1,4 +1,4 @@
-"""The language of the `query` hint, such as `["and", [">=", "$free_capacity_gb", 100], ...]`."""
+"""Parse and evaluate the `query` hint, such as `["and", [">=", "$free_capacity_gb", 100], ...]`."""
 
 import json
 import operator
@@ -14,16 +14,16 @@ MAX_LENGTH = 16_384
 MAX_NESTING = 32
 
 Path = tuple[str, ...]
-Lookup = Callable[[Path], Any]
-_Term = Callable[[Lookup], Any]
+Lookup = Callable[[Path], object]
+_Term = Callable[[Lookup], object]
 
 
-def _first_against_rest(compare: Callable[[Any, Any], Any]) -> Callable[[list[Any]], bool]:
-    # The list is built in full so that an operand of the wrong kind is an error wherever it stands.
+def _first_against_rest(compare: Callable[[Any, Any], object]) -> Callable[[list[object]], bool]:
+    # Do not short-circuit, so that an operand of the wrong type is an error in any position.
     return lambda values: len(values) > 1 and False not in [compare(values[0], v) for v in values[1:]]
 
 
-_OPERATORS: dict[str, Callable[[list[Any]], Any]] = {
+_OPERATORS: dict[str, Callable[[list[object]], object]] = {
     "=": _first_against_rest(operator.eq),
     "<": _first_against_rest(operator.lt),
     ">": _first_against_rest(operator.gt),
@@ -43,7 +43,7 @@ class Query:
     _root: _Term
 
     def matches(self, lookup: Lookup) -> bool:
-        """`lookup` gives None for what a host lacks, and such operands are left out."""
+        """Evaluate the query. `lookup` returns None for a missing attribute, and that operand is ignored."""
         result = self._root(lookup)
         return any(result) if isinstance(result, list) else bool(result)
 

@@ -1,20 +1,18 @@
-"""The filter behind the `query` hint, for any kind of host."""
+"""The base class of JsonFilter, which applies the `query` hint to any kind of host."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Generic
 
 from schedsvc.engine import queries
 from schedsvc.engine.contracts import SKIP, Filter, InvalidRequest, R, Rejection
 from schedsvc.engine.fleet import H, Hosts, Mask
 from schedsvc.engine.text import quoted
 
-_Attribute = Callable[[Any, str], Any]
 
-
-def _lookup(attribute: _Attribute, host: object, path: queries.Path) -> Any:
+def _lookup(attribute: Callable[[H, str], object], host: H, path: queries.Path) -> object:
     value = attribute(host, path[0])
     for step in path[1:]:
         if value is None:
@@ -26,21 +24,21 @@ def _lookup(attribute: _Attribute, host: object, path: queries.Path) -> Any:
 
 
 @dataclass(frozen=True, slots=True)
-class _Inputs:
-    """Equal for hosts on which a query reads equal values."""
+class _Inputs(Generic[H]):
+    """A cache key that is equal for hosts on which the query reads equal values."""
 
-    attribute: _Attribute
+    attribute: Callable[[H, str], object]
     paths: tuple[queries.Path, ...]
 
-    def __call__(self, host: object) -> str:
+    def __call__(self, host: H) -> str:
         return repr([_lookup(self.attribute, host, path) for path in self.paths])
 
 
 class QueryFilter(Filter[H, R]):
     @staticmethod
     @abstractmethod
-    def attribute(host: Any, name: str, /) -> Any:
-        """What `$name` stands for; None where the host has no such thing."""
+    def attribute(host: H, name: str, /) -> object:
+        """Return the value of `$name`, or None if the host has no such attribute."""
 
     @abstractmethod
     def hint(self, request: R, /) -> object: ...

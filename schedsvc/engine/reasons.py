@@ -1,4 +1,4 @@
-"""What kind of obstacle each rejection is, and how to say it in a sentence."""
+"""Classify rejection codes, and describe a rejection in a sentence."""
 
 import enum
 
@@ -9,7 +9,7 @@ TOO_LARGE = "too_large"
 
 
 class Obstacle(enum.IntEnum):
-    """The higher a host's worst obstacle is in this list, the less the host was meant for the request."""
+    """The category of a rejection. The earlier it is listed, the less the host suits the request."""
 
     NOT_REQUESTED = enum.auto()
     """The request names another host."""
@@ -17,9 +17,9 @@ class Obstacle(enum.IntEnum):
     """The host lacks a spec, trait or device that the request asks for."""
     WRONG_ZONE = enum.auto()
     EXCLUDED = enum.auto()
-    """The request's affinity or history rules the host out."""
+    """The request's affinity rules or its list of ignored hosts exclude the host."""
     RESTRICTED = enum.auto()
-    """A rule of the site keeps the request off the host. Any code that is not listed counts as this."""
+    """A site policy keeps the request off the host. Every unlisted code is in this category."""
     TOO_LARGE = enum.auto()
     OUT_OF_SERVICE = enum.auto()
     ANTI_AFFINITY = enum.auto()
@@ -27,6 +27,7 @@ class Obstacle(enum.IntEnum):
 
     @property
     def is_temporary(self) -> bool:
+        """Whether the host could accept the same request later, once it is up or has fewer servers."""
         return self >= Obstacle.OUT_OF_SERVICE
 
 
@@ -69,7 +70,7 @@ STATES = {
     "no_report_yet": "is up but has sent no report",
     "no_resource_provider": "has no resource provider in Placement",
 }
-"""To follow a host's name. The rejection's subject comes after, in brackets."""
+"""Each phrase follows the host's name, and is followed by the rejection's subject in parentheses."""
 
 _SENTENCES = {
     "not_enough_space": "has room for {found} {subject}, and the request needs {wanted} GB",
@@ -96,13 +97,13 @@ def obstacle_of(code: str) -> Obstacle:
     return _OBSTACLES.get(code, Obstacle.RESTRICTED)
 
 
-def sentence(host: str, why: Rejection) -> str:
-    """Such as `compute1 has 2 of 8 VCPU free, and the request needs 4`."""
-    subject = plain(why.subject)
-    if why.code in STATES:
-        return f"{plain(host)} {STATES[why.code]}" + (f" ({subject})" if subject else "")
-    operands = {label: text.strip("'") for label, text in why.operands().items()}
+def sentence(host: str, rejection: Rejection) -> str:
+    """Describe a rejection, as in `compute1 has 2 of 8 VCPU free, and the request needs 4`."""
+    subject = plain(rejection.subject)
+    if rejection.code in STATES:
+        return f"{plain(host)} {STATES[rejection.code]}" + (f" ({subject})" if subject else "")
+    operands = {label: text.strip("'") for label, text in rejection.operands().items()}
     try:
-        return f"{plain(host)} {_SENTENCES[why.code].format(subject=subject, **operands)}"
+        return f"{plain(host)} {_SENTENCES[rejection.code].format(subject=subject, **operands)}"
     except KeyError:
-        return f"{plain(host)}: {why}"
+        return f"{plain(host)}: {rejection}"

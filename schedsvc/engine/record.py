@@ -1,4 +1,4 @@
-"""What a decision leaves behind. Its size does not depend on the fleet's."""
+"""The stored record of a scheduling decision. Its size does not depend on the number of hosts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ INVALID_REQUEST = "invalid_request"
 NO_HOSTS = "no_hosts"
 
 _OPERANDS = ("wanted", "found", "capacity")
-_FIGURES_UNKNOWN = ("no_report_yet", "bad_report", "bad_host_row", "cell_unreachable")
+_CAPACITY_UNKNOWN = ("no_report_yet", "bad_report", "bad_host_row", "cell_unreachable")
 _OPENINGS = {
     Obstacle.MISMATCH: "no {noun} matches the request",
     Obstacle.WRONG_ZONE: "{code}",
@@ -34,7 +34,7 @@ _OPENINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Miss:
-    """One host's rejection, standing for `count` hosts with the same reason."""
+    """The rejection of one host, as an example of `count` hosts that were rejected for the same reason."""
 
     host: str
     rejection: Rejection
@@ -44,7 +44,7 @@ class Miss:
         others = f" and {self.count - 1} more" if self.count > 1 else ""
         return f"{plain(self.host)}{others}: {self.rejection}"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, str | int]:
         return {
             "host": plain(self.host),
             "count": self.count,
@@ -62,17 +62,17 @@ class Miss:
 
 
 def summarise(absences: Mapping[str, Rejection]) -> tuple[Miss, ...]:
-    """The commonest reasons, each with the first host that has it."""
+    """Return the most common rejection codes, each with the first host that has it."""
     examples: dict[str, tuple[str, Rejection]] = {}
-    for name, why in absences.items():
-        examples.setdefault(why.code, (name, why))
-    counts = Counter(why.code for why in absences.values())
+    for name, rejection in absences.items():
+        examples.setdefault(rejection.code, (name, rejection))
+    counts = Counter(rejection.code for rejection in absences.values())
     return tuple(Miss(*examples[code], count) for code, count in counts.most_common(MAX_REASONS))
 
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """One step of the funnel."""
+    """The effect of one filter or other step: how many hosts there were before and after it, and why."""
 
     name: str
     before: int
@@ -83,28 +83,28 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """What stopped some of the hosts that were meant for a request."""
+    """The reason why some of the hosts that suit a request could not accept it."""
 
     stage: str
-    """Empty for a host that never reached the filters."""
+    """The name of the filter, or empty for a host that never reached the filters."""
     miss: Miss
 
     def __str__(self) -> str:
-        why, more = self.miss.rejection, self.miss.count - 1
-        stage = "" if obstacle_of(why.code) is Obstacle.OUT_OF_SERVICE else self.stage
+        rejection, more = self.miss.rejection, self.miss.count - 1
+        stage = "" if obstacle_of(rejection.code) is Obstacle.OUT_OF_SERVICE else self.stage
         notes = "; ".join(filter(None, (stage, f"{more:,} more like it" if more else "")))
-        return sentence(self.miss.host, why) + (f" [{notes}]" if notes else "")
+        return sentence(self.miss.host, rejection) + (f" [{notes}]" if notes else "")
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
     noun: str
     causes: tuple[Cause, ...]
-    """The main one first."""
+    """The causes in order of importance."""
     unsuited: int
-    """How many other hosts there were, all further from taking the request."""
+    """The number of other hosts, all of which suit the request less."""
     roomiest: Miss | None = None
-    """Of the hosts that lack nothing but room."""
+    """The host with the most free capacity, among those that lack nothing but capacity."""
 
     @property
     def rejection(self) -> Rejection:
@@ -128,14 +128,14 @@ class Diagnosis:
             clauses.append(f"the other {self.unsuited:,} {self.noun}s do not suit the request")
         return "; ".join(clauses)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         causes = [{"stage": cause.stage, **cause.miss.as_json()} for cause in self.causes]
         roomiest = self.roomiest and self.roomiest.as_json()
         return {"noun": self.noun, "causes": causes, "unsuited": self.unsuited, "roomiest": roomiest}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Diagnosis:
-        causes = tuple(Cause(each["stage"], Miss.from_json(each)) for each in data["causes"])
+        causes = tuple(Cause(cause["stage"], Miss.from_json(cause)) for cause in data["causes"])
         if not causes:
             raise ValueError("a diagnosis needs a cause")
         return cls(
@@ -150,6 +150,14 @@ class Score:
     multiplier: float
     weighted: float
 
+    def as_json(self) -> dict[str, str | float]:
+        return {
+            "weigher": self.weigher,
+            "raw": self.raw,
+            "multiplier": self.multiplier,
+            "weighted": self.weighted,
+        }
+
 
 @dataclass(frozen=True, slots=True)
 class Leader:
@@ -158,9 +166,9 @@ class Leader:
     scores: tuple[Score, ...]
 
     def lead_over(self, other: Leader) -> dict[str, float]:
-        """By weigher."""
-        theirs = {score.weigher: score.weighted for score in other.scores}
-        return {score.weigher: score.weighted - theirs.get(score.weigher, 0) for score in self.scores}
+        """Return this host's weighted score minus the other's, for each weigher."""
+        others = {score.weigher: score.weighted for score in other.scores}
+        return {score.weigher: score.weighted - others.get(score.weigher, 0) for score in self.scores}
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,13 +177,13 @@ class Record:
     considered: int
     stages: tuple[Stage, ...] = ()
     nearest: tuple[Miss, ...] = ()
-    """The hosts that got furthest before they were rejected."""
+    """The hosts that passed the most stages before they were rejected."""
     leaders: tuple[Leader, ...] = ()
-    """The best hosts, the chosen one first."""
+    """The highest-ranked hosts, starting with the chosen one."""
     absent: tuple[Miss, ...] = ()
-    """Hosts that never reached the filters: down, disabled, or set aside for a bad report."""
+    """The hosts that never reached the filters: down, disabled, or excluded for an invalid report."""
     diagnosis: Diagnosis | None = None
-    """Only of a refusal. Without one, the end of the funnel stands as the cause."""
+    """Set only if no host was found. Without it, `rejecting_stage` is reported as the cause."""
 
     @property
     def chosen(self) -> str | None:
@@ -193,7 +201,7 @@ class Record:
 
     @property
     def code(self) -> str:
-        """Why nothing was chosen, as a stable name."""
+        """The stable code of the reason why no host was chosen."""
         if self.diagnosis is not None:
             return self.diagnosis.rejection.code
         misses = self.rejecting_stage.reasons if self.rejecting_stage else self.absent
@@ -201,24 +209,24 @@ class Record:
 
     @property
     def _has_unknown_hosts(self) -> bool:
-        return any(miss.rejection.code in _FIGURES_UNKNOWN for miss in self.absent)
+        return any(miss.rejection.code in _CAPACITY_UNKNOWN for miss in self.absent)
 
     @property
     def opening(self) -> str:
-        """The diagnosis in a few words. A host whose figures are unknown might be large enough."""
+        """A short summary of the diagnosis. It allows that a host of unknown size might be large enough."""
         assert self.diagnosis is not None
         if self.diagnosis.obstacle is Obstacle.TOO_LARGE and self._has_unknown_hosts:
             return f"too large for every {self.diagnosis.noun} whose size is known"
         return self.diagnosis.opening
 
     def cause(self) -> str:
-        """Why nothing was chosen, in one line."""
+        """Describe in one line why no host was chosen."""
         absent = "; ".join(map(str, self.absent))
         if self.diagnosis is not None:
-            # A host that is away, and of which nothing is known, may be the one that was meant.
-            doubtful = self._has_unknown_hosts or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
+            # An unavailable host whose capabilities are unknown may be the one that the request was for.
+            uncertain = self._has_unknown_hosts or (absent and self.diagnosis.obstacle <= Obstacle.WRONG_ZONE)
             line = f"{self.opening}: {self.diagnosis.details}"
-            return f"{line}; not considered: {absent}" if doubtful else line
+            return f"{line}; not considered: {absent}" if uncertain else line
         stage = self.rejecting_stage
         if stage is None:
             return f"no host to consider; {absent}" if absent else "no host to consider"
@@ -247,15 +255,7 @@ class Record:
                 {
                     "host": plain(leader.host),
                     "total": leader.total,
-                    "scores": [
-                        {
-                            "weigher": s.weigher,
-                            "raw": s.raw,
-                            "multiplier": s.multiplier,
-                            "weighted": s.weighted,
-                        }
-                        for s in leader.scores
-                    ],
+                    "scores": [score.as_json() for score in leader.scores],
                 }
                 for leader in self.leaders
             ],
@@ -268,12 +268,12 @@ class Record:
             return tuple(map(Miss.from_json, entries))
 
         stages = [
-            Stage(each["name"], each["before"], each["after"], misses(each["reasons"]), each["skipped"])
-            for each in data["stages"]
+            Stage(stage["name"], stage["before"], stage["after"], misses(stage["reasons"]), stage["skipped"])
+            for stage in data["stages"]
         ]
         leaders = [
-            Leader(each["host"], each["total"], tuple(Score(**score) for score in each["scores"]))
-            for each in data["leaders"]
+            Leader(leader["host"], leader["total"], tuple(Score(**score) for score in leader["scores"]))
+            for leader in data["leaders"]
         ]
         nearest, absent = misses(data["nearest"]), misses(data["absent"])
         diagnosis = Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else None

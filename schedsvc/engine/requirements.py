@@ -1,4 +1,4 @@
-"""Small filters that exist only to find the cause of a refusal. No placement runs them."""
+"""Filters that are used only to diagnose why no host was found. They never run in scheduling."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from schedsvc.engine.contracts import SKIP, Filter, Rejection
-from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Rows
+from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Named, Rows
 from schedsvc.engine.reasons import TOO_LARGE
 
 
 class Rejected(Filter[Any, Any]):
-    """Rejections that are known already, by host name."""
+    """Reports rejections that are already known, by host name."""
 
     def __init__(self, rejections: Mapping[str, Rejection]) -> None:
         super().__init__({})
         self.rejections = rejections
         self._names_by_code: dict[str, list[str]] = {}
-        for name, why in rejections.items():
-            self._names_by_code.setdefault(why.code, []).append(name)
+        for name, rejection in rejections.items():
+            self._names_by_code.setdefault(rejection.code, []).append(name)
 
-    def prepare(self, request: Any) -> object:
+    def prepare(self, request: object) -> object:
         return None if self.rejections else SKIP
 
-    def check(self, host: Any, prepared: None) -> Rejection | None:
+    def check(self, host: Named, prepared: None) -> Rejection | None:
         return self.rejections.get(host.name)
 
     def screen(self, hosts: Hosts[Any], prepared: None) -> Rows:
@@ -33,15 +33,17 @@ class Rejected(Filter[Any, Any]):
         return reasons
 
     def shortfall(self, hosts: Hosts[Any], prepared: None) -> Floats:
-        found = (self.rejections[host.name].found for host in hosts)
-        return np.array([-each if isinstance(each, int | float) else 0 for each in found], dtype=np.float64)
+        free = (self.rejections[host.name].found for host in hosts)
+        return np.array(
+            [-amount if isinstance(amount, int | float) else 0 for amount in free], dtype=np.float64
+        )
 
 
 class FitsWhenEmpty(Filter[H, Any]):
-    """Tells "can never fit" from "full for now". What is prepared is the amount wanted."""
+    """Rejects a host that is too small even when empty. The prepared value is the amount requested."""
 
     def __init__(self, unit: str, largest: Callable[[H], float]) -> None:
-        """`largest` is the most that a host could give if it were empty, as `Hosts.column` takes it."""
+        """`largest` returns what an empty host could provide. It is cached by `Hosts.column`."""
         super().__init__({})
         self._unit, self._largest = unit, largest
 

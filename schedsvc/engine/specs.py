@@ -1,4 +1,4 @@
-"""The operators of extra specs: `>= 5`, `<is> True`, `<or> ssd <or> nvme` and the rest."""
+"""Match values against extra specs that use operators, such as `>= 5` and `<or> ssd <or> nvme`."""
 
 import operator
 from collections.abc import Callable
@@ -35,8 +35,8 @@ _ON_VALUES: dict[str, Callable[[Any, str], bool]] = {
 
 
 @lru_cache(maxsize=64)
-def _compiled(pattern: str) -> Any:
-    """RE2 takes time in proportion to the value's length, whatever the pattern. Text is the complaint."""
+def _compile(pattern: str) -> Callable[[bytes], object] | str:
+    """Return the pattern's search function, or an error message. RE2 runs in linear time on any pattern."""
     import re2
 
     if len(pattern) > MAX_PATTERN:
@@ -44,37 +44,38 @@ def _compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors, options.never_capture, options.max_mem = False, True, _PATTERN_MEMORY
     try:
-        return re2.compile(pattern.encode(errors="replace"), options)
+        search: Callable[[bytes], object] = re2.compile(pattern.encode(errors="replace"), options).search
+        return search
     except re2.error as error:
-        complaint = error.args[0]
-        return plain(complaint.decode(errors="replace") if isinstance(complaint, bytes) else complaint, 80)
+        message = error.args[0]
+        return plain(message.decode(errors="replace") if isinstance(message, bytes) else message, 80)
 
 
-def _found_in(pattern: str, value: Any) -> bool:
-    if isinstance(compiled := _compiled(pattern), str):
-        raise InvalidRequest(f"<re> {quoted(pattern)} is not a usable pattern: {compiled}")
-    return isinstance(value, str | int | float) and bool(compiled.search(str(value).encode(errors="replace")))
+def _found_in(pattern: str, value: object) -> bool:
+    if isinstance(search := _compile(pattern), str):
+        raise InvalidRequest(f"<re> {quoted(pattern)} is not a usable pattern: {search}")
+    return isinstance(value, str | int | float) and bool(search(str(value).encode(errors="replace")))
 
 
 @lru_cache(maxsize=4096)
 def matcher(spec: str | None) -> Matcher:
-    """A test of reported values against `spec`. It raises TypeError for a value of the wrong kind."""
-    sign, *words = (spec or "").split() or [""]
-    if sign == "<or>":
+    """Return a function that tests a value against `spec`, and raises TypeError if it has the wrong type."""
+    operator_name, *words = (spec or "").split() or [""]
+    if operator_name == "<or>":
         choices = words[::2]
         return lambda value: value in choices
-    if sign == "<re>" and spec and words:
+    if operator_name == "<re>" and spec and words:
         return partial(_found_in, spec.split(maxsplit=1)[1].rstrip())
-    if sign not in _ON_NUMBERS and sign not in _ON_VALUES:
+    if operator_name not in _ON_NUMBERS and operator_name not in _ON_VALUES:
         return lambda value: bool(value == spec)
 
     def matches(value: Any) -> bool:
         if value is None or not words:
             return False
-        if sign in _ON_VALUES:
-            return _ON_VALUES[sign](value, words[0])
+        if operator_name in _ON_VALUES:
+            return _ON_VALUES[operator_name](value, words[0])
         try:
-            return _ON_NUMBERS[sign](float(value), float(words[0]))
+            return _ON_NUMBERS[operator_name](float(value), float(words[0]))
         except (ValueError, OverflowError):
             return False
 
@@ -83,8 +84,8 @@ def matcher(spec: str | None) -> Matcher:
 
 @lru_cache(maxsize=4096)
 def flavor_matcher(spec: str) -> Matcher:
-    """`matcher` in the dialect of flavors, with `<all-in>` and no `<is>` or `<re>`. Values are text."""
-    sign, *words = spec.split() or [""]
-    if sign == "<all-in>":
+    """Return a `matcher` of strings for a flavor's spec, which has `<all-in>` but no `<is>` or `<re>`."""
+    operator_name, *words = spec.split() or [""]
+    if operator_name == "<all-in>":
         return lambda value: bool(words) and all(word in value for word in words)
-    return (lambda value: bool(value == spec)) if sign in ("<is>", "<re>") else matcher(spec)
+    return (lambda value: bool(value == spec)) if operator_name in ("<is>", "<re>") else matcher(spec)

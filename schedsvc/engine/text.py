@@ -1,4 +1,4 @@
-"""Other people's text, made safe for one line of a log or a terminal."""
+"""Make untrusted text safe to print on one line of a log or a terminal."""
 
 import reprlib
 
@@ -9,7 +9,7 @@ _BRIEF.maxlevel = 3
 
 
 class Quoted(str):
-    """An operand read back from JSON, which is a literal already."""
+    """A rejection's operand that was read from a stored record, and so is already a Python literal."""
 
     __slots__ = ()
 
@@ -18,16 +18,16 @@ class Quoted(str):
 
 
 def plain(text: object, longest: int = _LONGEST) -> str:
-    """`text` with control characters escaped, cut to about `longest` characters."""
-    whole = str(text)
-    cut = whole if len(whole) <= longest else whole[:longest] + "..."
+    """Return `text` with control characters escaped, truncated to about `longest` characters."""
+    full_text = str(text)
+    cut = full_text if len(full_text) <= longest else full_text[:longest] + "..."
     if cut.isprintable():
         return cut
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in cut)
 
 
 def quoted(value: object) -> str:
-    """`value` as a short literal, so that the text 'True' and the boolean True look different."""
+    """Return `value` as a short Python literal, so that the string 'True' and the boolean True differ."""
     if isinstance(value, Quoted):
         return plain(value, _LONGEST + len("..."))
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:

@@ -1,4 +1,4 @@
-"""Watch a dry run host by host, which a record does not."""
+"""Collect the result of every filter and weigher for every host in a dry run."""
 
 from dataclasses import dataclass, field
 
@@ -9,11 +9,11 @@ from schedsvc.engine.record import Leader, Score
 @dataclass
 class DecisionTrace:
     rejected: dict[str, tuple[str, Rejection]] = field(default_factory=dict)
-    """By host, the stage and the reason."""
+    """The rejecting stage and its reason, by host name."""
     _scores: dict[str, dict[str, Score]] = field(default_factory=dict)
 
     def filtered(self, stage: str, host: str, rejection: Rejection | None) -> None:
-        # Each server of a request has its own round, and the last one counts.
+        # The filters run again for each server of a request, and the last run counts.
         if rejection is None:
             self.rejected.pop(host, None)
         else:

@@ -1,4 +1,4 @@
-"""Turn the weighers' raw values into one order of preference."""
+"""Run the weighers, normalize their values, and order the hosts by preference."""
 
 from __future__ import annotations
 
@@ -6,31 +6,30 @@ import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from schedsvc.engine.contracts import SKIP, R, Rejection, Weigher
-from schedsvc.engine.filtering import Funnel, broke, prepare, top
+from schedsvc.engine.filtering import Funnel, prepare, rejection_for, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
 from schedsvc.engine.record import Miss, Score, Stage
 
-# The purposes of `draws`; 1 is ChanceWeigher's.
-_LOTTERY, _TIES, _SUBSET, _SAMPLE = 0, 2, 3, 4
+# Each use of `draws` has its own random sequence. ChanceWeigher uses 1, and ChanceScheduler 5.
+_STOCHASTIC, _TIES, _SUBSET, _SAMPLE = 0, 2, 3, 4
 
 _NOT_A_NUMBER = Rejection("cannot_be_weighed")
 
 
 class Handler(enum.Enum):
     ORDERED = "ordered"
-    """Scale each weigher to 0..1; the highest sum wins."""
+    """Each weigher is normalized to 0..1, and the highest sum wins."""
     STOCHASTIC = "stochastic"
-    """Draw in proportion to the unscaled sums."""
+    """A host is chosen at random, in proportion to the sum of its weights before normalization."""
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
-    """One weigher's values for the hosts in the running."""
+class WeigherResult:
+    """One weigher's values for the hosts that passed the filters."""
 
     weigher: str
     multiplier: float | Floats
@@ -41,18 +40,18 @@ class Tally:
         multiplier = self.multiplier[index] if isinstance(self.multiplier, np.ndarray) else self.multiplier
         return Score(self.weigher, float(self.raw[index]), float(multiplier), float(self.weighted[index]))
 
-    def where(self, keep: Mask) -> Tally:
+    def where(self, keep: Mask) -> WeigherResult:
         multiplier = self.multiplier[keep] if isinstance(self.multiplier, np.ndarray) else self.multiplier
-        return Tally(self.weigher, multiplier, self.raw[keep], self.weighted[keep])
+        return WeigherResult(self.weigher, multiplier, self.raw[keep], self.weighted[keep])
 
 
 def draws(seed: int, purpose: int, count: int) -> Floats:
-    """Repeatable numbers in [0, 1). Each purpose has its own sequence."""
+    """Return random numbers in [0, 1) that depend only on `seed` and `purpose`."""
     return np.random.default_rng((seed, purpose)).random(count)
 
 
 def _raw_values(
-    plugin: Weigher[H, Any], hosts: Hosts[H], prepared: Any
+    plugin: Weigher[H, R], hosts: Hosts[H], prepared: object
 ) -> tuple[Floats, dict[int, Rejection]]:
     if isinstance(prepared, Rejection):
         return np.zeros(len(hosts)), dict.fromkeys(range(len(hosts)), prepared)
@@ -61,25 +60,25 @@ def _raw_values(
         if values is not None and values.shape == (len(hosts),) and values.min() > -np.inf:
             return values.astype(np.float64, copy=False), {}
     except Exception:
-        pass  # Weighing one by one finds the host at fault.
+        pass  # Weighing the hosts one by one, below, finds the host that caused the error.
     values = np.zeros(len(hosts))
     failures = {}
     for index, host in enumerate(hosts):
         try:
             values[index] = float(plugin.weigh(host, prepared))
         except Exception as error:
-            failures[index] = broke(error)
+            failures[index] = rejection_for(error)
     failures.update(dict.fromkeys(np.flatnonzero(~(values > -np.inf)).tolist(), _NOT_A_NUMBER))
     return values, failures
 
 
 def _finite(values: Floats) -> Floats:
-    """Put infinite values as far above the rest as Cinder does."""
+    """Replace infinite values with a finite one far above the rest, as Cinder does."""
     if values.max() < np.inf:
         return values
-    endless = np.isinf(values)
-    rest = values[~endless] if not endless.all() else np.zeros(1)
-    return np.where(endless, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
+    infinite = np.isinf(values)
+    rest = values[~infinite] if not infinite.all() else np.zeros(1)
+    return np.where(infinite, rest.max() + ((rest.max() - rest.min()) * 100 or 10000), values)
 
 
 def _scaled(values: Floats, floor: float | None) -> Floats:
@@ -98,94 +97,98 @@ def _checked(method: str, result: Floats | None, count: int) -> Floats | None:
     return result
 
 
-def _own_scale(plugin: Weigher[H, Any], values: Floats, among: Mask | None) -> Floats | None:
-    given = values if among is None else values[among]
-    return _checked("scale", plugin.scale(given), len(given))
+def _plugin_scale(plugin: Weigher[H, R], values: Floats, among: Mask | None) -> Floats | None:
+    subset = values if among is None else values[among]
+    return _checked("scale", plugin.scale(subset), len(subset))
 
 
-def _own_multipliers(plugin: Weigher[H, Any], hosts: Hosts[H], among: Mask | None) -> Floats | None:
-    given = hosts if among is None else hosts.where(among)
-    return _checked("multipliers", plugin.multipliers(given), len(given))
+def _plugin_multipliers(plugin: Weigher[H, R], hosts: Hosts[H], among: Mask | None) -> Floats | None:
+    subset = hosts if among is None else hosts.where(among)
+    return _checked("multipliers", plugin.multipliers(subset), len(subset))
 
 
-class _HostsAtFault(Exception):
+class _HostsFailed(Exception):
     def __init__(self, failures: dict[int, Rejection]) -> None:
         self.failures = failures
 
 
-def _optional(call: Callable[[Mask | None], Floats | None], name: str, funnel: Funnel[H]) -> Floats | None:
-    """The result of a weigher's optional method, or None for the default.
+def _call_optional(
+    call: Callable[[Mask | None], Floats | None], name: str, funnel: Funnel[H]
+) -> Floats | None:
+    """Call a weigher's optional method, and return its result, or None to use the default.
 
-    If it fails on some hosts, those drop out. If the hosts are not the cause, the record shows the error.
+    If it fails on only some hosts, those are excluded. Otherwise the error goes in the record.
     """
     try:
         return call(None)
     except Exception as error:
-        why = broke(error)
+        rejection = rejection_for(error)
     count, failures = len(funnel.hosts), {}
     for index in range(count):
         try:
             call(np.arange(count) == index)
         except Exception as error:
-            failures[index] = broke(error)
+            failures[index] = rejection_for(error)
     if 0 < len(failures) < count:
-        raise _HostsAtFault(failures)
-    funnel.stages.append(Stage(name, count, count, (Miss(funnel.hosts[0].name, why, count),)))
+        raise _HostsFailed(failures)
+    funnel.stages.append(Stage(name, count, count, (Miss(funnel.hosts[0].name, rejection, count),)))
     return None
 
 
-def _tally(name: str, plugin: Weigher[H, Any], prepared: Any, handler: Handler, funnel: Funnel[H]) -> Tally:
+def _run_weigher(
+    name: str, plugin: Weigher[H, R], prepared: object, handler: Handler, funnel: Funnel[H]
+) -> WeigherResult:
     values, failures = _raw_values(plugin, funnel.hosts, prepared)
     if failures:
-        raise _HostsAtFault(failures)
+        raise _HostsFailed(failures)
     base = values = _finite(values)
     if handler is Handler.ORDERED:
-        own = _optional(partial(_own_scale, plugin, values), name, funnel)
-        base = _scaled(values, plugin.floor) if own is None else own
-    each = _optional(partial(_own_multipliers, plugin, funnel.hosts), name, funnel)
-    multiplier = plugin.multiplier if each is None else each
-    return Tally(name, multiplier, values, multiplier * base)
+        scaled = _call_optional(partial(_plugin_scale, plugin, values), name, funnel)
+        base = _scaled(values, plugin.floor) if scaled is None else scaled
+    per_host = _call_optional(partial(_plugin_multipliers, plugin, funnel.hosts), name, funnel)
+    multiplier = plugin.multiplier if per_host is None else per_host
+    return WeigherResult(name, multiplier, values, multiplier * base)
 
 
-def tally(
+def run_weighers(
     weighers: Sequence[tuple[str, Weigher[H, R]]], handler: Handler, funnel: Funnel[H], request: R
-) -> list[Tally]:
-    """Weigh the funnel's hosts. One that cannot be weighed drops out, and the rest start again."""
+) -> list[WeigherResult]:
+    """Weigh the funnel's hosts. If a host cannot be weighed, exclude it and weigh the rest again."""
     active = [(name, p, prepared) for name, p in weighers if (prepared := prepare(p, request)) is not SKIP]
     while funnel.hosts:
-        tallies = []
+        results = []
         for name, plugin, prepared in active:
             try:
-                tallies.append(_tally(name, plugin, prepared, handler, funnel))
-            except _HostsAtFault as error:
+                results.append(_run_weigher(name, plugin, prepared, handler, funnel))
+            except _HostsFailed as error:
                 funnel.drop_each(name, error.failures)
                 break
         else:
-            return tallies
+            return results
     return []
 
 
 def preference(handler: Handler, totals: Floats, seed: int) -> Floats:
-    """Higher is chosen first."""
+    """Return a sort key for each host. The host with the highest key is chosen first."""
     if handler is Handler.ORDERED or not len(totals):
         return totals
     running = np.cumsum(totals)
-    drawn = int((running > draws(seed, _LOTTERY, 1)[0] * running[-1]).argmax())
-    # The hosts after the drawn one follow it in turn, for when it is ruled out later.
+    drawn = int((running > draws(seed, _STOCHASTIC, 1)[0] * running[-1]).argmax())
+    # The following hosts come next in order, in case the chosen one is rejected later.
     return -np.roll(np.arange(len(totals), dtype=np.float64), drawn)
 
 
 def with_ties_shuffled(order: Floats, seed: int) -> Floats:
-    """Only the hosts that tie for first place move."""
+    """Return the sort keys with the hosts that tie for first place in random order."""
     best = order.max()
-    leaders = np.flatnonzero(order == best)
+    tied = np.flatnonzero(order == best)
     shuffled = order.copy()
-    shuffled[leaders] = best + (1 + abs(best)) * (1 + draws(seed, _TIES, len(leaders)))
+    shuffled[tied] = best + (1 + abs(best)) * (1 + draws(seed, _TIES, len(tied)))
     return shuffled
 
 
 def with_one_drawn(order: Floats, subset_size: int, seed: int) -> Floats:
-    """One of the best few moves to the front."""
+    """Return the sort keys with a random one of the best `subset_size` hosts moved to the front."""
     subset = top(order, subset_size)
     drawn = order.copy()
     drawn[subset[int(draws(seed, _SUBSET, 1)[0] * len(subset))]] = np.inf

@@ -1,1 +1,1 @@
-"""Pools, their reports, and the rules that place volumes on them. No I/O."""
+"""Storage pools, capability reports, and the volume filters and weighers. This package does no I/O."""

@@ -1,27 +1,19 @@
-"""A pool's attributes under the names that operators' expressions and tenants' queries use."""
-
-from typing import Any
+"""Read a pool's attributes by the names used in driver functions and in the `query` hint."""
 
 from schedsvc.volume.pool import Pool
 
+CAPACITY_FIELDS = (
+    "total_capacity_gb",
+    "free_capacity_gb",
+    "allocated_capacity_gb",
+    "provisioned_capacity_gb",
+    "reserved_percentage",
+    "max_over_subscription_ratio",
+)
 _FIELDS = {
     "backend_id": "name",
     "updated": "reported_at",
-    **{
-        name: name
-        for name in (
-            "host",
-            "cluster_name",
-            "pool_name",
-            "capabilities",
-            "total_capacity_gb",
-            "free_capacity_gb",
-            "allocated_capacity_gb",
-            "provisioned_capacity_gb",
-            "reserved_percentage",
-            "max_over_subscription_ratio",
-        )
-    },
+    **{name: name for name in ("host", "cluster_name", "pool_name", "capabilities", *CAPACITY_FIELDS)},
 }
 _REPORTED_DEFAULTS = {
     "volume_backend_name": None,
@@ -37,8 +29,8 @@ _REPORTED_DEFAULTS = {
 }
 
 
-def attribute(pool: Pool, name: str) -> Any:
-    """None for a name that pools do not have."""
+def attribute(pool: Pool, name: str) -> object:
+    """Return the attribute's value, or None if pools have no such attribute."""
     if name in _FIELDS:
         return getattr(pool, _FIELDS[name])
     if name in _REPORTED_DEFAULTS:

@@ -1,4 +1,4 @@
-"""How much a pool can still take."""
+"""Calculate how much capacity a pool has left."""
 
 import math
 from collections.abc import Callable
@@ -12,13 +12,13 @@ def is_unmeasured(pool: Pool) -> bool:
     return isinstance(pool.total_capacity_gb, str) or isinstance(pool.free_capacity_gb, str)
 
 
-def _figure(capacity: float | str | None) -> float:
+def _gigabytes(capacity: float | str | None) -> float:
     return math.nan if capacity is None or isinstance(capacity, str) else float(capacity)
 
 
-def _ceiling(pool: Pool, thin: bool) -> float:
-    """The most that may ever be provisioned."""
-    total = _figure(pool.total_capacity_gb)
+def _provisioning_limit(pool: Pool, thin: bool) -> float:
+    """Return the most gigabytes that may be provisioned on the pool."""
+    total = _gigabytes(pool.total_capacity_gb)
     if math.isnan(total):
         return total
     usable = total - math.floor(total * (pool.reserved_percentage / 100))
@@ -26,16 +26,16 @@ def _ceiling(pool: Pool, thin: bool) -> float:
 
 
 def virtual_free(pool: Pool, thick: bool) -> float:
-    """Gigabytes left for a volume of that kind; NaN where the report does not say."""
+    """Return the gigabytes left for a thick or thin volume, or NaN if the report does not say."""
     thin = pool.thin and not thick
-    left = _ceiling(pool, thin) - pool.provisioned_capacity_gb
+    left = _provisioning_limit(pool, thin) - pool.provisioned_capacity_gb
     if not thin and not math.isnan(left):
-        left = min(_figure(pool.free_capacity_gb), left)
+        left = min(_gigabytes(pool.free_capacity_gb), left)
     return round(left, 2)
 
 
 def defect(pool: Pool, thick: bool) -> Rejection | None:
-    """What bars a pool from taking any size at all."""
+    """Return the reason why the pool's reported capacity allows no volume of any size, if there is one."""
     total, free = pool.total_capacity_gb, pool.free_capacity_gb
     if free is None:
         return Rejection("capacity_not_reported", "free_capacity_gb")
@@ -54,7 +54,7 @@ def defect(pool: Pool, thick: bool) -> Rejection | None:
 
 
 def largest_size(pool: Pool, thick: bool) -> float:
-    """The largest volume that fits, in whole gigabytes; minus infinity for a pool with a defect."""
+    """Return the largest size that fits, in whole gigabytes, or -inf if the capacity is unusable."""
     if defect(pool, thick):
         return -math.inf
     if is_unmeasured(pool):
@@ -62,10 +62,10 @@ def largest_size(pool: Pool, thick: bool) -> float:
     size = math.floor(virtual_free(pool, thick))
     if pool.thin and not thick:
         # Rounding the free space up must not take a pool past its ratio.
-        ceiling = round(_ceiling(pool, thin=True), 2)
-        if ceiling <= 0:
+        limit = round(_provisioning_limit(pool, thin=True), 2)
+        if limit <= 0:
             return 0
-        if (pool.provisioned_capacity_gb + size) / ceiling > pool.max_over_subscription_ratio:
+        if (pool.provisioned_capacity_gb + size) / limit > pool.max_over_subscription_ratio:
             size -= 1
     return max(size, 0)
 
@@ -75,5 +75,5 @@ def emptied(pool: Pool) -> Pool:
 
 
 def for_both_kinds(rule: Callable[[Pool, bool], float]) -> dict[bool, Callable[[Pool], float]]:
-    """Two long-lived column readers, by whether the volume is thick."""
+    """Return two long-lived functions for `Hosts.column`, keyed by whether the volume is thick."""
     return {False: lambda pool: rule(pool, False), True: lambda pool: rule(pool, True)}

@@ -1,4 +1,4 @@
-"""Find the cause of a volume's refusal, among the pools of absent backends too."""
+"""Diagnose why no pool was found for a volume, considering the pools of unavailable backends too."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,19 +17,19 @@ from schedsvc.volume.reports import Report
 from schedsvc.volume.request import VolumeRequest
 from schedsvc.volume.selector import VolumePolicy, within
 
-_MOST_UNREPORTED = 200
+_MAX_UNREPORTED = 200
 
 
 def _unreported(name: str, service: Service | None) -> Iterable[Pool]:
-    """All that can be said of a backend with no usable report: its zone, and its likely backend name."""
+    """Return a placeholder pool for a backend with no usable report, with its zone and its likely name."""
     backend = names.backend_of(name)
     capabilities = {
         "volume_backend_name": backend.partition("@")[2],
         "total_capacity_gb": "unknown",
         "free_capacity_gb": "unknown",
     }
-    reading = reports.read(Report(capabilities, datetime.min), service or Service(0, backend, None), "1")
-    return (replace(pool, name=name) for pool in reading.pools.values())
+    parsed = reports.read(Report(capabilities, datetime.min), service or Service(0, backend, None), "1")
+    return (replace(pool, name=name) for pool in parsed.pools.values())
 
 
 def diagnosed(
@@ -40,25 +40,28 @@ def diagnosed(
     target: str | None = None,
     pools: Hosts[Pool] | None = None,
 ) -> Record:
-    """The record of a refusal, with its diagnosis. `pools` stands in for the catalog's working pools."""
-    working = pool_cache.fleet.hosts() if pools is None else pools
+    """Return the record with a diagnosis added. `pools`, if given, replaces the cache's available pools."""
+    available = pool_cache.fleet.hosts() if pools is None else pools
     absences, unusable = pool_cache.absences(), pool_cache.unusable_pools().hosts()
-    away: dict[str, Rejection] = {**absences, **{pool.name: absences[pool.backend] for pool in unusable}}
-    filters = [("", Rejected(away)), *policy.filters]
+    rejections: dict[str, Rejection] = {
+        **absences,
+        **{pool.name: absences[pool.backend] for pool in unusable},
+    }
+    filters = [("", Rejected(rejections)), *policy.filters]
 
-    def among(*fleets: Hosts[Pool]) -> Diagnosis | None:
-        wanted = [each.where(within(each, target)) if target else each for each in fleets]
+    def diagnose_among(*fleets: Hosts[Pool]) -> Diagnosis | None:
+        wanted = [fleet.where(within(fleet, target)) if target else fleet for fleet in fleets]
         return diagnose(record, wanted, filters, request, "pool")
 
-    found = among(working, unusable)
-    if found.obstacle <= Obstacle.WRONG_ZONE if found else not record.considered:
-        # Clouds keep the rows of backends that are long gone, so these count only if no known pool suits.
+    diagnosis = diagnose_among(available, unusable)
+    if diagnosis.obstacle <= Obstacle.WRONG_ZONE if diagnosis else not record.considered:
+        # Service rows often outlive their backends, so these count only if no reported pool is suitable.
         unknown: Fleet[Pool] = Fleet()
         known = {pool.backend for pool in unusable}
-        for name in [name for name in absences if name not in known][:_MOST_UNREPORTED]:
+        for name in [name for name in absences if name not in known][:_MAX_UNREPORTED]:
             for pool in _unreported(name, pool_cache.any_service(names.backend_of(name))):
                 unknown.put(pool)
-        guess = among(working, unusable, unknown.hosts()) if unknown.hosts() else None
+        guess = diagnose_among(available, unusable, unknown.hosts()) if unknown.hosts() else None
         if guess and guess.obstacle is Obstacle.OUT_OF_SERVICE:
-            found = guess
-    return replace(record, diagnosis=found)
+            diagnosis = guess
+    return replace(record, diagnosis=diagnosis)

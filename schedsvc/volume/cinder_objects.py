@@ -1,4 +1,4 @@
-"""Cinder's versioned objects."""
+"""The serialization format of Cinder's versioned objects."""
 
 from schedsvc.engine.envelopes import Objects
 

@@ -32,13 +32,13 @@ STATS = frozenset(
 )
 FILTER_STATS = STATS | {"cluster_name", "backend_id"}
 _POOL_SCOPES = ("stats", "capabilities")
-_MOST_WARNINGS = 1000
+_MAX_WARNINGS = 1000
 _AS_STOCK = ContextVar("as_stock", default=False)
 
 
 @contextmanager
 def read_as_stock() -> Iterator[None]:
-    """For finding out whether stock's misreading explains its choice."""
+    """Evaluate functions with Cinder's errors, to find out whether those explain stock's choice."""
     token = _AS_STOCK.set(True)
     try:
         yield
@@ -47,7 +47,7 @@ def read_as_stock() -> Iterator[None]:
 
 
 class PoolFunction(Generic[T]):
-    """`interpret` turns an expression's value, or its error, into the plugin's answer."""
+    """Evaluates one kind of function. `interpret` converts a value or an error to the plugin's result."""
 
     def __init__(
         self, capability: str, stats: frozenset[str], interpret: Callable[[object], T], exact: bool = True
@@ -63,7 +63,7 @@ class PoolFunction(Generic[T]):
         return None if function is None else str(function)
 
     def inputs(self, pool: Pool) -> Hashable:
-        """Equal for pools that get equal answers, whatever the request."""
+        """Return a cache key that is equal for pools on which the function gives equal results."""
         text = self.text(pool)
         if text is None:
             return None
@@ -73,8 +73,8 @@ class PoolFunction(Generic[T]):
             return text
         return text, repr([self._of_pool(v, pool) for v in variables if v.scope in _POOL_SCOPES])
 
-    def answers(self, text: str, pool: Pool, request: VolumeRequest) -> Iterator[T]:
-        """One answer, or one for each spelling of the pool's protocol if the function reads that."""
+    def results(self, text: str, pool: Pool, request: VolumeRequest) -> Iterator[T]:
+        """Yield the result, or one for each spelling of the storage protocol if the function reads it."""
         try:
             expression = parse(text)
         except ExpressionError as error:
@@ -88,38 +88,38 @@ class PoolFunction(Generic[T]):
         readers = [v for v in values if v.scope in _POOL_SCOPES and v.name == "storage_protocol"]
         for spelling in protocol if readers and protocol and isinstance(protocol, list) else [protocol]:
             values.update(dict.fromkeys(readers, spelling))
-            answer = self._answer(expression, values, _AS_STOCK.get())
-            self._warn_if_stock_differs(expression, values, answer, pool)
-            yield answer
+            result = self._evaluate(expression, values, _AS_STOCK.get())
+            self._warn_if_stock_differs(expression, values, result, pool)
+            yield result
 
     def _of_pool(self, variable: Variable, pool: Pool) -> object:
         if variable.scope == "capabilities":
             return pool.capabilities.get(variable.name)
         return attribute(pool, variable.name) if variable.name in self._stats else None
 
-    def _answer(self, expression: Expression, values: Mapping[Variable, object], as_stock: bool) -> T:
+    def _evaluate(self, expression: Expression, values: Mapping[Variable, object], as_stock: bool) -> T:
         try:
             return self._interpret(evaluate(expression, values, as_stock, self._exact))
         except ExpressionError as error:
             return self._interpret(error)
 
     def _warn_if_stock_differs(
-        self, expression: Expression, values: Mapping[Variable, object], answer: T, pool: Pool
+        self, expression: Expression, values: Mapping[Variable, object], result: T, pool: Pool
     ) -> None:
-        if expression.text in self._warned or len(self._warned) >= _MOST_WARNINGS:
+        if expression.text in self._warned or len(self._warned) >= _MAX_WARNINGS:
             return
         fractions = any(isinstance(value, float) and not value.is_integer() for value in values.values())
         if not ((fractions and self._exact) or expression.misread_by_stock):
             return
-        stock = self._answer(expression, values, as_stock=True)
-        if stock != answer:
+        stock = self._evaluate(expression, values, as_stock=True)
+        if stock != result:
             self._warned.add(expression.text)
             LOG.warning(
                 "The %s of %s, %s, gives %s as written; cinder-scheduler would give %s",
                 self._capability,
                 plain(pool.name),
                 quoted(expression.text),
-                quoted(answer),
+                quoted(result),
                 quoted(stock),
             )
 

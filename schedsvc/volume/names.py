@@ -1,4 +1,4 @@
-"""A pool is named `node@backend#pool`; its backend is the part before `#`."""
+"""Split and join pool names, which have the form `node@backend#pool`."""
 
 
 def backend_of(name: str) -> str:
@@ -14,5 +14,5 @@ def with_pool(backend: str, pool_name: str) -> str:
 
 
 def covers(target: str, pool: str) -> bool:
-    """Whether `target`, a pool or a whole backend, includes `pool`."""
+    """Return whether `target`, which names a pool or a whole backend, includes `pool`."""
     return target in (pool, backend_of(pool))

@@ -1,10 +1,11 @@
-"""A pool as filters and weighers see it."""
+"""The storage pool that is passed to volume filters and weighers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from schedsvc.volume import names
@@ -15,14 +16,14 @@ Capacity = float | str | None
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """The cinder-volume service behind a backend. For a cluster, its first live member."""
+    """The cinder-volume service of a backend. For a cluster, this is its first live member."""
 
     id: int
     host: str
     availability_zone: str | None
     cluster_name: str | None = None
-    columns: Mapping[str, Any] = field(default_factory=dict)
-    """More of the service's row, for `$service.` in queries."""
+    columns: Mapping[str, object] = field(default_factory=dict)
+    """Other columns of the service's row, which the `query` hint reads as `$service.<column>`."""
 
     @property
     def backend(self) -> str:
@@ -31,7 +32,7 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """The capacity figures include work in flight; `capabilities` is the report as it came."""
+    """A storage pool. The capacity fields include pending claims; `capabilities` is the raw report."""
 
     name: str
     """`node@backend#pool`, or `cluster@backend#pool` in a cluster."""
@@ -50,7 +51,7 @@ class Pool:
 
     @property
     def host(self) -> str:
-        """What goes in a volume's `host` column."""
+        """The value for the `host` column of a volume on this pool."""
         return names.with_pool(self.service.host, self.pool_name)
 
     @property
@@ -66,7 +67,7 @@ class Pool:
         return self.service.availability_zone
 
     def less(self, gigabytes: float) -> Pool:
-        """This pool with that much more in flight."""
+        """Return a copy of the pool with that many more gigabytes claimed."""
         if not gigabytes:
             return self
         free = self.free_capacity_gb
@@ -77,3 +78,7 @@ class Pool:
             provisioned_capacity_gb=self.provisioned_capacity_gb + gigabytes,
             claimed_gb=self.claimed_gb + gigabytes,
         )
+
+
+BACKEND: Callable[[Pool], str] = attrgetter("backend")
+"""A long-lived key function, with which `Hosts` groups pools by backend."""

@@ -1,4 +1,4 @@
-"""Keep the fleet of pools in step with services, reports and claims."""
+"""Cache the pools, and update them as services, capability reports and claims change."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -9,12 +9,12 @@ from schedsvc.engine.record import Miss, summarise
 from schedsvc.engine.text import plain
 from schedsvc.volume import names, reports
 from schedsvc.volume.pool import Pool, Service
-from schedsvc.volume.reports import Reading, Report
+from schedsvc.volume.reports import ParsedReport, Report
 
 LOG = logging.getLogger(__name__)
 
-_SILENT = Rejection("no_report_yet")
-_MOST_LOGGED_PER_REPORT = 10
+_NO_REPORT = Rejection("no_report_yet")
+_MAX_LOGGED_PER_REPORT = 10
 
 
 class PoolCache:
@@ -23,14 +23,14 @@ class PoolCache:
         self.reported: Fleet[Pool] = Fleet()
         """The same pools without their claims."""
         self.silent: set[str] = set()
-        """Live backends that have not reported."""
+        """The backends that are up but have not sent a report."""
         self._default_ratio = default_ratio
         self._services: dict[str, Service] = {}
         self._unusable: Mapping[str, Rejection] = {}
         self._unusable_services: dict[str, Service] = {}
         self._unusable_pools: Fleet[Pool] | None = None
         self._reports: dict[str, Report] = {}
-        self._readings: dict[str, Reading] = {}
+        self._parsed: dict[str, ParsedReport] = {}
         self._claimed: dict[str, int] = {}
         self._absences: dict[str, Rejection] | None = None
         self._summary: tuple[Miss, ...] | None = None
@@ -39,11 +39,11 @@ class PoolCache:
         return self._services.get(backend)
 
     def any_service(self, backend: str) -> Service | None:
-        """Even one that takes no work."""
+        """Return the backend's service, even if it is down, disabled or frozen."""
         return self._services.get(backend) or self._unusable_services.get(backend)
 
     def backends(self) -> list[str]:
-        """Those whose service can take work."""
+        """Return the backends whose service can accept requests."""
         return list(self._services)
 
     def set_services(
@@ -52,12 +52,14 @@ class PoolCache:
         unusable: Mapping[str, Rejection] | None = None,
         unusable_services: Iterable[Service] = (),
     ) -> None:
-        """`usable` is in id order; `unusable` says why each other backend takes no work."""
+        """Replace the services. `usable` is in id order; `unusable` has a reason for each other backend."""
         before = self._services
         self._services = {}
         for service in usable:
             self._services.setdefault(service.backend, service)
-        self._unusable = {name: why for name, why in (unusable or {}).items() if name not in self._services}
+        self._unusable = {
+            name: rejection for name, rejection in (unusable or {}).items() if name not in self._services
+        }
         self._unusable_services = {service.backend: service for service in unusable_services}
         self._absences = self._summary = self._unusable_pools = None
         for backend in {**before, **self._services}:
@@ -65,7 +67,7 @@ class PoolCache:
                 self._rebuild(backend)
 
     def set_report(self, sender: str, report: Report | None) -> None:
-        """`sender` is the cluster, or the host outside one."""
+        """Store or remove a report. `sender` is the cluster's name, or the host's if it is in no cluster."""
         if report is None:
             self._reports.pop(sender, None)
         else:
@@ -94,18 +96,18 @@ class PoolCache:
 
     @property
     def has_odd_pools(self) -> bool:
-        return any(reading.excluded for reading in self._readings.values())
+        return any(parsed.excluded for parsed in self._parsed.values())
 
     def absences(self) -> Mapping[str, Rejection]:
-        """Why each backend or pool that is not in the fleet is not."""
+        """Return the reason why each unavailable backend or pool is not in `fleet`."""
         if self._absences is None:
-            self._absences = {**self._unusable, **dict.fromkeys(sorted(self.silent), _SILENT)}
-            for reading in self._readings.values():
-                self._absences.update(reading.excluded)
+            self._absences = {**self._unusable, **dict.fromkeys(sorted(self.silent), _NO_REPORT)}
+            for parsed in self._parsed.values():
+                self._absences.update(parsed.excluded)
         return self._absences
 
     def unusable_pools(self) -> Fleet[Pool]:
-        """The pools of the backends that take no work, as they were last reported."""
+        """Return the pools of the unusable backends, as they were last reported."""
         if self._unusable_pools is None:
             self._unusable_pools = Fleet()
             for backend in self._unusable:
@@ -116,15 +118,11 @@ class PoolCache:
         return self._unusable_pools
 
     def absent(self, target: str | None = None) -> tuple[Miss, ...]:
-        """A summary of the absences, or of those of `target`."""
+        """Summarize `absences`, for all backends or only for the pool or backend `target`."""
         if target is not None:
-            return summarise(
-                {
-                    n: why
-                    for n, why in self.absences().items()
-                    if names.covers(target, n) or names.covers(n, target)
-                }
-            )
+            absences = self.absences()
+            related = (name for name in absences if names.covers(target, name) or names.covers(name, target))
+            return summarise({name: absences[name] for name in related})
         if self._summary is None:
             self._summary = summarise(self.absences())
         return self._summary
@@ -133,19 +131,21 @@ class PoolCache:
         service = self._services.get(backend)
         # A service that has just joined a cluster has so far reported only under its own name.
         report = service and (self._reports.get(backend) or self._reports.get(service.host))
-        old = self._readings.pop(backend, Reading())
-        new = reports.read(report, service, self._default_ratio) if service and report else Reading()
+        old = self._parsed.pop(backend, ParsedReport())
+        new = reports.read(report, service, self._default_ratio) if service and report else ParsedReport()
         silent = service is not None and report is None
         if new.excluded != old.excluded or silent != (backend in self.silent):
             self._absences = self._summary = None
-            for name, why in list(new.excluded.items())[:_MOST_LOGGED_PER_REPORT]:
-                LOG.warning("Set aside %s until its next good report: %s", plain(name), why)
+            for name, rejection in list(new.excluded.items())[:_MAX_LOGGED_PER_REPORT]:
+                LOG.warning(
+                    "Excluding %s until it sends a valid capability report: %s", plain(name), rejection
+                )
         (self.silent.add if silent else self.silent.discard)(backend)
         for name in old.pools.keys() - new.pools.keys():
             self.fleet.remove(name)
             self.reported.remove(name)
         if service is not None:
-            self._readings[backend] = new
+            self._parsed[backend] = new
             for position, pool in enumerate(new.pools.values()):
                 self.reported.put(pool, (service.id, position))
                 self.fleet.put(pool.less(self._claimed.get(pool.name, 0)), (service.id, position))

@@ -1,19 +1,19 @@
-"""Turn a backend's capability report into pools, setting aside the ones that make no sense."""
+"""Parse a backend's capability report into pools, excluding any pool whose values are invalid."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fields import BadField, too_deep
 from schedsvc.volume import names
 from schedsvc.volume.pool import Capacity, Pool, Service
 
 MAX_POOLS = 20_000
 MAX_NESTING = 16
 MAX_NAME = 255  # The width of Cinder's `host` columns.
-_LARGEST_FIGURE = 1e30
+_MAX_NUMBER = 1e30
 
 _UNMEASURED = ("infinite", "unknown")
 _RATIO_BEFORE_FIRST_VOLUME = 20
@@ -33,37 +33,34 @@ _SPELLINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`capabilities` is whatever the backend sent."""
+    """A capability report as the backend sent it, before any validation."""
 
     capabilities: object
     stamp: datetime
 
 
 @dataclass(slots=True)
-class Reading:
+class ParsedReport:
     pools: dict[str, Pool] = field(default_factory=dict)
     excluded: dict[str, Rejection] = field(default_factory=dict)
-
-
-class _Nonsense(Exception):
-    def __init__(self, key: str, wanted: str, found: object) -> None:
-        self.rejection = Rejection("bad_report", key, wanted, found)
 
 
 def _number(key: str, value: object, wanted: str = "a number") -> float:
     try:
         number = float(value) if isinstance(value, str) else value
-        if isinstance(number, int | float) and abs(number) < _LARGEST_FIGURE:
+        if isinstance(number, int | float) and abs(number) < _MAX_NUMBER:
             return number
     except ValueError:
         pass
-    raise _Nonsense(key, wanted, value)
+    raise BadField(key, wanted, value)
 
 
-def _capacity(reported: Mapping[str, Any], key: str) -> Capacity:
-    value: Capacity = reported.get(key, 0)
-    if value is None or value in _UNMEASURED or (key == "free_capacity_gb" and value == math.inf):
+def _capacity(reported: Mapping[str, object], key: str) -> Capacity:
+    value = reported.get(key, 0)
+    if value is None or (isinstance(value, str) and value in _UNMEASURED):
         return value
+    if key == "free_capacity_gb" and value == math.inf:
+        return math.inf
     return _number(key, value, "a number, infinite or unknown")
 
 
@@ -75,19 +72,11 @@ def _ratio(setting: object, total: Capacity, free: Capacity, provisioned: float)
     if not provisioned:
         return _RATIO_BEFORE_FIRST_VOLUME
     if total is None or free is None or total - free + 1 == 0:
-        raise _Nonsense("free_capacity_gb", "a figure from which to work out the auto ratio", free)
+        raise BadField("free_capacity_gb", "a number from which the auto ratio can be calculated", free)
     return 1 + provisioned / (total - free + 1)
 
 
-def _too_deep(values: Iterable[object], levels: int) -> bool:
-    return any(
-        levels == 0 or _too_deep(value.values() if isinstance(value, dict) else value, levels - 1)
-        for value in values
-        if isinstance(value, dict | list)
-    )
-
-
-def _capabilities(own: Mapping[str, Any], backend: Mapping[str, Any], stamp: str) -> dict[str, Any]:
+def _capabilities(own: Mapping[str, object], backend: Mapping[str, object], stamp: str) -> dict[str, object]:
     merged = dict(own)
     for key in _INHERITED_IF_EMPTY:
         merged[key] = own.get(key) or backend.get(key)
@@ -100,13 +89,13 @@ def _capabilities(own: Mapping[str, Any], backend: Mapping[str, Any], stamp: str
     return merged
 
 
-def _pool(pool_name: object, reported: dict[str, Any], service: Service, at: datetime, ratio: str) -> Pool:
+def _pool(pool_name: object, reported: dict[str, object], service: Service, at: datetime, ratio: str) -> Pool:
     if not isinstance(pool_name, str) or not pool_name.isprintable():
-        raise _Nonsense("pool_name", "a name", pool_name)
+        raise BadField("pool_name", "a name", pool_name)
     if max(len(service.host), len(service.backend)) + 1 + len(pool_name) > MAX_NAME:
-        raise _Nonsense("pool_name", f"a full name of at most {MAX_NAME} characters", pool_name)
-    if _too_deep(reported.values(), MAX_NESTING):
-        raise _Nonsense("capabilities", f"at most {MAX_NESTING} levels of nesting", "more")
+        raise BadField("pool_name", f"a full name of at most {MAX_NAME} characters", pool_name)
+    if too_deep(reported.values(), MAX_NESTING):
+        raise BadField("capabilities", f"at most {MAX_NESTING} levels of nesting", "more")
     total, free = _capacity(reported, "total_capacity_gb"), _capacity(reported, "free_capacity_gb")
     allocated = _number("allocated_capacity_gb", reported.get("allocated_capacity_gb", 0))
     provisioned = _number("provisioned_capacity_gb", reported.get("provisioned_capacity_gb", allocated))
@@ -130,26 +119,26 @@ def _pool(pool_name: object, reported: dict[str, Any], service: Service, at: dat
 
 def _entries(backend: object) -> list[tuple[object, object]]:
     if not isinstance(backend, dict):
-        raise _Nonsense("capabilities", "an object", backend)
-    listed = backend.get("pools")
-    if listed is None:
+        raise BadField("capabilities", "an object", backend)
+    pools = backend.get("pools")
+    if pools is None:
         name = backend.get("volume_backend_name")
         return [("_pool0" if name is None else name, backend)]
-    if not isinstance(listed, list):
-        raise _Nonsense("pools", "a list", listed)
-    if len(listed) > MAX_POOLS:
-        raise _Nonsense("pools", f"at most {MAX_POOLS}", len(listed))
-    return [(entry.get("pool_name") if isinstance(entry, dict) else None, entry) for entry in listed]
+    if not isinstance(pools, list):
+        raise BadField("pools", "a list", pools)
+    if len(pools) > MAX_POOLS:
+        raise BadField("pools", f"at most {MAX_POOLS}", len(pools))
+    return [(entry.get("pool_name") if isinstance(entry, dict) else None, entry) for entry in pools]
 
 
 def with_allocated(capabilities: object, allocated_gb: Callable[[str], int]) -> object:
-    """A copy of a report, in which each pool that gives no provisioned capacity has this allocated one.
+    """Return a copy of the report with `allocated_capacity_gb` set where provisioned capacity is missing.
 
-    `allocated_gb` takes the name of a pool within its backend.
+    `allocated_gb` is called with the name of a pool within its backend.
     """
     try:
         entries = _entries(capabilities)
-    except _Nonsense:
+    except BadField:
         return capabilities
     assert isinstance(capabilities, dict)
     pools = [
@@ -161,23 +150,23 @@ def with_allocated(capabilities: object, allocated_gb: Callable[[str], int]) -> 
     return pools[0] if capabilities.get("pools") is None else {**capabilities, "pools": pools}
 
 
-def read(report: Report, service: Service, default_ratio: str) -> Reading:
-    reading = Reading()
+def read(report: Report, service: Service, default_ratio: str) -> ParsedReport:
+    parsed = ParsedReport()
     try:
         entries = _entries(report.capabilities)
-    except _Nonsense as nonsense:
-        reading.excluded[service.backend] = nonsense.rejection
-        return reading
+    except BadField as error:
+        parsed.excluded[service.backend] = error.as_rejection("bad_report")
+        return parsed
     assert isinstance(report.capabilities, dict)
     stamp = report.stamp.isoformat(timespec="microseconds")
     for position, (pool_name, entry) in enumerate(entries, 1):
         try:
             if not isinstance(entry, dict):
-                raise _Nonsense("pools", "an object for each pool", entry)
+                raise BadField("pools", "an object for each pool", entry)
             reported = _capabilities(entry, report.capabilities, stamp)
             pool = _pool(pool_name, reported, service, report.stamp, default_ratio)
-            reading.pools[pool.name] = pool
-        except _Nonsense as nonsense:
+            parsed.pools[pool.name] = pool
+        except BadField as error:
             label = pool_name if isinstance(pool_name, str) else f"(pool {position})"
-            reading.excluded[names.with_pool(service.backend, label)] = nonsense.rejection
-    return reading
+            parsed.excluded[names.with_pool(service.backend, label)] = error.as_rejection("bad_report")
+    return parsed

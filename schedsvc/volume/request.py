@@ -1,4 +1,4 @@
-"""A request for space, as filters and weighers see it."""
+"""The request that is passed to volume filters and weighers."""
 
 import enum
 from collections.abc import Mapping
@@ -10,12 +10,12 @@ from oslo_utils.uuidutils import is_uuid_like
 from schedsvc.engine.text import plain
 
 MAX_HINTED_VOLUMES = 1000
-_MOST_SUMMARISED = 16
-_OUR_SCOPES = ("capabilities:", "provisioning:type")
+_MAX_IN_SUMMARY = 16
+_SCHEDULER_SCOPES = ("capabilities:", "provisioning:type")
 
 
 class Fact(enum.StrEnum):
-    """What a plugin can list in `needs`. Each fills the field of `Facts` with the same name."""
+    """The lookups that a plugin can list in `needs`. Each fills the field of `Facts` with the same name."""
 
     HINTED_VOLUMES = "hinted_volumes"
     VOLUME_COUNTS = "volume_counts"
@@ -23,7 +23,7 @@ class Fact(enum.StrEnum):
 
 
 class Home(NamedTuple):
-    """Where a volume is."""
+    """The `host` and `cluster_name` columns of a volume."""
 
     host: str | None
     cluster_name: str | None = None
@@ -42,10 +42,10 @@ class Facts:
 @dataclass(frozen=True, slots=True)
 class VolumeRequest:
     size: int
-    """The gigabytes wanted. For an extend, the growth."""
+    """The gigabytes requested. For an extend, this is the increase."""
     operation: str = "create_volume"
     availability_zones: tuple[str, ...] = ()
-    """Empty for any zone."""
+    """The acceptable zones. If it is empty, any zone is acceptable."""
     volume_type: Mapping[str, Any] = field(default_factory=dict)
     extra_specs: Mapping[str, str | None] = field(default_factory=dict)
     properties: Mapping[str, Any] = field(default_factory=dict)
@@ -58,37 +58,37 @@ class VolumeRequest:
     config_options: Mapping[str, Any] = field(default_factory=dict)
     """The content of the file at `scheduler_json_config_location`."""
     origin: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    """`request_spec`, `filter_properties` and `context` as they came. It has a token: never log it."""
+    """The raw `request_spec`, `filter_properties` and `context`. This holds a token, so never log it."""
     facts: Facts = field(default_factory=Facts)
     gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
-    """By plugin, what its `lookup` found."""
+    """The result of each plugin's `lookup`, keyed by the plugin."""
     seed: int = 0
-    """The source of all chance in this decision."""
+    """The seed of every random choice in this decision, so that the decision can be repeated."""
 
     @property
     def thick(self) -> bool:
         return self.extra_specs.get("provisioning:type") == "thick"
 
     def hinted_ids(self, hint: str) -> list[str] | None:
-        """The volume ids in a hint, or None if it holds anything else."""
+        """Return the volume ids in a hint, or None if it holds too many or anything else."""
         value = self.hints.get(hint, [])
         ids = value if isinstance(value, list) else [value]
         if len(ids) > MAX_HINTED_VOLUMES or not all(map(is_uuid_like, ids)):
             return None
-        return [each.lower() for each in ids]
+        return [volume_id.lower() for volume_id in ids]
 
-    def summary(self) -> dict[str, Any]:
-        """Enough to recognise the request in a record. Drivers' specs may hold secrets, and are left out."""
-        matched = [key for key in self.extra_specs if ":" not in key or key.startswith(_OUR_SCOPES)]
+    def summary(self) -> dict[str, object]:
+        """Summarize the request for the decision log. It omits drivers' specs, which may hold secrets."""
+        matched = [key for key in self.extra_specs if ":" not in key or key.startswith(_SCHEDULER_SCOPES)]
         return {
             "size": self.size,
             "project_id": plain(self.properties.get("project_id") or "", 64),
             "volume_type": plain(self.volume_type.get("name") or ""),
-            "availability_zones": [plain(zone, 64) for zone in self.availability_zones[:_MOST_SUMMARISED]],
+            "availability_zones": [plain(zone, 64) for zone in self.availability_zones[:_MAX_IN_SUMMARY]],
             "extra_specs": {
-                plain(key, 64): plain(self.extra_specs[key], 64) for key in matched[:_MOST_SUMMARISED]
+                plain(key, 64): plain(self.extra_specs[key], 64) for key in matched[:_MAX_IN_SUMMARY]
             },
             "tried": [plain(pool) for pool in self.tried[-3:]],
-            "hints": [plain(hint, 64) for hint in list(self.hints)[:_MOST_SUMMARISED]],
+            "hints": [plain(hint, 64) for hint in list(self.hints)[:_MAX_IN_SUMMARY]],
             "current_pool": self.current_pool and plain(self.current_pool),
         }

@@ -1,23 +1,20 @@
-"""The ways of choosing a pool: anywhere, on a given backend, for a retype, for a group."""
+"""Select a pool for a new volume, a given backend, a retype or a group."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Observer
 from schedsvc.engine.fleet import Hosts, Mask
 from schedsvc.engine.policy import Decision, Policy, Ranking
-from schedsvc.volume.pool import Pool
+from schedsvc.volume.pool import BACKEND, Pool
 from schedsvc.volume.request import VolumeRequest
 
 VolumePolicy = Policy[Pool, VolumeRequest]
 
-_BACKEND: Callable[[Pool], str] = attrgetter("backend")
-
 
 def _on_backends(pools: Hosts[Pool], backends: Collection[str]) -> Mask:
-    return pools.among(_BACKEND, backends)
+    return pools.among(BACKEND, backends)
 
 
 def within(pools: Hosts[Pool], target: str) -> Mask:
@@ -34,35 +31,35 @@ class PoolSelector:
         return self.policy.rank(self.pools, request, request.seed, self.observer, may_sample)
 
     def place(self, request: VolumeRequest, target: str | None = None) -> Decision[Pool]:
-        """The best pool; with `target`, the best of that pool or backend."""
+        """Select the best pool, restricted to the pool or backend `target` if that is given."""
         return self.choose(self.rank(request, may_sample=not target), request, target)
 
     def choose(self, ranking: Ranking[Pool], request: VolumeRequest, target: str | None) -> Decision[Pool]:
         if target:
-            # After weighing, because the scale of every score depends on all the pools that passed.
+            # Restrict after weighing, because scores are normalized over all the pools that passed.
             ranking.keep("Target", within(ranking.hosts, target), Rejection("not_the_target", wanted=target))
             if not ranking.hosts:
-                return self._refusal_at(target, request)
+                return self._explain_rejected_target(target, request)
         if request.tried:
             untried = ~ranking.hosts.named(request.tried)
             if untried.any():
                 ranking.keep("PreferUntried", untried, Rejection("already_tried"))
         return ranking.pick()
 
-    def _refusal_at(self, target: str, request: VolumeRequest) -> Decision[Pool]:
-        """Only the target's own pools explain why it will not do."""
-        own = self.pools.where(within(self.pools, target))
-        return self.policy.rank(own, request, request.seed).pick()
+    def _explain_rejected_target(self, target: str, request: VolumeRequest) -> Decision[Pool]:
+        """Filter only the target's pools, so that the record explains why those were rejected."""
+        target_pools = self.pools.where(within(self.pools, target))
+        return self.policy.rank(target_pools, request, request.seed).pick()
 
     def retype(self, request: VolumeRequest, may_move: bool) -> Decision[Pool]:
-        """Stay if the current pool suits the new type."""
+        """Keep the current pool if it suits the new type. Otherwise select another, if `may_move` is true."""
         ranking = self.rank(request)
-        home = request.current_pool
-        stay = not may_move or (home is not None and within(ranking.hosts, home).any())
-        return self.choose(ranking, request, home if stay else None)
+        current = request.current_pool
+        stay = not may_move or (current is not None and within(ranking.hosts, current).any())
+        return self.choose(ranking, request, current if stay else None)
 
     def group(self, members: Sequence[VolumeRequest], whole: VolumeRequest) -> Decision[Pool]:
-        """The best pool for the first volume type, on a backend that suits every type and the group."""
+        """Select the best pool for the first type, on a backend that suits every type and the group."""
         ranking = self.rank(members[0])
         for request in (*members[1:], whole):
             other = self.rank(request)

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from oslo_config import cfg
 
 from schedsvc.engine.contracts import Weigher
+from schedsvc.engine.driver import RandomWeigher
 from schedsvc.engine.expressions import ExpressionError
 from schedsvc.engine.fleet import Floats, Hosts
-from schedsvc.engine.weighing import draws
 from schedsvc.volume import capacity
 from schedsvc.volume.functions import STATS, PoolFunction
 from schedsvc.volume.pool import Pool
@@ -20,16 +20,16 @@ from schedsvc.volume.request import Fact, VolumeRequest
 _ALLOCATED: Callable[[Pool], float] = attrgetter("allocated_capacity_gb")
 
 
-class _ConfiguredWeigher(Weigher[Pool, VolumeRequest]):
-    """Its one option is its multiplier."""
+class ConfiguredWeigher(Weigher[Pool, VolumeRequest]):
+    """A weigher whose only option is its multiplier."""
 
     @property
     def multiplier(self) -> float:
         return float(self.settings[self.options[0].dest])
 
 
-class CapacityWeigher(_ConfiguredWeigher):
-    """Gigabytes left. Pools that do not know come last, whether spreading or stacking."""
+class CapacityWeigher(ConfiguredWeigher):
+    """Weighs by free gigabytes. Pools of unknown capacity come last, whether spreading or stacking."""
 
     options: ClassVar = [
         cfg.FloatOpt(
@@ -39,24 +39,24 @@ class CapacityWeigher(_ConfiguredWeigher):
         )
     ]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
-        self._readers = capacity.for_both_kinds(self._room)
+        self._readers = capacity.for_both_kinds(self._free_gb)
 
-    def _room(self, pool: Pool, thick: bool) -> float:
+    def _free_gb(self, pool: Pool, thick: bool) -> float:
         if capacity.is_unmeasured(pool):
             return -1 if self.multiplier > 0 else math.inf
         return capacity.virtual_free(pool, thick)
 
     def weigh(self, pool: Pool, request: VolumeRequest) -> float:
-        return self._room(pool, request.thick)
+        return self._free_gb(pool, request.thick)
 
     def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
         return pools.column(self._readers[request.thick])
 
 
-class AllocatedCapacityWeigher(_ConfiguredWeigher):
-    """Gigabytes that Cinder has put on the pool."""
+class AllocatedCapacityWeigher(ConfiguredWeigher):
+    """Weighs by the gigabytes that Cinder has allocated on the pool."""
 
     options: ClassVar = [
         cfg.FloatOpt(
@@ -73,8 +73,8 @@ class AllocatedCapacityWeigher(_ConfiguredWeigher):
         return pools.column(_ALLOCATED)
 
 
-class VolumeNumberWeigher(_ConfiguredWeigher):
-    """The number of volumes on the pool."""
+class VolumeNumberWeigher(ConfiguredWeigher):
+    """Weighs by the number of volumes on the pool."""
 
     needs = (Fact.VOLUME_COUNTS,)
     options: ClassVar = [
@@ -89,7 +89,7 @@ class VolumeNumberWeigher(_ConfiguredWeigher):
         return request.facts.volume_counts.get(pool.host, 0)
 
 
-def _rating(value: object) -> float:
+def _goodness(value: object) -> float:
     if isinstance(value, ExpressionError):
         return 0
     if isinstance(value, bool):
@@ -100,37 +100,33 @@ def _rating(value: object) -> float:
 
 
 class GoodnessWeigher(Weigher[Pool, VolumeRequest]):
-    """The pool's `goodness_function`, from 0 to 100."""
+    """Weighs by the pool's `goodness_function`, which gives 0 to 100."""
 
     option_group = "schedsvc"
     options: ClassVar = [
         cfg.BoolOpt(
             "exact_goodness_values",
             default=False,
-            help="Keep the fractions of the figures that a goodness_function reads; Cinder cuts them off. "
+            help="Do not truncate the numbers that a goodness_function reads to integers, as Cinder does. "
             "The smallest difference between two pools can then outweigh their free space.",
         )
     ]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
         self._function = PoolFunction(
-            "goodness_function", STATS, _rating, bool(settings.get("exact_goodness_values"))
+            "goodness_function", STATS, _goodness, bool(settings.get("exact_goodness_values"))
         )
 
     def weigh(self, pool: Pool, request: VolumeRequest) -> float:
         text = self._function.text(pool)
-        return 0 if text is None else float(np.max(list(self._function.answers(text, pool, request))))
+        return 0 if text is None else float(np.max(list(self._function.results(text, pool, request))))
 
     def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
         return pools.per_value(self._function.inputs, lambda pool: self.weigh(pool, request))
 
 
-class ChanceWeigher(Weigher[Pool, VolumeRequest]):
-    """A random number, repeatable from the request's seed."""
+class ChanceWeigher(RandomWeigher[Pool]):
+    """Gives each pool a random weight that is repeatable from the request's seed."""
 
-    def weigh(self, pool: Pool, request: VolumeRequest) -> float:
-        return float(np.random.default_rng([request.seed, *pool.name.encode()]).random())
-
-    def weigh_all(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
-        return draws(request.seed, 1, len(pools))
+    purpose = 1

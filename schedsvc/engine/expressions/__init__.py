@@ -1,4 +1,4 @@
-"""The language of `filter_function` and `goodness_function`."""
+"""Parse and evaluate a backend's `filter_function` and `goodness_function`."""
 
 from schedsvc.engine.expressions.evaluation import evaluate
 from schedsvc.engine.expressions.syntax import Expression, ExpressionError, Variable, parse

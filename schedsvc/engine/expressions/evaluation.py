@@ -1,4 +1,4 @@
-"""Give a parsed expression its value."""
+"""Evaluate a parsed expression."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -18,18 +18,18 @@ from schedsvc.engine.expressions.syntax import (
 )
 from schedsvc.engine.text import plain, quoted
 
-# Python's integers and repeated strings have no ceiling of their own.
+# Python does not limit the size of integers or repeated strings, so these do.
 _MAX_BITS = 65_536
 _MAX_REPEATED = 65_536
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Any, exponent: Any) -> object:
     if isinstance(base, int) and isinstance(exponent, int) and (base.bit_length() - 1) * exponent > _MAX_BITS:
         raise OverflowError("the power is too large")
     return base**exponent
 
 
-def _product(left: Any, right: Any) -> Any:
+def _product(left: Any, right: Any) -> object:
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, list):
             raise TypeError("a list cannot be multiplied")
@@ -44,7 +44,7 @@ def _product(left: Any, right: Any) -> Any:
     return left * right
 
 
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+_BINARY: dict[str, Callable[[Any, Any], object]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": _product,
@@ -58,12 +58,12 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "!=": operator.ne,
     "<>": operator.ne,
 }
-_PREFIXES: dict[str, Callable[[Any], Any]] = {
+_PREFIXES: dict[str, Callable[[Any], object]] = {
     "+": lambda value: 1 * value,
     "-": lambda value: -1 * value,
     "!": operator.not_,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "max": max, "min": min}
+_FUNCTIONS: dict[str, Callable[..., object]] = {"abs": abs, "max": max, "min": min}
 
 
 class _Evaluation:
@@ -72,7 +72,7 @@ class _Evaluation:
         self._as_stock = as_stock
         self._exact = exact and not as_stock
 
-    def of(self, node: Node) -> Any:
+    def of(self, node: Node) -> object:
         if isinstance(node, Constant):
             return node.value
         if isinstance(node, Variable):
@@ -81,7 +81,7 @@ class _Evaluation:
             return self._unary(node)
         if isinstance(node, BeforeKeyword):
             if self._as_stock:
-                raise ExpressionError("a name before and/or")
+                raise ExpressionError("Cinder cannot parse a name directly before 'and' or 'or'")
             return self.of(node.operand)
         return self._chain(node)
 
@@ -96,7 +96,7 @@ class _Evaluation:
         state = "is not set" if value is None else f"is {quoted(value)}, not a number or text"
         raise ExpressionError(f"{variable.scope}.{variable.name} {state}")
 
-    def _unary(self, node: Unary) -> Any:
+    def _unary(self, node: Unary) -> object:
         if node.sign in _PREFIXES:
             return _PREFIXES[node.sign](self.of(node.operand))
         if node.sign not in _FUNCTIONS:
@@ -104,7 +104,7 @@ class _Evaluation:
         argument = self.of(node.operand)
         return _FUNCTIONS[node.sign](*(argument if isinstance(argument, list) else [argument]))
 
-    def _chain(self, node: Chain) -> Any:
+    def _chain(self, node: Chain) -> object:
         operands = node.operands
         if node.kind == "choice":
             operands = operands[:3] if self._as_stock else operands
@@ -116,7 +116,7 @@ class _Evaluation:
             *items, last = map(self.of, operands)
             return items + (last if isinstance(last, list) else [last])
         if node.kind in ("and", "or"):
-            # No short cut: as in Cinder, a missing variable is an error on either side.
+            # Do not short-circuit: as in Cinder, a missing variable is an error on either side.
             values = [self.of(operand) for operand in (operands[:2] if self._as_stock else operands)]
             return reduce(lambda a, b: (a and b) if node.kind == "and" else (a or b), values)
         left = self.of(operands[0])
@@ -133,10 +133,10 @@ class _Evaluation:
 
 def evaluate(
     expression: Expression, values: Mapping[Variable, object], as_stock: bool = False, exact: bool = True
-) -> Any:
-    """The value as written or, with `as_stock`, the one that Cinder would arrive at.
+) -> object:
+    """Return the expression's value. With `as_stock`, reproduce the errors of Cinder's evaluator.
 
-    Unless `exact`, a variable's fraction is cut off, as Cinder always does.
+    Unless `exact` is true, float variables are truncated to integers, as Cinder always does.
     """
     try:
         return _Evaluation(values, as_stock, exact).of(expression.root)

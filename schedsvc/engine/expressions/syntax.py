@@ -1,4 +1,4 @@
-"""Parse an expression into a tree, once."""
+"""Parse an expression into a syntax tree, and cache the result."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Expression:
     root: Node
     variables: tuple[Variable, ...]
     misread_by_stock: bool
-    """Has a form that Cinder does not evaluate as written."""
+    """True if the expression contains a construct that Cinder evaluates incorrectly."""
 
 
 def from_text(text: str) -> int | float | str:
@@ -94,7 +94,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """Recursive descent; each method is one precedence level, loosest first."""
+    """A recursive descent parser, with one method for each precedence level, lowest first."""
 
     def __init__(self, text: str) -> None:
         self._tokens = [_Token(m.lastgroup or "", m.group(), m.start() + 1) for m in _TOKEN.finditer(text)]
@@ -104,7 +104,7 @@ class _Parser:
         self.variables: dict[Variable, None] = {}
         self.misread_by_stock = False
 
-    def whole(self) -> Node:
+    def parse_all(self) -> Node:
         root = self._list()
         self._expect("")
         return root
@@ -210,10 +210,10 @@ class _Parser:
 
 
 @lru_cache(maxsize=4096)
-def _parse_or_fault(text: str) -> Expression | str:
+def _parse_or_error(text: str) -> Expression | str:
     parser = _Parser(text)
     try:
-        root = parser.whole()
+        root = parser.parse_all()
     except ExpressionError as error:
         return str(error)
     return Expression(text, root, tuple(parser.variables), parser.misread_by_stock)
@@ -222,7 +222,7 @@ def _parse_or_fault(text: str) -> Expression | str:
 def parse(text: str) -> Expression:
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"longer than {MAX_LENGTH} characters")
-    parsed = _parse_or_fault(text)
+    parsed = _parse_or_error(text)
     if isinstance(parsed, str):
         raise ExpressionError(parsed)
     return parsed

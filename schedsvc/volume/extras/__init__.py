@@ -1,1 +1,1 @@
-"""Volume filters and weighers that Cinder lacks. None is on by default."""
+"""Volume filters and weighers that Cinder does not have. None is enabled by default."""

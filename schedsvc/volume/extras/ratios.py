@@ -5,28 +5,22 @@ from typing import ClassVar
 
 from oslo_config import cfg
 
-from schedsvc.engine.contracts import Weigher
 from schedsvc.engine.fleet import Floats, Hosts
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
+from schedsvc.volume.weighers import ConfiguredWeigher
 
 
-class _RatioWeigher(Weigher[Pool, VolumeRequest]):
-    """Pools that do not know their figures come last, whether spreading or stacking."""
+class _RatioWeigher(ConfiguredWeigher):
+    """Weighs by the attribute `part` over total capacity. Pools of unknown capacity always come last."""
 
     part: ClassVar[str]
 
-    @property
-    def multiplier(self) -> float:
-        return float(self.settings[self.options[0].dest])
-
     def _ratio(self, pool: Pool) -> float:
         part, total = getattr(pool, self.part), pool.total_capacity_gb
-        if isinstance(part, int | float) and isinstance(total, int | float) and total > 0:
-            return part / total if math.isfinite(part) else self._last()
-        return self._last()
-
-    def _last(self) -> float:
+        numeric = isinstance(part, int | float) and math.isfinite(part)
+        if numeric and isinstance(total, int | float) and total > 0:
+            return float(part / total)
         return -1 if self.multiplier > 0 else math.inf
 
     def weigh(self, pool: Pool, request: VolumeRequest) -> float:
@@ -42,7 +36,7 @@ class FreeRatioWeigher(_RatioWeigher):
         cfg.FloatOpt(
             "free_ratio_weight_multiplier",
             default=1.0,
-            help="Weight of a pool's free / total. Positive spreads volumes; negative stacks them.",
+            help="Weight of free over total capacity. Positive spreads volumes; negative stacks them.",
         )
     ]
 
@@ -53,6 +47,6 @@ class AllocatedRatioWeigher(_RatioWeigher):
         cfg.FloatOpt(
             "allocated_ratio_weight_multiplier",
             default=-1.0,
-            help="Weight of a pool's allocated / total. Negative spreads volumes; positive stacks them.",
+            help="Weight of allocated over total capacity. Negative spreads volumes; positive stacks them.",
         )
     ]

@@ -1,7 +1,6 @@
-"""Backends that take only some volume types."""
+"""A filter for backends that accept only some volume types."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from oslo_config import cfg
 
@@ -10,9 +9,9 @@ from schedsvc.engine.fleet import Hosts, Mask
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
-OPTION = cfg.ListOpt("volume_type", default=[], help="In a backend's section: the only types that it takes.")
+OPTION = cfg.ListOpt("volume_type", default=[], help="Limits this section's backend to these volume types.")
 
-# These ask about a volume that is already where it is.
+# These operations act on a volume that stays on its pool, so its type is not checked.
 _IN_PLACE = ("extend_volume", "create_snapshot", "manage_existing_snapshot")
 
 
@@ -22,9 +21,9 @@ def _names(value: object) -> tuple[str, ...]:
 
 
 class BackendVolumeTypeFilter(Filter[Pool, VolumeRequest]):
-    """A backend that declares `volume_type = a,b` takes only those. Its report comes before its section."""
+    """Limits a backend to the types in its `volume_type` capability, or else in its config section."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
         self.by_section: Mapping[str, Sequence[str]] = {}
 
@@ -34,7 +33,7 @@ class BackendVolumeTypeFilter(Filter[Pool, VolumeRequest]):
 
     def prepare(self, request: VolumeRequest) -> object:
         name = str(request.volume_type.get("name") or "")
-        # A group's own check has no volume type; each of its types is asked about in turn.
+        # The request for the group itself has no volume type; each of its types is checked separately.
         whole_group = request.operation == "create_group" and not name
         return SKIP if whole_group or request.operation in _IN_PLACE else name
 

@@ -1,8 +1,6 @@
-"""Filters that place a volume near to, or away from, something that already exists."""
+"""Filters that place a volume with, or away from, an existing volume or server."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import ClassVar
 
 from oslo_utils.uuidutils import is_uuid_like
@@ -11,10 +9,8 @@ from schedsvc.engine.contracts import SKIP, Filter, InvalidRequest, Rejection
 from schedsvc.engine.fleet import Hosts, Mask
 from schedsvc.engine.text import quoted
 from schedsvc.volume import names
-from schedsvc.volume.pool import Pool
+from schedsvc.volume.pool import BACKEND, Pool
 from schedsvc.volume.request import MAX_HINTED_VOLUMES, Fact, VolumeRequest
-
-_BACKEND: Callable[[Pool], str] = attrgetter("backend")
 
 
 def _is_clustered(pool: Pool) -> float:
@@ -22,7 +18,7 @@ def _is_clustered(pool: Pool) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class _Neighbours:
+class _HintedVolumes:
     ids: list[str]
     hosts: set[str]
     clusters: set[str]
@@ -46,40 +42,37 @@ class _AffinityFilter(Filter[Pool, VolumeRequest]):
             return Rejection("bad_hint", self.hint, wanted, request.hints[self.hint])
         if not ids:
             return SKIP
-        homes = [home for each in ids if (home := request.facts.hinted_volumes.get(each))]
-        return _Neighbours(
-            ids, {home.host for home in homes if home.host}, {c for home in homes if (c := home.cluster_name)}
-        )
+        volumes = [volume for volume_id in ids if (volume := request.facts.hinted_volumes.get(volume_id))]
+        hosts = {volume.host for volume in volumes if volume.host}
+        return _HintedVolumes(ids, hosts, {volume.cluster_name for volume in volumes if volume.cluster_name})
 
 
 class SameBackendFilter(_AffinityFilter):
-    """The pool holds at least one of the volumes in the hint `same_host`."""
+    """Passes pools that hold at least one of the volumes in the hint `same_host`."""
 
     hint = "same_host"
 
-    def check(self, pool: Pool, neighbours: _Neighbours) -> Rejection | None:
-        return None if neighbours.on(pool) else Rejection("lacks_hinted_volume", self.hint, neighbours.ids)
+    def check(self, pool: Pool, hinted: _HintedVolumes) -> Rejection | None:
+        return None if hinted.on(pool) else Rejection("lacks_hinted_volume", self.hint, hinted.ids)
 
-    def screen(self, pools: Hosts[Pool], neighbours: _Neighbours) -> Mask:
-        return ~neighbours.on_each(pools)
+    def screen(self, pools: Hosts[Pool], hinted: _HintedVolumes) -> Mask:
+        return ~hinted.on_each(pools)
 
 
 class DifferentBackendFilter(_AffinityFilter):
-    """The pool holds none of the volumes in the hint `different_host`."""
+    """Passes pools that hold none of the volumes in the hint `different_host`."""
 
     hint = "different_host"
 
-    def check(self, pool: Pool, neighbours: _Neighbours) -> Rejection | None:
-        return (
-            Rejection("holds_hinted_volume", self.hint, found=neighbours.ids) if neighbours.on(pool) else None
-        )
+    def check(self, pool: Pool, hinted: _HintedVolumes) -> Rejection | None:
+        return Rejection("holds_hinted_volume", self.hint, found=hinted.ids) if hinted.on(pool) else None
 
-    def screen(self, pools: Hosts[Pool], neighbours: _Neighbours) -> Mask:
-        return neighbours.on_each(pools)
+    def screen(self, pools: Hosts[Pool], hinted: _HintedVolumes) -> Mask:
+        return hinted.on_each(pools)
 
 
 class InstanceLocalityFilter(Filter[Pool, VolumeRequest]):
-    """The pool is on the compute host of the server in the hint `local_to_instance`."""
+    """Passes pools on the compute host of the server in the hint `local_to_instance`."""
 
     needs = (Fact.SERVER_HOST,)
 
@@ -96,4 +89,4 @@ class InstanceLocalityFilter(Filter[Pool, VolumeRequest]):
         return None if node == server_host else Rejection("not_local", "local_to_instance", server_host, node)
 
     def screen(self, pools: Hosts[Pool], server_host: str) -> Mask:
-        return pools.having(_BACKEND, lambda pool: names.node_of(pool.backend) != server_host)
+        return pools.having(BACKEND, lambda pool: names.node_of(pool.backend) != server_host)

@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,8 @@ _MISSING = object()
 class _Capability:
     path: tuple[str, ...]
 
-    def of(self, pool: Pool) -> Any:
-        value: Any = pool.capabilities
+    def of(self, pool: Pool) -> object:
+        value: object = pool.capabilities
         for step in self.path:
             value = value.get(step, _MISSING) if isinstance(value, dict) else _MISSING
         return value
@@ -59,7 +58,7 @@ _Rule = _Spec | _OnlineExtend
 
 
 class CapabilitiesFilter(Filter[Pool, VolumeRequest]):
-    """The pool reports what the type's extra specs ask for. Specs in a vendor's scope are the driver's."""
+    """Passes pools whose capabilities match the type's extra specs. Vendor-scoped specs are ignored."""
 
     def prepare(self, request: VolumeRequest) -> object:
         rules: list[_Rule] = []
@@ -75,20 +74,20 @@ class CapabilitiesFilter(Filter[Pool, VolumeRequest]):
         return next(filter(None, (rule.check(pool) for rule in rules)), None)
 
     def screen(self, pools: Hosts[Pool], rules: list[_Rule]) -> Rows:
-        first_broken = np.zeros(len(pools), dtype=np.intp)
+        first_failure = np.zeros(len(pools), dtype=np.intp)
         for number, rule in reversed(list(enumerate(rules, 1))):
-            faults = _faults(pools, rule)
-            np.copyto(first_broken, 2 * number + (faults > 1), where=faults > 0)
-        return first_broken
+            failures = _failures(pools, rule)
+            np.copyto(first_failure, 2 * number + (failures > 1), where=failures > 0)
+        return first_failure
 
-    def requirements(self, rules: list[_Rule]) -> list[tuple[Filter[Pool, Any], list[_Rule]]]:
+    def requirements(self, rules: list[_Rule]) -> list[tuple[Filter[Pool, VolumeRequest], list[_Rule]]]:
         return [(self, [rule]) for rule in rules]
 
 
-def _faults(pools: Hosts[Pool], rule: _Rule) -> Floats:
-    """1 for another value and 2 for none, so that a record counts them apart."""
+def _failures(pools: Hosts[Pool], rule: _Rule) -> Floats:
+    """Return 0 for a match, 1 for a mismatch and 2 for a missing capability, which are counted apart."""
 
-    def fault(pool: Pool) -> int:
+    def failure(pool: Pool) -> int:
         return 0 if rule.check(pool) is None else 1 + (rule.capability.of(pool) is _MISSING)
 
-    return pools.per_value(rule.capability, fault, remember=rule)
+    return pools.per_value(rule.capability, failure, remember=rule)

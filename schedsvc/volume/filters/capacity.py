@@ -23,7 +23,7 @@ _LARGEST_WHEN_EMPTY = capacity.for_both_kinds(_largest_when_empty)
 
 
 class CapacityFilter(Filter[Pool, VolumeRequest]):
-    """The size fits in what the pool has left, work in flight included."""
+    """Passes pools that have room for the volume, after pending claims are counted."""
 
     def prepare(self, request: VolumeRequest) -> object:
         return request if request.size else SKIP
@@ -39,7 +39,7 @@ class CapacityFilter(Filter[Pool, VolumeRequest]):
 
     def screen(self, pools: Hosts[Pool], request: VolumeRequest) -> Rows:
         largest = pools.column(_LARGEST[request.thick])
-        # 1 is full for now; 2 has a defect.
+        # 1 means that the pool is full, and 2 that its reported capacity is unusable.
         reasons = (largest < request.size).astype(np.intp) + (largest < 0)
         if request.current_pool is not None:
             reasons[pools.named([request.current_pool])] = 0
@@ -48,7 +48,7 @@ class CapacityFilter(Filter[Pool, VolumeRequest]):
     def shortfall(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:
         return request.size - pools.column(_LARGEST[request.thick])
 
-    def requirements(self, request: VolumeRequest) -> Iterator[tuple[Filter[Pool, Any], Any]]:
+    def requirements(self, request: VolumeRequest) -> Iterator[tuple[Filter[Pool, Any], object]]:
         yield self, request
         # The pool that holds a volume keeps it through a retype, whatever its size.
         if request.current_pool is None:

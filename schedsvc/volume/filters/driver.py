@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.engine.expressions import ExpressionError
@@ -13,7 +12,7 @@ _FALSE, _FAILED = "filter_function_false", "filter_function_failed"
 
 
 @dataclass(frozen=True, slots=True)
-class _Answer:
+class _Result:
     passes: bool
     error: str = field(default="", compare=False)
 
@@ -21,14 +20,14 @@ class _Answer:
         return "an error" if self.error else str(self.passes).lower()
 
 
-def _interpret(value: object) -> _Answer:
-    return _Answer(False, str(value)) if isinstance(value, ExpressionError) else _Answer(bool(value))
+def _interpret(value: object) -> _Result:
+    return _Result(False, str(value)) if isinstance(value, ExpressionError) else _Result(bool(value))
 
 
 class DriverFilter(Filter[Pool, VolumeRequest]):
-    """The pool's `filter_function`, if it has one, is true."""
+    """Passes pools whose `filter_function` is true, and pools that have none."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, object]) -> None:
         super().__init__(settings)
         self._function = PoolFunction("filter_function", FILTER_STATS, _interpret)
 
@@ -37,10 +36,10 @@ class DriverFilter(Filter[Pool, VolumeRequest]):
         if text is None:
             return None
         error = ""
-        for answer in self._function.answers(text, pool, request):
-            if answer.passes:
+        for result in self._function.results(text, pool, request):
+            if result.passes:
                 return None
-            error = error or answer.error
+            error = error or result.error
         return Rejection(_FAILED if error else _FALSE, error, found=text)
 
     def screen(self, pools: Hosts[Pool], request: VolumeRequest) -> Floats:

@@ -5,7 +5,7 @@ from schedsvc.volume.request import VolumeRequest
 
 
 class JsonFilter(QueryFilter[Pool, VolumeRequest]):
-    """The pool matches the hint `query`."""
+    """Passes pools that match the hint `query`."""
 
     attribute = staticmethod(attribute)
 

@@ -5,7 +5,7 @@ from schedsvc.volume.request import VolumeRequest
 
 
 class RetryFilter(Filter[Pool, VolumeRequest]):
-    """No earlier attempt failed on this pool."""
+    """Passes pools on which no earlier attempt at this request failed."""
 
     def prepare(self, request: VolumeRequest) -> object:
         return request.tried or SKIP

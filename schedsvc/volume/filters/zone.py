@@ -10,7 +10,7 @@ _ZONE: Callable[[Pool], str | None] = attrgetter("availability_zone")
 
 
 class AvailabilityZoneFilter(Filter[Pool, VolumeRequest]):
-    """The pool's service is in one of the requested zones."""
+    """Passes pools whose service is in one of the requested availability zones."""
 
     def prepare(self, request: VolumeRequest) -> object:
         return request.availability_zones or SKIP
