@@ -6,7 +6,7 @@ import random
 import subprocess
 
 from tests.bridge.beside import python_beside, site_variables
-from tests.hardware.objects import GIB, cell, guest, request_id, topology
+from tests.compute.hardware.objects import GIB, cell, guest, request_id, topology
 
 BLAZAR = "blazarnova.scheduler.filters.blazar_filter.BlazarFilter"
 FAILURE_DOMAIN = "nova_scheduler_filters.failure_domain_filter.FailureDomainFilter"
