@@ -22,6 +22,7 @@ NO_HOSTS = "no_hosts"
 
 _OPERANDS = ("wanted", "found", "capacity")
 _CAPACITY_UNKNOWN = ("no_report_yet", "bad_report", "bad_host_row", "cell_unreachable")
+_ZONE_UNREACHABLE = ("zone_offline", "zone_did_not_answer")
 _OPENINGS = {
     Obstacle.MISMATCH: "no {noun} matches the request",
     Obstacle.WRONG_ZONE: "{code}",
@@ -209,7 +210,7 @@ class Record:
 
     @property
     def _has_unknown_hosts(self) -> bool:
-        return any(miss.rejection.code in _CAPACITY_UNKNOWN for miss in self.absent)
+        return any(miss.rejection.code in _CAPACITY_UNKNOWN + _ZONE_UNREACHABLE for miss in self.absent)
 
     @property
     def opening(self) -> str:
