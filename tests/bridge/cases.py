@@ -5,7 +5,7 @@ import os
 import random
 import subprocess
 
-from tests.bridge.beside import python_beside, site_variables
+from tests.bridge.service_env import python_beside, site_variables
 from tests.compute.hardware.objects import GIB, cell, guest, request_id, topology
 
 BLAZAR = "blazarnova.scheduler.filters.blazar_filter.BlazarFilter"

@@ -1,4 +1,4 @@
-"""Run beside Nova or Cinder: read a JSON list of cases, and print what we make of each."""
+"""Run in Nova's or Cinder's environment: read a JSON list of cases, and print our result for each."""
 
 import json
 import sys
@@ -18,18 +18,18 @@ def _volume(case):
 
 
 def _compute(case):
-    made = compute_cases.plan(case, case["servers"])
+    choices = compute_cases.plan(case, case["servers"])
     return {
-        "passing": sorted(host.name for host in made.passing),
+        "passing": sorted(host.name for host in choices.passing),
         "picks": [
             {
                 "host": pick.chosen.host.name,
                 "weight": round(pick.record.leaders[0].total, 9),
                 "limits": sorted(pick.chosen.limits),
             }
-            for pick in made.picks
+            for pick in choices.picks
         ],
-        "reasons": _reasons(made.picks[0].record if made.picks else made.refusal),
+        "reasons": _reasons(choices.picks[0].record if choices.picks else choices.refusal),
     }
 
 

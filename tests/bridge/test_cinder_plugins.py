@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.bridge import cases
-from tests.bridge.beside import command_beside, site_variables
+from tests.bridge.service_env import command_beside, site_variables
 from tests.lab.cinder.api import outcome
 from tests.lab.cinder.cloud import FAST, SLOW, THICK
 
@@ -23,9 +23,9 @@ def volume_case(*filters, **site_options):
 
 
 def test_without_a_cloud(cinder_env):
-    made = [volume_case("CapacityFilter"), volume_case("TierFilter", closed_tiers="hdd")]
-    made += map(volume_case, ("FragileFilter", "NotAFilter"))
-    plain, refusal, raising, wrong_base = cases.run(cinder_env, "ours_on_cases", made)
+    inputs = [volume_case("CapacityFilter"), volume_case("TierFilter", closed_tiers="hdd")]
+    inputs += map(volume_case, ("FragileFilter", "NotAFilter"))
+    plain, refusal, raising, wrong_base = cases.run(cinder_env, "ours_on_cases", inputs)
     assert plain["imported"] == []
     assert refusal["reasons"] == {"b@x#p": "TierFilter: refused by site filter"}
     assert raising["passing"] == ["a@x#p", "b@x#p"]
@@ -41,13 +41,13 @@ def cloud(cinder_cloud):
 
 
 def _exercise(cloud, name, command, tmp_path):
-    """What a scheduler decides, and what its plugins were given."""
+    """Return a scheduler's decisions, and the arguments that its site filter received."""
     options = {
         "DEFAULT": {
-            "scheduler_default_filters": "AvailabilityZoneFilter,WitnessFilter,CapacityFilter,TierFilter",
+            "scheduler_default_filters": "AvailabilityZoneFilter,RecordingFilter,CapacityFilter,TierFilter",
             "scheduler_default_weighers": "CapacityWeigher,ProjectSpreadWeigher",
         },
-        "example_site": {"closed_tiers": "tiny", "spread_multiplier": -3.5, "witness_file": tmp_path / name},
+        "example_site": {"closed_tiers": "tiny", "spread_multiplier": -3.5, "record_file": tmp_path / name},
     }
     process = cloud.lab.spawn(name, [*command, "--config-file", cloud.conf(name, options)], site_variables())
     api, marked = cloud.api, {"metadata": {"spread": "yes"}}

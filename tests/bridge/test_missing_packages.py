@@ -4,8 +4,8 @@ import pytest
 
 from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
-from tests.bridge.beside import SITE
 from tests.bridge.cases import BLAZAR, compute_case, host
+from tests.bridge.service_env import SITE
 from tests.bridge.test_cinder_plugins import volume_case
 
 

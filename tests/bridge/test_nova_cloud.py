@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.bridge.beside import SITE, command_beside
 from tests.bridge.cases import AVAILABLE
+from tests.bridge.service_env import SITE, command_beside
 from tests.lab.basics import wait_for
 from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.tenant import host
@@ -15,12 +15,12 @@ DOMAINS = {"compute1": "a", "compute2": "a", "compute3": "b", "compute4": "c"}
 
 
 def _exercise(tenant, command, lease, seen_in):
-    """What a scheduler decides, what a plugin was first given, and the server that found no host."""
+    """Return a scheduler's decisions, its site filter's first arguments, and the server that failed."""
     chosen = {
-        "available_filters": [*AVAILABLE, "example_site.filters.WitnessFilter"],
-        "enabled_filters": f"{FILTERS},BlazarFilter,FailureDomainFilter,WitnessFilter",
+        "available_filters": [*AVAILABLE, "example_site.filters.RecordingFilter"],
+        "enabled_filters": f"{FILTERS},BlazarFilter,FailureDomainFilter,RecordingFilter",
     }
-    options = {"filter_scheduler": chosen, "example_site": {"witness_file": seen_in}}
+    options = {"filter_scheduler": chosen, "example_site": {"record_file": seen_in}}
     tenant.cloud.start_scheduler(options, argv=["env", f"PYTHONPATH={SITE}", *command])
     reserved = tenant.boot(hints={"reservation": lease})
     apart = {**tenant.group("soft-anti-affinity"), "different_failure_domain": "true"}
@@ -56,6 +56,6 @@ def test_they_see_and_decide_what_they_do_under_stock(tenant, tmp_path):
         done = subprocess.run([*command, cloud.scheduler_conf, refused["id"]], capture_output=True, text=True)
         return done.returncode == 0 and done.stdout
 
-    told = " ".join(wait_for("the record", explanation, step=1).split())
-    assert "FailureDomainFilter" in told
-    assert "refused by site filter" in told
+    output = " ".join(wait_for("the record", explanation, step=1).split())
+    assert "FailureDomainFilter" in output
+    assert "refused by site filter" in output

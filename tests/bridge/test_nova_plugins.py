@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from tests.bridge import cases
-from tests.bridge.beside import ROOT, command_beside, site_variables
 from tests.bridge.cases import compute_case, host
+from tests.bridge.service_env import ROOT, command_beside, site_variables
 
 pytestmark = pytest.mark.xdist_group("nova-plugins")
 
@@ -43,9 +43,9 @@ def answers(nova_env):
 
 
 def test_they_decide_as_under_stock(nova_env, tmp_path):
-    made = [cases.random_compute_case(seed, f"sqlite:///{tmp_path}/api.db") for seed in range(60)]
-    stock = cases.run(nova_env, "stock_on_cases", made)
-    ours = cases.run(nova_env, "ours_on_cases", made)
+    inputs = [cases.random_compute_case(seed, f"sqlite:///{tmp_path}/api.db") for seed in range(60)]
+    stock = cases.run(nova_env, "stock_on_cases", inputs)
+    ours = cases.run(nova_env, "ours_on_cases", inputs)
     assert [{key: each.get(key, each) for key in ("picks", "passing")} for each in ours] == stock
     refusals = Counter(why.partition(":")[0] for each in ours for why in each["reasons"].values())
     assert len(refusals) == 7

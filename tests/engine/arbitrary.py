@@ -1,4 +1,4 @@
-"""Anything that JSON can carry, with the words that a parser looks for mixed in."""
+"""A Hypothesis strategy for any JSON value, which includes the given keywords among its strings."""
 
 from hypothesis import strategies as st
 

@@ -33,7 +33,7 @@ class FitsAtOnce(Fits):
         return hosts.column(ROOM) < size
 
 
-class Roomy(Weigher):
+class MostFree(Weigher):
     def weigh(self, host, size):
         return host.room
 
@@ -42,7 +42,7 @@ def decide(rooms, size, filters=(Fits,), handler=Handler.ORDERED, seed=0):
     fleet = Fleet()
     for number, room in enumerate(rooms):
         fleet.put(Host(f"h{number}", room))
-    policy = Policy([(each.__name__, each({})) for each in filters], [("Roomy", Roomy({}))], handler)
+    policy = Policy([(each.__name__, each({})) for each in filters], [("MostFree", MostFree({}))], handler)
     return policy.rank(fleet.hosts(), size, seed).pick()
 
 
@@ -52,7 +52,7 @@ def test_scores_are_scaled_over_the_survivors_and_a_tie_goes_to_the_first():
 
 
 @pytest.mark.parametrize("filters", [[Fits], [FitsAtOnce], []])
-def test_a_plugin_that_raises_costs_only_that_host(filters):
+def test_a_plugin_that_raises_excludes_only_that_host(filters):
     decision = decide([10, "broken", 20], 5, filters)
     assert [host.name for host in decision.passing] == ["h0", "h2"]
     assert [(miss.host, miss.rejection.code) for miss in decision.record.stages[-1].reasons] == [

@@ -1,11 +1,11 @@
-"""An error in a weigher's optional methods neither fails the request nor passes in silence."""
+"""An error in a weigher's optional method is recorded, and does not fail the request."""
 
 import numpy as np
 import pytest
 
 from schedsvc.engine.fleet import Fleet
 from schedsvc.engine.policy import Policy
-from tests.engine.test_policy import Host, Roomy
+from tests.engine.test_policy import Host, MostFree
 
 
 def broken(*_):
@@ -16,7 +16,7 @@ def decide(**methods):
     fleet = Fleet()
     for name, room in {"small": 1, "medium": 2, "large": 3}.items():
         fleet.put(Host(name, room))
-    weigher = type("Odd", (Roomy,), methods)({})
+    weigher = type("Odd", (MostFree,), methods)({})
     decision = Policy([], [("Odd", weigher)]).rank(fleet.hosts(), 1, seed=0).pick()
     (stage,) = decision.record.stages
     (miss,) = stage.reasons
@@ -24,7 +24,7 @@ def decide(**methods):
     return decision.host.name, stage.after, miss
 
 
-def test_a_multiplier_that_fails_on_one_host_costs_that_host_and_the_others_keep_theirs():
+def test_a_multiplier_that_fails_on_one_host_excludes_only_that_host():
     def multipliers(_, hosts):
         return np.array([{"medium": -1.0, "large": -1.0}[host.name] for host in hosts])
 
@@ -32,7 +32,7 @@ def test_a_multiplier_that_fails_on_one_host_costs_that_host_and_the_others_keep
     assert (chosen, left, miss.host) == ("medium", 2, "small")
 
 
-def test_a_scale_that_fails_on_one_value_costs_that_host():
+def test_a_scale_that_fails_on_one_value_excludes_that_host():
     chosen, left, miss = decide(scale=lambda _, values: broken() if 3 in values else values / 2)
     assert (chosen, left, miss.host) == ("medium", 2, "large")
 

@@ -8,8 +8,15 @@ from schedsvc.engine.weighing import draws
 
 CASES_PER_CONF = 10
 FILTERS = [
-    *("AvailabilityZoneFilter", "CapacityFilter", "CapabilitiesFilter", "DriverFilter", "JsonFilter"),
-    *("SameBackendFilter", "DifferentBackendFilter", "InstanceLocalityFilter", "IgnoreAttemptedHostsFilter"),
+    "AvailabilityZoneFilter",
+    "CapacityFilter",
+    "CapabilitiesFilter",
+    "DriverFilter",
+    "JsonFilter",
+    "SameBackendFilter",
+    "DifferentBackendFilter",
+    "InstanceLocalityFilter",
+    "IgnoreAttemptedHostsFilter",
 ]
 WEIGHERS = [
     "CapacityWeigher",
@@ -65,8 +72,14 @@ SPECS = {
     "free_capacity_gb": [">= 50"],
 }
 VARIABLES = [
-    *("volume.size", "stats.free_capacity_gb", "stats.total_capacity_gb", "stats.allocated_capacity_gb"),
-    *("stats.reserved_percentage", "stats.QoS_support", "capabilities.total_capacity_gb", "qos.limit"),
+    "volume.size",
+    "stats.free_capacity_gb",
+    "stats.total_capacity_gb",
+    "stats.allocated_capacity_gb",
+    "stats.reserved_percentage",
+    "stats.QoS_support",
+    "capabilities.total_capacity_gb",
+    "qos.limit",
 ]
 ODD_VARIABLES = [
     "capabilities.iops",
@@ -77,19 +90,28 @@ ODD_VARIABLES = [
     "volume.id",
 ]
 ATTRIBUTES = [
-    *("$free_capacity_gb", "$total_capacity_gb", "$allocated_capacity_gb", "$provisioned_capacity_gb"),
-    *(
-        "$max_over_subscription_ratio",
-        "$capabilities.iops",
-        "$capabilities.array.disks",
-        "$capabilities.tier",
-    ),
-    *("$service.availability_zone", "$pool_name", "$host", "$backend_id", "$multiattach", "$nothing"),
-    *("$thin_provisioning_support", "$storage_protocol", "$volume_backend_name", "$cluster_name"),
+    "$free_capacity_gb",
+    "$total_capacity_gb",
+    "$allocated_capacity_gb",
+    "$provisioned_capacity_gb",
+    "$max_over_subscription_ratio",
+    "$capabilities.iops",
+    "$capabilities.array.disks",
+    "$capabilities.tier",
+    "$service.availability_zone",
+    "$pool_name",
+    "$host",
+    "$backend_id",
+    "$multiattach",
+    "$nothing",
+    "$thin_provisioning_support",
+    "$storage_protocol",
+    "$volume_backend_name",
+    "$cluster_name",
 ]
 
 
-class Dice(random.Random):
+class CaseGenerator(random.Random):
     def chance(self, odds):
         return self.random() < odds
 
@@ -253,7 +275,7 @@ class Dice(random.Random):
 
 
 def case(seed):
-    dice, conf = Dice(seed), Dice(-(seed // CASES_PER_CONF) - 1).conf()
+    dice, conf = CaseGenerator(seed), CaseGenerator(-(seed // CASES_PER_CONF) - 1).conf()
     plugins = conf["scheduler_default_filters"] + conf["scheduler_default_weighers"]
     readers = {"filter_function": "DriverFilter", "goodness_function": "GoodnessWeigher"}
     functions = [name for name, plugin in readers.items() if plugin in plugins and dice.chance(0.5)]

@@ -28,9 +28,14 @@ objects.register_all()
 ) = (
     import_module(f"cinder.scheduler.{name}")
     for name in (
-        *("filter_scheduler", "evaluator.evaluator", "filters.affinity_filter"),
-        *("filters.instance_locality_filter", "weights.chance", "weights.stochastic"),
-        *("weights.volume_number", "weights.capacity"),
+        "filter_scheduler",
+        "evaluator.evaluator",
+        "filters.affinity_filter",
+        "filters.instance_locality_filter",
+        "weights.chance",
+        "weights.stochastic",
+        "weights.volume_number",
+        "weights.capacity",
     )
 )
 CONF = config.CONF
@@ -76,7 +81,7 @@ class Oracle:
             self._conf, self._scheduler = conf, filter_scheduler.FilterScheduler()
 
     def _decide(self, case):
-        """The chosen pool, and the first ranking that was made on the way."""
+        """Return the chosen pool, and the first ranking that the scheduler made."""
         case = copy.deepcopy(case)
         stub_lookups(case)
         self._configure(case["conf"])

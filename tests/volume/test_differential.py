@@ -1,4 +1,4 @@
-"""Our filters and weighers beside Cinder's own, on the same random cases and the same random draws."""
+"""Compare our filters and weighers with Cinder's, on the same random cases and random numbers."""
 
 import functools
 import json
@@ -52,7 +52,7 @@ def policy_of(conf_json, folder):
 
 
 def ours(case, policy):
-    """The scores of the pools that pass, and the winner."""
+    """Return the scores of the pools that pass, and the chosen pool."""
     pool_cache = PoolCache(case["conf"]["max_over_subscription_ratio"])
     services = [Service(**backend["service"]) for backend in case["backends"]]
     pool_cache.set_services(services)
@@ -83,7 +83,7 @@ def ours(case, policy):
 
 
 def expected_winner(case, stock):
-    """Stock's, but for the departure that a retry prefers a pool not yet tried."""
+    """Return stock's choice, adjusted for our deliberate preference for an untried pool on a retry."""
     tried, source = (
         case["properties"].get("retry", {}).get("backends", ()),
         case["spec"].get("resource_backend"),
@@ -129,7 +129,7 @@ def test_survivors_scores_and_winner_are_stocks(ask_stock, tmp_path, count):
 
 @pytest.mark.parametrize("count", [300, pytest.param(5000, marks=LONG)])
 def test_expressions_differ_only_in_the_listed_ways(ask_stock, count):
-    """`as_stock` undoes the others, and is what the warning in the log rests on."""
+    """`as_stock` removes the other differences. The logged warning depends on it being exact."""
     scopes = {
         "volume": {"size": 10, "id": "abc"},
         "stats": {"free_capacity_gb": 80.75, "total_capacity_gb": 100, "host": "a@b#c", "QoS_support": True},
@@ -140,7 +140,7 @@ def test_expressions_differ_only_in_the_listed_ways(ask_stock, count):
     scopes["stats"] |= {"allocated_capacity_gb": 0, "reserved_percentage": 5}
     differences, valued = [], 0
     for seed in range(count):
-        text = random_cases.Dice(seed).any_expression(2)
+        text = random_cases.CaseGenerator(seed).any_expression(2)
         if NAME_BEFORE_KEYWORD.search(text):
             continue
         try:

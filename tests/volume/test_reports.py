@@ -1,4 +1,4 @@
-"""Whatever a backend reports, its neighbours go on being scheduled."""
+"""An invalid capability report does not affect scheduling on other backends."""
 
 import functools
 import json
@@ -21,18 +21,28 @@ from tests.engine.arbitrary import json_values
 
 STAMP = datetime(2030, 1, 1)
 KEYS = [
-    *("total_capacity_gb", "free_capacity_gb", "allocated_capacity_gb", "provisioned_capacity_gb"),
-    *("reserved_percentage", "max_over_subscription_ratio", "thin_provisioning_support", "pool_name"),
-    *("storage_protocol", "volume_backend_name", "filter_function", "goodness_function", "timestamp"),
+    "total_capacity_gb",
+    "free_capacity_gb",
+    "allocated_capacity_gb",
+    "provisioned_capacity_gb",
+    "reserved_percentage",
+    "max_over_subscription_ratio",
+    "thin_provisioning_support",
+    "pool_name",
+    "storage_protocol",
+    "volume_backend_name",
+    "filter_function",
+    "goodness_function",
+    "timestamp",
 ]
-SOUND = {
+VALID = {
     "pool_name": "p",
     "total_capacity_gb": 100,
     "free_capacity_gb": 90,
     "thin_provisioning_support": True,
 }
 VALUES = json_values("auto", "infinite", "unknown", "nan", "1e999", "stats.storage_protocol", "pools", *KEYS)
-POOLS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=3).map(lambda odd: SOUND | odd)
+POOLS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=3).map(lambda overrides: VALID | overrides)
 REPORTS = POOLS | st.lists(POOLS | VALUES, max_size=3).map(lambda pools: {"pools": pools}) | VALUES
 POLICY = Policy(
     [(each.__name__, each({})) for each in (CapacityFilter, CapabilitiesFilter, DriverFilter)],
@@ -47,14 +57,14 @@ POLICY = Policy(
 @given(REPORTS, st.sampled_from([{}, {"storage_protocol": "s!= FC"}]))
 def test_any_report_leaves_other_backends_alone(capabilities, extra_specs):
     pool_cache = PoolCache("auto")
-    pool_cache.set_services([Service(1, "odd@x", "az"), Service(2, "sound@x", "az")])
-    pool_cache.set_report("odd@x", reports.Report(capabilities, STAMP))
-    pool_cache.set_report("sound@x", reports.Report({"storage_protocol": "iSCSI", "pools": [SOUND]}, STAMP))
-    pool_cache.set_claimed("odd@x#p", 5)
+    pool_cache.set_services([Service(1, "invalid@x", "az"), Service(2, "valid@x", "az")])
+    pool_cache.set_report("invalid@x", reports.Report(capabilities, STAMP))
+    pool_cache.set_report("valid@x", reports.Report({"storage_protocol": "iSCSI", "pools": [VALID]}, STAMP))
+    pool_cache.set_claimed("invalid@x#p", 5)
     decision = PoolSelector(POLICY, pool_cache.fleet.hosts()).place(
         VolumeRequest(10, extra_specs=extra_specs)
     )
-    assert "sound@x#p" in [pool.name for pool in decision.passing]
+    assert "valid@x#p" in [pool.name for pool in decision.passing]
     json.dumps(decision.record.as_json(), allow_nan=False)
     assert all(str(miss).isprintable() for miss in pool_cache.absent())
 
@@ -62,11 +72,11 @@ def test_any_report_leaves_other_backends_alone(capabilities, extra_specs):
 @pytest.mark.parametrize(
     ("capabilities", "limit"),
     [
-        ({"pools": [SOUND] * (reports.MAX_POOLS + 1)}, "at most 20000"),
-        ({**SOUND, "deep": functools.reduce(lambda inner, _: [inner], range(17), 0)}, "at most 16 levels"),
+        ({"pools": [VALID] * (reports.MAX_POOLS + 1)}, "at most 20000"),
+        ({**VALID, "deep": functools.reduce(lambda inner, _: [inner], range(17), 0)}, "at most 16 levels"),
     ],
 )
-def test_a_report_past_a_limit_is_set_aside(capabilities, limit):
-    reading = reports.read(reports.Report(capabilities, STAMP), Service(1, "a@b", "az"), "20")
-    (why,) = reading.excluded.values()
-    assert (reading.pools, limit in str(why)) == ({}, True)
+def test_a_report_past_a_limit_is_excluded(capabilities, limit):
+    parsed = reports.read(reports.Report(capabilities, STAMP), Service(1, "a@b", "az"), "20")
+    (rejection,) = parsed.excluded.values()
+    assert (parsed.pools, limit in str(rejection)) == ({}, True)

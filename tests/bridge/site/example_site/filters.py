@@ -3,7 +3,7 @@ from nova.scheduler import filters
 from nova.scheduler.filters import numa_topology_filter
 from oslo_config import cfg
 
-from example_site import witness
+from example_site import recorder
 
 CONF = cfg.CONF
 CONF.register_opt(cfg.ListOpt("closed_racks", default=[]), group="example_site")
@@ -42,13 +42,13 @@ class NotAFilter:
     pass
 
 
-class WitnessFilter(filters.BaseHostFilter):
-    """Writes down what it is given."""
+class RecordingFilter(filters.BaseHostFilter):
+    """Records the arguments that it is called with."""
 
     def host_passes(self, host_state, spec_obj):
         figures = ("nodename", "uuid", "cell_uuid", "total_usable_ram_mb", "total_usable_disk_gb")
         figures += ("vcpus_total", "host_ip", "hypervisor_type", "hypervisor_version", "cpu_info")
-        witness.write(
+        recorder.write(
             server=spec_obj.instance_uuid,
             host=host_state.host,
             figures={name: getattr(host_state, name) for name in (*figures, "supported_instances")},

@@ -2,7 +2,7 @@ from cinder import objects
 from cinder.scheduler import filters, weights
 from oslo_config import cfg
 
-from example_site import witness
+from example_site import recorder
 
 CONF = cfg.CONF
 CONF.register_opts(
@@ -27,14 +27,14 @@ class NotAFilter:
     pass
 
 
-class WitnessFilter(filters.BaseBackendFilter):
-    """Writes down what it is given."""
+class RecordingFilter(filters.BaseBackendFilter):
+    """Records the arguments that it is called with."""
 
     def backend_passes(self, backend_state, filter_properties):
         context, spec = filter_properties["context"], filter_properties["request_spec"]
         figures = ("backend_id", "pool_name", "total_capacity_gb", "reserved_percentage", "storage_protocol")
         figures += ("max_over_subscription_ratio", "thin_provisioning_support", "volume_backend_name")
-        witness.write(
+        recorder.write(
             volume=spec["volume_id"],
             host=backend_state.host,
             figures={name: getattr(backend_state, name) for name in figures},

@@ -37,16 +37,16 @@ def service(tmp_path, monkeypatch):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(HOST).configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    with ThreadingHTTPServer((HOST, 0), Handler) as made:
-        made.socket = context.wrap_socket(made.socket, server_side=True)
-        made.levels, made.asked, made.age, made.override = (
+    with ThreadingHTTPServer((HOST, 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.levels, server.asked, server.age, server.override = (
             {"good": "trusted", "bad": "untrusted"},
             [],
             0,
             None,
         )
-        made.answering = threading.Event()
-        made.answering.set()
-        threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
-        yield made
-        made.shutdown()
+        server.answering = threading.Event()
+        server.answering.set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

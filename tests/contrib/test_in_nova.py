@@ -1,11 +1,8 @@
-"""The classic family inside `schedsvc-nova` and `schedsvc-cinder`."""
+"""TrustedFilter and the other classic filters, in a running `schedsvc-nova`."""
 
 import pytest
 
-from tests.cinder.in_process import Desk
 from tests.lab.basics import HOST
-from tests.lab.cinder import messages
-from tests.lab.cinder.rows import Rows
 from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost
 
@@ -34,19 +31,3 @@ def test_nova_runs_every_classic_filter_against_real_placement(sim, service, tmp
     assert [select(flavor=specs.flavor(id=3)).host for _ in range(2)] == ["sim1"] * 2
     with pytest.raises(NoValidHost):
         select(flavor=specs.flavor(id=3))
-
-
-@pytest.mark.parametrize(
-    ("options", "drawn"),
-    [
-        ({}, {"roomy"}),
-        ({"scheduler_driver": "cinder.scheduler.chance.ChanceScheduler"}, {"roomy", "tight", "full"}),
-        ({"scheduler_host_subset_size": 2}, {"roomy", "tight"}),
-        ({"scheduler_host_sample_size": 1}, {"roomy", "tight"}),
-    ],
-)
-def test_cinder_draws_as_configured(lab, options, drawn):
-    rows = Rows(f"sqlite:///{lab.scratch()}/cinder.db").create_tables()
-    desk = Desk(rows, **options)
-    desk.backend("n@lvm", *(messages.pool(*each) for each in (("roomy", 900), ("tight", 99), ("full", 0))))
-    assert {desk.create().partition("#")[2] for _ in range(50)} == drawn

@@ -15,7 +15,7 @@ from tests.compute import compute_cases
 HOST = {"vcpus": 4, "memory_mb": 1000, "free_ram_mb": 1000, "local_gb": 100, "free_disk_gb": 100}
 
 
-def plan(hosts, conf, flavor=None, servers=None, **request):
+def select_hosts_for(hosts, conf, flavor=None, servers=None, **request):
     case = {
         "conf": conf,
         "hosts": [{**HOST, "host": name, **given} for name, given in hosts.items()],
@@ -30,7 +30,8 @@ def conf_of(name, **options):
 
 def passing(name, hosts, flavor=None, options=None, **request):
     return sorted(
-        host.name for host in plan(hosts, conf_of(name, **options or {}), flavor, **request).passing
+        host.name
+        for host in select_hosts_for(hosts, conf_of(name, **options or {}), flavor, **request).passing
     )
 
 
@@ -68,7 +69,9 @@ CPU, RAM, DISK = (f"{resource}_allocation_ratio" for resource in ("cpu", "ram", 
 )
 def test_the_largest_flavor_that_fits(name, host, options, key, most):
     assert passing(name, {"h": host}, {key: most}, options) == ["h"]
-    [miss] = plan({"h": host}, conf_of(name, **options), {key: most + 1}).refusal.rejecting_stage.reasons
+    [miss] = select_hosts_for(
+        {"h": host}, conf_of(name, **options), {key: most + 1}
+    ).refusal.rejecting_stage.reasons
     scale = 1024 if key.endswith("_gb") else 1
     assert (miss.rejection.wanted, miss.rejection.found) == ((most + 1) * scale, most * scale)
 
@@ -80,7 +83,7 @@ def test_disk_is_root_plus_ephemeral_unless_the_root_is_a_volume():
 
 
 def test_a_requests_earlier_servers_count():
-    made = plan({"h": {}}, conf_of("RamFilter"), {"memory_mb": 500}, servers=list("abcd"))
+    made = select_hosts_for({"h": {}}, conf_of("RamFilter"), {"memory_mb": 500}, servers=list("abcd"))
     assert (len(made.picks), made.refusal.rejecting_stage.name) == (3, "RamFilter")
 
 
@@ -130,7 +133,10 @@ def busy_cost(host, request):
 def least_cost(**options):
     hosts = {"roomy": {"free_ram_mb": 900, "vcpus_used": 3}, "tight": {"free_ram_mb": 100, "vcpus_used": 1}}
     conf = {"filter_scheduler": {"weight_classes": "LeastCostWeigher"}, "DEFAULT": options}
-    return [(leader.host, leader.scores[0].raw) for leader in plan(hosts, conf).picks[0].record.leaders]
+    return [
+        (leader.host, leader.scores[0].raw)
+        for leader in select_hosts_for(hosts, conf).picks[0].record.leaders
+    ]
 
 
 def test_least_cost_is_a_weighted_sum_and_the_lowest_wins():

@@ -1,4 +1,4 @@
-"""The opt-in volume behaviour, loaded as `schedsvc-cinder` loads it."""
+"""The optional volume filters, weighers and spec operators, loaded as `schedsvc-cinder` loads them."""
 
 import pytest
 
