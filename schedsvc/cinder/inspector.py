@@ -23,7 +23,8 @@ from schedsvc.insight.check import rollback
 from schedsvc.insight.check.findings import Finding, as_warnings
 from schedsvc.insight.inspector import Inspector, NameSearch, has_schedsvc_tables, live_environment
 from schedsvc.service.process import Process
-from schedsvc.snapshot.pools import ZONES_SPEC, PoolSandbox
+from schedsvc.snapshot.pools import PoolSandbox
+from schedsvc.snapshot.summaries import ZONES_SPEC
 from schedsvc.store.claims import Claims
 from schedsvc.store.database import utcnow
 from schedsvc.store.reports import Reports

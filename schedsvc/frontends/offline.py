@@ -35,7 +35,7 @@ def _build(case: Case, conf: cfg.ConfigOpts) -> Sandbox[Any]:
         return pools.from_case(case, volume.load_policy(conf), conf.max_over_subscription_ratio, environment)
     register_sections(conf, nova_options.SECTIONS)
     settings = nova_settings.read(conf)
-    empty = HostSandbox(
+    fleet = HostSandbox(
         settings.policy,
         HostCache(settings.hardware),
         environment,
@@ -44,7 +44,8 @@ def _build(case: Case, conf: cfg.ConfigOpts) -> Sandbox[Any]:
         switches=settings.switches,
         warnings=[f"{reason}." for reason in settings.choices.ignored],
     )
-    return hosts.from_case(case, empty, compute.default_ratios(conf))
+    hosts.from_case(case, fleet, compute.default_ratios(conf))
+    return fleet
 
 
 def _option_checker(case: Case, conf: cfg.ConfigOpts) -> OptionChecker:

@@ -11,17 +11,7 @@ from schedsvc.engine import fields
 from schedsvc.snapshot import case_keys, cases
 from schedsvc.snapshot.redaction import redacted, redacted_mapping
 
-_MAIN_FIELDS = (
-    "host",
-    "uuid",
-    "cell",
-    "vcpus",
-    "vcpus_used",
-    "memory_mb",
-    "free_ram_mb",
-    "local_gb",
-    "host_ip",
-)
+_SIZE_FIELDS = ("vcpus", "vcpus_used", "memory_mb", "free_ram_mb", "local_gb")
 _HARDWARE_FIELDS = ("hypervisor_type", "hypervisor_version", "cpu_info", "numa_topology", "pci_stats")
 
 
@@ -89,13 +79,11 @@ def write(host: Host, servers: Mapping[str, Server]) -> dict[str, object]:
     incoming = {assumed.server: Server(assumed.flavor_id) for assumed in host.incoming}
     ratios = [f"{resource}_allocation_ratio" for resource in sorted(host.own_ratios)]
     return {
-        **{name: getattr(host, name) for name in _MAIN_FIELDS},
+        **{name: getattr(host, name) for name in ("host", "uuid", "cell", *_SIZE_FIELDS, "host_ip")},
         "hypervisor_hostname": host.node,
         "local_gb_used": host.disk_mb_used // 1024,
         "free_disk_gb": host.free_disk_mb // 1024,
-        **{name: getattr(host, name) for name in ratios},
-        **{name: getattr(host, name) for name in _HARDWARE_FIELDS},
-        "supported_instances": host.supported_instances,
+        **{name: getattr(host, name) for name in (*ratios, *_HARDWARE_FIELDS, "supported_instances")},
         "stats": {
             **redacted_mapping(host.stats),
             "num_instances": str(host.num_instances),

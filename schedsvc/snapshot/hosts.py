@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from schedsvc.compute import aggregates
 from schedsvc.compute.causes import diagnosed
@@ -21,19 +22,11 @@ from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.snapshot import case_keys, case_requests, cases, host_entries, inventory
+from schedsvc.snapshot import case_keys, case_requests, cases, host_entries, inventory, summaries
 from schedsvc.snapshot.cases import Case, CaseError
 from schedsvc.snapshot.host_entries import Server
-from schedsvc.snapshot.inventory import Inventories, PlacementQueries
-from schedsvc.snapshot.sandbox import (
-    DryRunResult,
-    Environment,
-    ExportedFleet,
-    HostView,
-    Sandbox,
-    Usage,
-    missing_from_summary,
-)
+from schedsvc.snapshot.inventory import Inventories
+from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox, Usage
 
 NEW_SERVER = "(new server)"
 
@@ -51,7 +44,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
     default_zone: str = "nova"
     api: ApiSettings = field(default_factory=ApiSettings)
     switches: Switches = field(default_factory=Switches)
-    surroundings: Surroundings = field(default_factory=lambda: Surroundings((), 0))
+    context: Surroundings = field(default_factory=lambda: Surroundings((), 0))
     servers: dict[str, dict[str, Server]] = field(default_factory=dict)
     """The servers, by `Host.name` and server id."""
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
@@ -71,12 +64,12 @@ class HostSandbox(Sandbox[ComputeRequest]):
                 for wanted, shared in self._image_matches:
                     shared[host.host].update(_same_properties(wanted, server))
 
-    def record_surroundings(self) -> None:
+    def record_context(self) -> None:
         """Record the aggregates and service versions. Call it before `remove`, so emptied zones remain."""
         hosts = self.host_cache.fleet.hosts()
         known = {aggregate.uuid: aggregate for host in hosts for aggregate in host.aggregates}
         versions = {host.service.version for host in hosts} - {0}
-        self.surroundings = Surroundings(
+        self.context = Surroundings(
             list(known.values()), min(versions, default=0), version=max(versions, default=SERVICE_VERSION)
         )
 
@@ -89,7 +82,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def read(self, document: Mapping[str, object], seed: int = 0) -> ComputeRequest:
         request = self.read_as_api(document)
         with _as_case_errors():
-            queries = PlacementQueries.of(request, self.surroundings, self.switches)
+            queries = inventory.build_queries(request, self.context, self.switches)
         return replace(request, facts=self.facts(request), offer=queries, seed=seed)
 
     def facts(self, request: ComputeRequest) -> ComputeFacts:
@@ -111,7 +104,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         return ComputeFacts(dict(server_hosts), self.residents, shared)
 
     def _zones(self) -> set[str]:
-        zones = (aggregate.metadata.get("availability_zone") for aggregate in self.surroundings.aggregates)
+        zones = (aggregate.metadata.get("availability_zone") for aggregate in self.context.aggregates)
         return set(filter(None, zones))
 
     def require_zone(self, request: ComputeRequest) -> None:
@@ -132,7 +125,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         return notes
 
     def request_from_entry(self, entry: Entry) -> tuple[ComputeRequest, list[str]]:
-        document, missing = request_from_summary(entry.request)
+        document, missing = summaries.to_request(self.kind, entry.request)
         return self.read(document), missing
 
     def plan(
@@ -143,9 +136,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         trace: DecisionTrace | None = None,
     ) -> HostChoices:
         selector = HostSelector(self.policy, self.host_cache, trace)
-        return selector.plan(
-            request, servers, alternates, lambda funnel: self.inventories.admit(funnel, request)
-        )
+        return selector.plan(request, servers, alternates, partial(self.inventories.admit, request=request))
 
     def decide(self, request: ComputeRequest, trace: DecisionTrace | None = None) -> DryRunResult:
         choices = self.plan(request, [request.server or NEW_SERVER], trace=trace)
@@ -172,9 +163,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
         if group := request.group:
             server_hosts = {**request.facts.whereabouts, server: {host.host}}
             group = replace(group, hosts=group.hosts | {host.host}, members=group.members | {server})
-            following = replace(
-                following, group=group, facts=replace(request.facts, whereabouts=server_hosts)
-            )
+            facts = replace(request.facts, whereabouts=server_hosts)
+            following = replace(following, group=group, facts=facts)
         return pick.record, following
 
     def assume_inventories(self) -> None:
@@ -245,28 +235,14 @@ def _same_properties(wanted: Mapping[str, object], server: Server) -> Iterator[s
     return (key for key, value in wanted.items() if key in actual and str(actual[key]) == str(value))
 
 
-def request_from_summary(summary: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
-    """Convert a stored request summary to the case format. Also return what the summary leaves out."""
-    flavor = {key: summary[key] for key in ("vcpus", "memory_mb", "extra_specs")}
-    document: dict[str, object] = {
-        "flavor": {**flavor, "name": summary["flavor"], "root_gb": summary["disk_gb"]},
-        "project_id": summary["project_id"] or None,
-        "availability_zone": summary["availability_zone"] or None,
-    }
-    missing = ["its server group"] * bool(summary["group_policy"]) + ["its image"] * bool(summary["image"])
-    return document, missing + missing_from_summary(summary)
-
-
 def finish_build(host_cache: HostCache, name: str) -> None:
     """Count one build on the host as finished, so that a long series does not reach `max_io_ops_per_host`."""
     if (host := host_cache.fleet.get(name)) is not None:
         host_cache.fleet.put(replace(host, io_ops=host.io_ops - 1))
 
 
-def from_case(
-    case: Case, sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True
-) -> HostSandbox:
-    """Fill an empty sandbox with the hosts of a case, and return it."""
+def from_case(case: Case, sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True) -> None:
+    """Fill an empty sandbox with the hosts of a case."""
     host_cache, inventories = sandbox.host_cache, {}
     for name, why in case.excluded.items():
         host_cache.remove(name, why)
@@ -284,5 +260,4 @@ def from_case(
         if entry.get("placement") is not None:
             inventories[host.name] = inventory.read(entry["placement"], f"{path}.placement")
     sandbox.inventories = Inventories(inventories)
-    sandbox.record_surroundings()
-    return sandbox
+    sandbox.record_context()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +60,7 @@ class Inventory:
         )
 
     def as_json(self) -> dict[str, object]:
-        resources = {
-            name: {"capacity": usage.capacity, "used": usage.used, "max_unit": usage.max_unit}
-            for name, usage in self.resources.items()
-        }
+        resources = {name: asdict(usage) for name, usage in self.resources.items()}
         return {"resources": resources, "traits": sorted(self.traits or ())}
 
 
@@ -99,16 +96,15 @@ class PlacementQueries(Offer):
     refusal: Rejection | None = None
     """This is set if a prefilter refuses the request before Placement is asked."""
 
-    @classmethod
-    def of(
-        cls, request: ComputeRequest, surroundings: Surroundings, switches: Switches
-    ) -> "PlacementQueries":
-        if request.is_rebuild:
-            return cls()
-        try:
-            return cls(prefilters.queries(request, OBJECTS.flattened(request.spec), surroundings, switches))
-        except Refusal as refusal:
-            return cls(refusal=Rejection(refusal.code or "refused_by_a_prefilter", str(refusal)))
+
+def build_queries(request: ComputeRequest, context: Surroundings, options: Switches) -> PlacementQueries:
+    if request.is_rebuild:
+        return PlacementQueries()
+    spec = OBJECTS.flattened(request.spec)
+    try:
+        return PlacementQueries(prefilters.queries(request, spec, context, options))
+    except Refusal as refusal:
+        return PlacementQueries(refusal=Rejection(refusal.code or "refused_by_a_prefilter", str(refusal)))
 
 
 def demand_of(request: ComputeRequest) -> PlacementQueries:
@@ -137,9 +133,7 @@ def _is_disabled(host: Host) -> bool:
 
 
 def _in_aggregates(hosts: Hosts[Host], uuids: Collection[str]) -> Mask:
-    return hosts.having(
-        AGGREGATES, lambda host: any(aggregate.uuid in uuids for aggregate in host.aggregates)
-    )
+    return hosts.having(AGGREGATES, lambda host: any(a.uuid in uuids for a in host.aggregates))
 
 
 def _aggregate_rules(hosts: Hosts[Host], query: Query, zone: str | None) -> Iterator[_Rule]:
@@ -153,9 +147,8 @@ def _aggregate_rules(hosts: Hosts[Host], query: Query, zone: str | None) -> Iter
         for any_of in group.member_of:
             yield _Rule(~_in_aggregates(hosts, any_of), outside)
         if group.not_member_of:
-            yield _Rule(
-                _in_aggregates(hosts, group.not_member_of), _always(Rejection("in_isolated_aggregate"))
-            )
+            isolated = _in_aggregates(hosts, group.not_member_of)
+            yield _Rule(isolated, _always(Rejection("in_isolated_aggregate")))
 
 
 @dataclass
@@ -184,16 +177,12 @@ class Inventories:
         sizes = totals(placement.queries[0])
 
         def shortfall(rejected: Mask) -> Floats:
-            lack = sum(
-                (np.maximum(1 - self._room_column(n) / size, 0) for n, size in sizes.items()),
-                np.zeros(len(hosts)),
-            )
+            gaps = (np.maximum(1 - self._room_column(name) / size, 0) for name, size in sizes.items())
+            lack = sum(gaps, np.zeros(len(hosts)))
             # No amount of room makes up for a zone or a trait.
             return np.where(first_broken <= len(rules) - len(sizes), len(sizes) + 1, lack).compress(rejected)
 
-        funnel.drop(
-            STAGE, first_broken, lambda index: rules[first_broken[index] - 1].rejection(index), shortfall
-        )
+        funnel.drop(STAGE, first_broken, lambda i: rules[first_broken[i] - 1].rejection(i), shortfall)
 
     def requirements(self, hosts: Hosts[Host], request: ComputeRequest) -> Filters:
         """Return the rules that `admit` applies as separate filters, to diagnose a refusal."""
@@ -248,13 +237,11 @@ class Inventories:
             _Rule(disabled, lambda i: Rejection("service_disabled", hosts[i].service.disabled_reason or "")),
         ]
         for trait in sorted(query.traits - {DISABLED}):
+            column = self._trait_column(trait)
             if trait in query.required_traits:
-                rules.append(
-                    _Rule(self._trait_column(trait) == 0, _always(Rejection("trait_missing", trait)))
-                )
+                rules.append(_Rule(column == 0, _always(Rejection("trait_missing", trait))))
             if trait in query.forbidden_traits:
-                why = Rejection("trait_forbidden", trait)
-                rules.append(_Rule(self._trait_column(trait) == 1, _always(why)))
+                rules.append(_Rule(column == 1, _always(Rejection("trait_forbidden", trait))))
         return rules + [self._room_rule(hosts, resource, size) for resource, size in totals(query).items()]
 
     def _room_rule(self, hosts: Hosts[Host], resource: str, size: int) -> _Rule:
@@ -270,16 +257,14 @@ class Inventories:
     def _room_column(self, resource: str) -> Floats:
         if resource not in self._room_columns:
             known = map(self.by_host.get, self._positions)
-            self._room_columns[resource] = np.array(
-                [i.largest_allocation(resource) if i else math.inf for i in known], float
-            )
+            room = [inventory.largest_allocation(resource) if inventory else math.inf for inventory in known]
+            self._room_columns[resource] = np.array(room, float)
         return self._room_columns[resource]
 
     def _trait_column(self, trait: str) -> Floats:
         """Return for each host 1 if it has the trait, 0 if not, and NaN if its traits are unknown."""
         if trait not in self._trait_columns:
             known = (i.traits if i else None for i in map(self.by_host.get, self._positions))
-            self._trait_columns[trait] = np.array(
-                [math.nan if t is None else trait in t for t in known], float
-            )
+            values = [math.nan if traits is None else trait in traits for traits in known]
+            self._trait_columns[trait] = np.array(values, float)
         return self._trait_columns[trait]

@@ -13,18 +13,11 @@ from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.snapshot import case_keys, case_requests, cases
+from schedsvc.snapshot import case_keys, case_requests, cases, summaries
 from schedsvc.snapshot.cases import Case, CaseError
 from schedsvc.snapshot.redaction import redacted_mapping
-from schedsvc.snapshot.sandbox import (
-    DryRunResult,
-    Environment,
-    ExportedFleet,
-    HostView,
-    Sandbox,
-    Usage,
-    missing_from_summary,
-)
+from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox, Usage
+from schedsvc.snapshot.summaries import ZONES_SPEC
 from schedsvc.volume import capacity, names, specs
 from schedsvc.volume.causes import diagnosed
 from schedsvc.volume.pool import Pool, Service
@@ -32,8 +25,6 @@ from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
 from schedsvc.volume.request import Facts, Home, VolumeRequest
 from schedsvc.volume.selector import PoolSelector, VolumePolicy
-
-ZONES_SPEC = "RESKEY:availability_zones"
 
 _FUNCTIONS = ("filter_function", "goodness_function")
 _NEVER_REPORTED = datetime(2000, 1, 1)
@@ -77,7 +68,7 @@ class PoolSandbox(Sandbox[TargetedRequest]):
         return TargetedRequest(replace(request, facts=facts, config_options=self.config_options, seed=seed))
 
     def request_from_entry(self, entry: Entry) -> tuple[TargetedRequest, list[str]]:
-        summary, (document, missing) = entry.request, request_from_summary(entry.request)
+        summary, (document, missing) = entry.request, summaries.to_request(self.kind, entry.request)
         current, target = (fields.optional_text(summary.get(key), key) for key in ("current_pool", "target"))
         tried = fields.texts(summary["tried"], "tried")
         request = replace(self.read(document).request, tried=tried, current_pool=current)
@@ -178,14 +169,6 @@ class PoolSandbox(Sandbox[TargetedRequest]):
                 in_flight[pool.backend][pool.pool_name] = pool.claimed_gb
                 backends[pool.backend]["in_flight_gb"] = in_flight[pool.backend]
         return {"hosts": list(backends.values()), "volume_counts": dict(self.volume_counts)}
-
-
-def request_from_summary(summary: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
-    """Convert a stored request summary to the case format. Also return what the summary leaves out."""
-    zones = ",".join(fields.texts(summary["availability_zones"], "availability_zones"))
-    extra_specs = {**fields.mapping(summary["extra_specs"], "extra_specs"), ZONES_SPEC: zones}
-    volume_type = {"name": summary["volume_type"], "extra_specs": extra_specs}
-    return {"size": summary["size"], "volume_type": volume_type}, missing_from_summary(summary)
 
 
 def _flattened(values: Mapping[str, object], scope: str = "") -> Iterator[tuple[str, object]]:

@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any, Generic, NotRequired, TypedDict
 
 from schedsvc.compute.host import Host
-from schedsvc.engine import fields
 from schedsvc.engine.contracts import Plugin, R, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.policy import Policy
@@ -21,7 +20,6 @@ from schedsvc.volume.pool import Pool
 MAX_COUNT = 100_000
 """The most requests in one dry run or simulation."""
 
-_MAX_SPECS_IN_SUMMARY = 16
 _MAX_WARNINGS = 10
 
 
@@ -97,14 +95,6 @@ class Environment:
 def aliases(name: str) -> tuple[str, ...]:
     """Return the names that match a host: also a pool's backend and node, or either half of `host/node`."""
     return name, backend_of(name), node_of(name), *name.split("/")
-
-
-def missing_from_summary(summary: Mapping[str, object]) -> list[str]:
-    """Describe the hints and extra specs of a request that its stored summary does not hold in full."""
-    specs = fields.text_values(summary["extra_specs"], "extra_specs")
-    cut = len(specs) >= _MAX_SPECS_IN_SUMMARY or any(t.endswith("...") for t in (*specs, *specs.values()))
-    hints = fields.texts(summary.get("hints"), "hints")
-    return [f"the hint {hint}" for hint in hints] + ["some of its extra specs"] * cut
 
 
 class FleetView(ABC):

@@ -96,9 +96,8 @@ class OptionChecker:
     def _scheduler_only(self) -> set[OptionKey]:
         """Return the options that only a scheduler has."""
         own = {GROUP, *self.own_sections}
-        return {k for k in self.options if k[0] in own or k[1].startswith("scheduler_")}.union(
-            self._plugin_options
-        )
+        named = {key for key in self.options if key[0] in own or key[1].startswith("scheduler_")}
+        return named | set(self._plugin_options)
 
     def _names_in(self, section: str) -> set[str]:
         return {name for group, name in (*self.options, *self._plugin_options) if group == section}
@@ -115,27 +114,23 @@ class OptionChecker:
     def _why_unread(self, line: Line) -> Problem | None:
         section, name = line.key
         if plugin := self._plugin_options.get(line.key):
-            return _no_effect(
-                line, f"only {plugin} reads it, and that is not enabled", "enable it, or remove the option"
-            )
+            why = f"only {plugin} reads it, and that is not enabled"
+            return _no_effect(line, why, "enable it, or remove the option")
         if intended := self._intended_section(line):
             return _no_effect(line, f"[{plain(line.heading)}] is not [{intended}]", f"write [{intended}]")
         if section == _BROKER and self._names_in(_BROKER):
             close = _closest(name, self._names_in(_BROKER), _SIMILAR)
             advice = f"did you mean {close}? Change queue options in all of the cloud's services at once"
             return _no_effect(line, "oslo.messaging has no such option", advice if close else "remove it")
-        is_scheduler_option = section in (GROUP, *self.own_sections) or (
-            section == "DEFAULT" and name.startswith("scheduler_")
-        )
+        has_prefix = section == "DEFAULT" and name.startswith("scheduler_")
+        is_scheduler_option = has_prefix or section in (GROUP, *self.own_sections)
         sections = sorted(group for group, known in self._scheduler_only if known == name)
         # Short names such as `max_attempts` mean something else in other sections.
         distinctive = name.count("_") > 1 or name.endswith(("_filters", "_classes"))
         if sections and (is_scheduler_option or section == "DEFAULT" or distinctive):
             return _no_effect(line, _NOT_READ_THERE, f"move it to [{sections[0]}]")
         if is_scheduler_option or name.endswith(("_multiplier", "_per_host")):
-            close = _closest(
-                name, (known for group, known in self._scheduler_only if group == section), _SIMILAR
-            )
+            close = _closest(name, (key[1] for key in self._scheduler_only if key[0] == section), _SIMILAR)
             if close or is_scheduler_option:
                 return _no_effect(line, _NOT_READ_THERE, f"did you mean {close}?" if close else "remove it")
         known = self._names_in(section)
@@ -159,10 +154,8 @@ class OptionChecker:
             yield Problem(detail, "put the comment on a line of its own")
         repeated = following and (following.path, following.key) == (line.path, line.key)
         if following and repeated and following.value != line.value and not (option and option.multi):
-            detail = (
-                f"{line.label} is set more than once in {plain(line.path.name)}, and only the last counts"
-            )
-            yield Problem(detail, "remove the others")
+            detail = f"{line.label} is set more than once in {plain(line.path.name)}"
+            yield Problem(f"{detail}, and only the last counts", "remove the others")
 
     def problems(self, lines: Sequence[Line]) -> list[Problem]:
         """Return the problems in the lines. Unknown options are allowed: other services share the files."""

@@ -50,9 +50,8 @@ def _failed(findings: list[Finding]) -> bool:
 def _plugins(inspector: Inspector) -> Iterator[Finding]:
     for kind, policy in inspector.policies.items():
         for role, plugins in (("filters", policy.filters), ("weighers", policy.weighers)):
-            yield Finding(
-                "plugins", "ok", f"{kind} {role}: {', '.join(name for name, _ in plugins) or 'none'}"
-            )
+            names = ", ".join(name for name, _ in plugins)
+            yield Finding("plugins", "ok", f"{kind} {role}: {names or 'none'}")
 
 
 def _addresses(inspector: Inspector) -> Iterator[Finding]:
@@ -77,31 +76,22 @@ def _option_lines(inspector: Inspector) -> Iterator[Finding]:
         yield from as_warnings("expressions", functions.in_files(lines, _enabled(inspector)))
 
 
-def _sample_runs(inspector: Inspector) -> Iterator[Finding]:
-    for kind, policy in inspector.policies.items():
-        yield from plugin_checks.run(kind, policy, None)
-
-
 def _broker(inspector: Inspector) -> Iterator[Finding]:
-    problems, listeners = {}, None
+    problems, consumers, topic = {}, None, inspector.topic
     addresses = rabbit.addresses(inspector.transport)
     for index, address in enumerate(addresses):
+        count_consumers = partial(rabbit.count_consumers, inspector.transport, index, topic)
         try:
-            listeners = with_timeout(
-                _BROKER_TIMEOUT, partial(rabbit.count_consumers, inspector.transport, index, inspector.topic)
-            )
+            consumers = with_timeout(_BROKER_TIMEOUT, count_consumers)
         except Exception as error:
             problems[address] = describe(error)
+    working = [address for address in addresses if address not in problems]
     fix = f"check the address, login, virtual host and TLS options of {option_label('transport_url')}"
     for address, problem in problems.items():
-        yield Finding(
-            "broker", "fail" if len(problems) == len(addresses) else "warn", f"{address}: {problem}", fix
-        )
-    if working := [address for address in addresses if address not in problems]:
-        queue = "does not exist yet" if listeners is None else f"has {listeners} listening"
-        yield Finding(
-            "broker", "ok", f"logged in to {', '.join(working)}; the queue {inspector.topic} {queue}"
-        )
+        yield Finding("broker", "warn" if working else "fail", f"{address}: {problem}", fix)
+    if working:
+        queue = "does not exist yet" if consumers is None else f"has {consumers} listening"
+        yield Finding("broker", "ok", f"logged in to {', '.join(working)}; the queue {topic} {queue}")
 
 
 def _database(inspector: Inspector) -> Iterator[Finding]:
@@ -111,10 +101,8 @@ def _database(inspector: Inspector) -> Iterator[Finding]:
 
 
 def _metrics_port(inspector: Inspector) -> Iterator[Finding]:
-    host, port = (
-        inspector.conf[GROUP].metrics_host.strip("[] ") or "127.0.0.1",
-        inspector.conf[GROUP].metrics_port,
-    )
+    options = inspector.conf[GROUP]
+    host, port = options.metrics_host.strip("[] ") or "127.0.0.1", options.metrics_port
     if not port:
         return
     address = f"port {port} of {plain(host)}"
@@ -122,10 +110,8 @@ def _metrics_port(inspector: Inspector) -> Iterator[Finding]:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except (OSError, TypeError, UnicodeError) as error:
         if getattr(error, "errno", None) != errno.EADDRINUSE:
-            why = getattr(error, "strerror", None) or error
-            raise ConfigError(
-                f"{option_label('metrics_port', GROUP)}: cannot listen on {address}: {why}"
-            ) from None
+            label, why = option_label("metrics_port", GROUP), getattr(error, "strerror", None) or error
+            raise ConfigError(f"{label}: cannot listen on {address}: {why}") from None
     else:
         yield Finding("metrics", "ok", f"{address} is free")
         return
@@ -152,15 +138,13 @@ def _fleet(inspector: Inspector) -> Iterator[Finding]:
         views = sandbox.host_views()
         problems = {**sandbox.excluded(), **{view.name: view.problem for view in views if view.problem}}
         working = sum(not view.problem for view in views)
-        yield Finding(
-            "fleet", "ok" if working else "warn", f"{sandbox.noun}s that can take work: {working:,}"
-        )
+        detail = f"{sandbox.noun}s that can take work: {working:,}"
+        yield Finding("fleet", "ok" if working else "warn", detail)
         for name, why in list(problems.items())[:_MAX_LISTED_HOSTS]:
             yield Finding("fleet", "warn", f"{name} {hints.standing(why)}", "`schedsvc fleet` lists them all")
         if kind == "volume":
-            yield from as_warnings(
-                "expressions", functions.in_reports(sandbox.capabilities(), _enabled(inspector))
-            )
+            in_reports = functions.in_reports(sandbox.capabilities(), _enabled(inspector))
+            yield from as_warnings("expressions", in_reports)
         yield from plugin_checks.run(kind, inspector.policies[kind], sandbox.hosts())
 
 
@@ -177,7 +161,8 @@ def run(inspector: Inspector, online: bool, detected: bool) -> list[Finding]:
         # This runs even after a failure, because a misspelt line may be its cause.
         findings += _option_lines(inspector)
     if not (online or _failed(findings)):
-        findings += _sample_runs(inspector)
+        for kind, policy in inspector.policies.items():
+            findings += plugin_checks.run(kind, policy, None)
     if not online or _failed(findings):
         why = "--offline" if not online else "the files must be corrected first"
         return [*findings, Finding("servers", "skip", f"not contacted: {why}")]
@@ -187,7 +172,6 @@ def run(inspector: Inspector, online: bool, detected: bool) -> list[Finding]:
     findings += (database_findings := _guarded("database", partial(_database, inspector), fix))
     if not _failed(database_findings):
         findings += _guarded("metrics", partial(_metrics_port, inspector))
-        findings += _guarded("cloud", inspector.check_servers, "") + _guarded(
-            "fleet", partial(_fleet, inspector), ""
-        )
+        findings += _guarded("cloud", inspector.check_servers, "")
+        findings += _guarded("fleet", partial(_fleet, inspector), "")
     return findings

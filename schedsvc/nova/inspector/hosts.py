@@ -32,7 +32,7 @@ class LiveHostSandbox(HostSandbox):
         )
         self._live, self._request_spec_of = live, request_spec_of
         self._failures = live.read()
-        self.record_surroundings()
+        self.record_context()
 
     def read(self, document: Mapping[str, object], seed: int = 0) -> ComputeRequest:
         if OBJECTS.is_envelope(document.get("flavor")):  # A stored request, which nova-api completed.

@@ -13,7 +13,7 @@ from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.snapshot import case_requests, hosts, pools
+from schedsvc.snapshot import case_requests, hosts, pools, summaries
 from schedsvc.snapshot.cases import Case
 from schedsvc.snapshot.host_entries import Server
 from schedsvc.snapshot.hosts import HostSandbox
@@ -47,13 +47,12 @@ class StandaloneSandbox(Sandbox[Order]):
     def read(self, document: Mapping[str, object], seed: int = 0) -> Order:
         document = case_requests.normalized(self.kind, document)
         arguments = {"request": {"id": "dry-run", **{k: v for k, v in document.items() if v is not None}}}
-        order = orders.read(
-            orders.METHOD_OF[self.kind], arguments, self._state.settings, orders.Caller(is_admin=True)
-        )
+        admin = orders.Caller(is_admin=True)
+        order = orders.read(orders.METHOD_OF[self.kind], arguments, self._state.settings, admin)
         return _with_request(order, replace(order.items[0].request, seed=seed))
 
     def request_from_entry(self, entry: Entry) -> tuple[Order, list[str]]:
-        document, missing = (pools if self.kind == "volume" else hosts).request_from_summary(entry.request)
+        document, missing = summaries.to_request(self.kind, entry.request)
         return self.read(document), missing + ["the hosts already tried"] * bool(entry.request.get("tried"))
 
     def with_lookups(self, request: Order) -> Order:
@@ -78,22 +77,13 @@ class StandaloneSandbox(Sandbox[Order]):
     def place(self, request: Order) -> tuple[Record, Order]:
         (choice, record), state, item = self._choose(request), self._state, request.items[0]
         for destination in choice.destinations:
+            backend, target, amounts = destination.backend, destination.target, destination.amounts
             if isinstance(item.request, ComputeRequest):
-                claim = Claim(
-                    self.kind,
-                    destination.backend,
-                    destination.target,
-                    destination.amounts,
-                    "",
-                    item.id,
-                    "",
-                    self.environment.now,
-                    detail=destination.detail,
-                )
-                state.compute.on_claim(None, claim)
-                hosts.finish_build(state.compute.host_cache, destination.target)
-            elif pool := state.pool_cache.fleet.get(destination.target):
-                state.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + destination.amounts[GIGABYTES])
+                claim = Claim(self.kind, backend, target, amounts, "", item.id, "", self.environment.now)
+                state.compute.on_claim(None, replace(claim, detail=destination.detail))
+                hosts.finish_build(state.compute.host_cache, target)
+            elif pool := state.pool_cache.fleet.get(target):
+                state.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + amounts[GIGABYTES])
                 state.volumes_in_flight[pool.name] += 1
         return record, _with_request(request, replace(item.request, seed=item.request.seed + 1))
 
@@ -145,5 +135,6 @@ def from_case(case: Case, conf: cfg.ConfigOpts, environment: Environment) -> Sta
         state.pool_cache = view.pool_cache
     else:
         view = HostSandbox(policy, state.compute.host_cache, environment, default_zone=loaded.host_zone)
-        state.compute.residents = hosts.from_case(case, view, loaded.compute_ratios, as_nova=False).residents
+        hosts.from_case(case, view, loaded.compute_ratios, as_nova=False)
+        state.compute.residents = view.residents
     return StandaloneSandbox(state, view)
