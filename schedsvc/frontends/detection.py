@@ -49,11 +49,8 @@ def _detect(argv: Sequence[str], online: bool) -> str:
     if not argv:
         present = [name for name, path in _DEFAULT_FILES.items() if Path(path).exists()]
         if len(present) != 1:
-            why = (
-                f"this host has files for {' and '.join(present)}"
-                if present
-                else "none is in the usual places"
-            )
+            services = " and ".join(present)
+            why = f"this host has files for {services}" if present else "none is in the usual places"
             raise ConfigError(f"name a configuration with --config-file or --service; {why}")
         return present[0]
     conf = cfg.ConfigOpts()

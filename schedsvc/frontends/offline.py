@@ -14,8 +14,8 @@ from schedsvc.engine import fields
 from schedsvc.engine.contracts import R
 from schedsvc.engine.text import plain
 from schedsvc.frontends import case_files
-from schedsvc.insight.check import conf_lines, ineffective_options
-from schedsvc.insight.check.ineffective_options import OptionChecker
+from schedsvc.insight.check import conf_lines
+from schedsvc.insight.check.ineffective_options import NOVA_SECTIONS, READ_BY_NOVA, OptionChecker
 from schedsvc.nova import options as nova_options
 from schedsvc.nova import settings as nova_settings
 from schedsvc.snapshot import case_keys, cases, hosts, pools
@@ -53,9 +53,7 @@ def _option_checker(case: Case, conf: cfg.ConfigOpts) -> OptionChecker:
         return OptionChecker(conf, cases.KINDS)
     if case.kind == "volume":
         return OptionChecker(conf, [case.kind], unregistered=cinder_options.SECTIONS)
-    return OptionChecker(
-        conf, [case.kind], ineffective_options.NOVA_SECTIONS, ineffective_options.READ_BY_NOVA
-    )
+    return OptionChecker(conf, [case.kind], NOVA_SECTIONS, READ_BY_NOVA)
 
 
 def _require_effect(checker: OptionChecker, paths: Sequence[str]) -> None:

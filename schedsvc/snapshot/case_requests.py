@@ -26,7 +26,7 @@ def _flavor_or_type(kind: str, value: object, path: str) -> dict[str, object]:
     rename, known = _FORMATS[kind]
     try:
         renamed = rename(fields.mapping(value, path))
-    except client_output.BadClientOutput as error:
+    except client_output.BadFormat as error:
         raise CaseError(f"{path} {error}") from None
     case_keys.require(renamed, known, path)
     return renamed

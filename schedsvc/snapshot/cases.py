@@ -36,7 +36,7 @@ class Case:
     excluded: dict[str, Rejection]
     """Why each host under `absent` is excluded from scheduling."""
     volume_pools: dict[str, str]
-    """The pool of each existing volume, by volume id."""
+    """The pool of each existing volume, by volume id in lower case."""
     volume_counts: dict[str, int]
     server_hosts: dict[str, str | None]
     """The compute host of each server that a `local_to_instance` hint may name."""
@@ -64,7 +64,7 @@ def parse(document: Mapping[str, object]) -> Case:
         is_standalone=document.get("origin") == "standalone",
         hosts=dict(_entries(fields.sequence(document.get("hosts"), "hosts", fields.LARGEST), "hosts")),
         excluded=_excluded(fields.optional_sequence(document.get("absent"), "absent", fields.LARGEST)),
-        volume_pools={key: fields.text(pool, path) for key, pool, path in volume_section("volumes")},
+        volume_pools={key.lower(): fields.text(pool, path) for key, pool, path in volume_section("volumes")},
         volume_counts={key: int(fields.number(n, path)) for key, n, path in volume_section("volume_counts")},
         server_hosts={key: fields.optional_text(host, path) for key, host, path in volume_section("servers")},
     )

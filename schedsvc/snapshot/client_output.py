@@ -37,20 +37,20 @@ _PAIR = re.compile(r"([^=]+)='(.*?)'(?:, |$)")
 _TAKE_A_SNAPSHOT = "Run `schedsvc snapshot -o FILE` where the scheduler's configuration is, and use that file"
 
 
-class BadClientOutput(ValueError):
+class BadFormat(ValueError):
     """The message continues a sentence that starts with the path of the flavor or volume type."""
 
 
 def _parse_properties(text: str) -> dict[str, str]:
     """Parse `a='1', b='2'`, the form in the client's tables and in its older releases' JSON."""
     if len(text) > 65_536 or _PAIR.sub("", text.strip()):
-        raise BadClientOutput(f"has the properties {quoted(text)}, which are not like a='1', b='2'")
+        raise BadFormat(f"has the properties {quoted(text)}, which are not like a='1', b='2'")
     return dict(_PAIR.findall(text.strip()))
 
 
 def _renamed(item: Mapping[str, object], names: Mapping[str, str], command: str) -> dict[str, object]:
     if "Name" in item and "Properties" not in item:
-        raise BadClientOutput(f"is from `openstack {command} list`, which shows extra specs only with --long")
+        raise BadFormat(f"is from `openstack {command} list`, which shows extra specs only with --long")
     renamed: dict[str, object] = {}
     for key, value in item.items():
         name = names.get(key, key)
@@ -59,9 +59,7 @@ def _renamed(item: Mapping[str, object], names: Mapping[str, str], command: str)
         if key not in _IRRELEVANT and renamed.setdefault(name, value) != value:
             first = next(other for other in item if names.get(other, other) == name)
             if first != key:
-                raise BadClientOutput(
-                    f"has both {first} and {key}, which mean the same and differ; remove one"
-                )
+                raise BadFormat(f"has both {first} and {key}, which mean the same and differ; remove one")
     return renamed
 
 

@@ -125,9 +125,8 @@ class PoolSandbox(Sandbox[TargetedRequest]):
 
     @staticmethod
     def _view(pool: Pool, reported: Pool) -> HostView:
-        total, free = (
-            capacity.virtual_free(state, False) for state in (capacity.emptied(reported), reported)
-        )
+        total = capacity.virtual_free(capacity.emptied(reported), False)
+        free = capacity.virtual_free(reported, False)
         usages: tuple[Usage, ...] = ()
         if capacity.is_unmeasured(pool) or not math.isfinite(total - free):
             note = "infinite" if pool.free_capacity_gb in ("infinite", math.inf) else "unknown"
@@ -202,12 +201,10 @@ def _pool_cache(case: Case, default_ratio: str) -> PoolCache:
 
 
 def from_case(case: Case, policy: VolumePolicy, default_ratio: str, environment: Environment) -> PoolSandbox:
-    locations = {volume_id.lower(): Home(pool, pool) for volume_id, pool in case.volume_pools.items()}
-    counts = Counter(
-        {**Counter(location.host or "" for location in locations.values()), **case.volume_counts}
-    )
+    counts = Counter({**Counter(case.volume_pools.values()), **case.volume_counts})
     sandbox = PoolSandbox(policy, _pool_cache(case, default_ratio), environment, counts)
-    sandbox.volume_locations, sandbox.server_hosts = locations, case.server_hosts
+    sandbox.volume_locations = {volume_id: Home(pool, pool) for volume_id, pool in case.volume_pools.items()}
+    sandbox.server_hosts = case.server_hosts
     for path, entry in case.hosts.items():
         sandbox.warnings += case_keys.ignored(entry, case_keys.BACKEND, path)
     return sandbox

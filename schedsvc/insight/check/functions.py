@@ -17,6 +17,7 @@ _SCOPES = ("stats", "capabilities", "volume", "extra", "qos")
 _CONSEQUENCES = {"filter_function": "no volume passes", "goodness_function": "the pool scores 0"}
 _MAX_FUNCTIONS = 50
 _MAX_VARIABLES = 8
+_WHERE_REPORTS_ARE = "All that a pool reports is in `capabilities.`"
 _FIX_AT_BACKEND = "correct it at the backend"
 
 
@@ -31,9 +32,7 @@ def _undefined_variable(variable: Variable, key: str, report: Mapping[str, objec
         return Problem(f"but there is no `{scope}.`", _suggestion(scope, _SCOPES, f"{{}}.{name}"))
     if scope == "stats" and name not in (stats := FILTER_STATS if key == "filter_function" else STATS):
         fix = _suggestion(name, stats, "stats.{}")
-        return Problem(
-            "which is not one of the stats", f"{fix} All that a pool reports is in `capabilities.`"
-        )
+        return Problem("which is not one of the stats", f"{fix} {_WHERE_REPORTS_ARE}")
     if scope == "volume" and name not in case_keys.VOLUME:
         return Problem("which is not a field of a volume", _suggestion(name, case_keys.VOLUME, "volume.{}"))
     if scope == "capabilities" and report is not None and report.get(name) is None:

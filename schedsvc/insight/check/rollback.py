@@ -27,8 +27,9 @@ CINDER_WEIGHERS = frozenset(_CINDER_WEIGHERS.split())
 NOVA_FILTERS = frozenset(_NOVA_FILTERS.split())
 
 
-def _blocks_rollback(label: str, names: list[str], stock: str, own_option: str) -> Iterator[Problem]:
+def _blocks_rollback(option: str, names: list[str], stock: str, own_option: str) -> Iterator[Problem]:
     if names:
+        label = option_label(option, GROUP) if stock == "nova-scheduler" else option_label(option)
         yield Problem(
             f"{label} has {plain(', '.join(names))}, which {stock} cannot load, so you could not go back "
             "to it on these files",
@@ -37,18 +38,16 @@ def _blocks_rollback(label: str, names: list[str], stock: str, own_option: str) 
         )
 
 
-def _not_in_stock(
-    names: list[str], stock_names: frozenset[str], policy: VolumePolicy | ComputePolicy
-) -> list[str]:
+def _not_in_stock(names: list[str], stock: frozenset[str], policy: VolumePolicy | ComputePolicy) -> list[str]:
     plugins = (*policy.filters, *policy.weighers)
     native = {name for name, plugin in plugins if not site.is_written_for_stock(plugin)}
-    return [name for name in map(str.strip, names) if name in native - stock_names]
+    return [name for name in map(str.strip, names) if name in native - stock]
 
 
 def to_cinder(conf: cfg.ConfigOpts, policy: VolumePolicy) -> Iterator[Problem]:
-    for role, stock_names in (("filters", CINDER_FILTERS), ("weighers", CINDER_WEIGHERS)):
-        names = _not_in_stock(conf[option := f"scheduler_default_{role}"], stock_names, policy)
-        yield from _blocks_rollback(option_label(option), names, "cinder-scheduler", f"volume_{role}")
+    for role, stock in (("filters", CINDER_FILTERS), ("weighers", CINDER_WEIGHERS)):
+        names = _not_in_stock(conf[option := f"scheduler_default_{role}"], stock, policy)
+        yield from _blocks_rollback(option, names, "cinder-scheduler", f"volume_{role}")
     if conf.scheduler_driver.strip() != volume.STOCK_DRIVER:
         detail = f"{option_label('scheduler_driver')} is {quoted(conf.scheduler_driver)}"
         yield Problem(
@@ -59,13 +58,9 @@ def to_cinder(conf: cfg.ConfigOpts, policy: VolumePolicy) -> Iterator[Problem]:
 
 def to_nova(conf: cfg.ConfigOpts, policy: ComputePolicy) -> Iterator[Problem]:
     filters = _not_in_stock(conf[GROUP].enabled_filters, NOVA_FILTERS, policy)
-    yield from _blocks_rollback(
-        option_label("enabled_filters", GROUP), filters, "nova-scheduler", "compute_filters"
-    )
+    yield from _blocks_rollback("enabled_filters", filters, "nova-scheduler", "compute_filters")
     # Nova imports each weigher by its path, whereas schedsvc also takes a bare name, or any path to its own.
     ours = _not_in_stock([name for name, _ in policy.weighers], frozenset(compute.ALL_WEIGHERS), policy)
     paths = filter(None, map(str.strip, conf[GROUP].weight_classes))
     weighers = [path for path in paths if "." not in path or path.rpartition(".")[2] in ours]
-    yield from _blocks_rollback(
-        option_label("weight_classes", GROUP), weighers, "nova-scheduler", "compute_weighers"
-    )
+    yield from _blocks_rollback("weight_classes", weighers, "nova-scheduler", "compute_weighers")

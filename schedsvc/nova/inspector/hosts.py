@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from schedsvc.compute import reading
 from schedsvc.compute.host import Host
@@ -26,10 +25,8 @@ class LiveHostSandbox(HostSandbox):
     def __init__(
         self, live: dry_run.Preview, request_spec_of: Callable[[str], dict[str, object]], api: ApiSettings
     ) -> None:
-        settings, hosts = live.settings, live.state.host_cache
-        super().__init__(
-            settings.policy, hosts, live_environment(), default_zone=settings.default_zone, api=api
-        )
+        super().__init__(live.settings.policy, live.state.host_cache, live_environment(), api=api)
+        self.default_zone = live.settings.default_zone
         self._live, self._request_spec_of = live, request_spec_of
         self._failures = live.read()
         self.record_context()
@@ -45,18 +42,7 @@ class LiveHostSandbox(HostSandbox):
         except Unavailable:
             return super().request_from_entry(entry)
         # The stored request spec lacks what a move or rebuild adds to it.
-        missing = [f"what is special to a {entry.operation}"] * (entry.operation != "boot")
-        return request, missing
-
-    def _try(
-        self, request: ComputeRequest, count: int, trace: DecisionTrace | None = None
-    ) -> dry_run.LiveResult:
-        original = self._live.settings
-        self._live.settings = replace(original, policy=self.policy)
-        try:
-            return self._live.try_request(request.spec, count, trace)
-        finally:
-            self._live.settings = original
+        return request, [f"what is special to a {entry.operation}"] * (entry.operation != "boot")
 
     def _refusal(self, request: ComputeRequest, result: dry_run.LiveResult) -> Entry | None:
         if (why := result.refusal) is None:
@@ -65,7 +51,7 @@ class LiveHostSandbox(HostSandbox):
         return Entry(now, "try", None, None, summary, None, str(why), why.record, why.code, result.hints)
 
     def decide(self, request: ComputeRequest, trace: DecisionTrace | None = None) -> DryRunResult:
-        result = self._try(request, 1, trace)
+        result = self._live.try_request(request.spec, 1, trace)
         if refusal := self._refusal(request, result):
             return DryRunResult(refusal)
         assert result.choices is not None
@@ -76,7 +62,7 @@ class LiveHostSandbox(HostSandbox):
         self, request: ComputeRequest, count: int, tick: Callable[[], object] = int
     ) -> tuple[list[str], Entry | None]:
         """Decide one request for `count` servers, as a multi-create would."""
-        result = self._try(request, count)
+        result = self._live.try_request(request.spec, count)
         picks = result.choices.picks if result.choices else ()
         return [pick.chosen.host.name for pick in picks], self._refusal(request, result)
 
@@ -84,34 +70,27 @@ class LiveHostSandbox(HostSandbox):
         return self.api_caveats(request)
 
     def excluded(self) -> Mapping[str, Rejection]:
-        cells = {
-            f"cell {cell.name}": Rejection("cell_unreachable", why) for cell, why in self._failures.items()
-        }
-        disabled = {cell.uuid: cell.name for cell in self._live.cloud.cells.all() if cell.disabled}
-        left_out = {
-            host.name: Rejection("cell_disabled", disabled[host.cell])
-            for host in self.host_cache.fleet.hosts()
-            if host.cell in disabled
-        }
-        return {**cells, **left_out, **super().excluded()}
+        failed = {f"cell {c.name}": Rejection("cell_unreachable", why) for c, why in self._failures.items()}
+        cells = self._live.cloud.cells.all()
+        disabled = {cell.uuid: Rejection("cell_disabled", cell.name) for cell in cells if cell.disabled}
+        in_disabled = {host.name: disabled[host.cell] for host in self.hosts() if host.cell in disabled}
+        return {**failed, **in_disabled, **super().excluded()}
 
     def load_inventories(self) -> None:
         try:
             trees = ProviderTrees(self._live.cloud.placement, most_read_singly=math.inf)
-            self.inventories = Inventories(
-                {h.name: _summed_inventory(h, trees) for h in self.host_cache.fleet.hosts()}
-            )
+            self.inventories = Inventories({host.name: _summed(host, trees) for host in self.hosts()})
         except (client.Unavailable, client.Refused) as error:
             raise Unavailable(f"cannot read Placement's inventories: {error}") from None
 
     def export(self) -> ExportedFleet:
         answering = [cell for cell in self._live.cloud.cells.all() if cell not in self._failures]
         self.servers, left_out = servers.by_node(answering), self.excluded()
-        exported = zip(self.host_cache.fleet.hosts(), super().export()["hosts"], strict=True)
+        exported = zip(self.hosts(), super().export()["hosts"], strict=True)
         return {"hosts": [columns for host, columns in exported if host.name not in left_out]}
 
 
-def _summed_inventory(host: Host, trees: ProviderTrees) -> Inventory:
+def _summed(host: Host, trees: ProviderTrees) -> Inventory:
     """Sum the host's own providers. Sharing providers are skipped, so a shared disk is not counted twice."""
     resources, traits = dict[str, ResourceUsage](), set[str]()
     for provider in trees.of(host) or ():

@@ -87,10 +87,8 @@ class NovaInspector(Inspector):
 
     def request_spec_of(self, server: str) -> dict[str, object]:
         with self.connection() as db:
-            of_server = _REQUEST_SPECS.c.instance_uuid == server.strip().lower()
-            stored = (
-                db.scalar(sa.select(_REQUEST_SPECS.c.spec).where(of_server)) if server.isascii() else None
-            )
+            query = sa.select(_REQUEST_SPECS.c.spec).filter_by(instance_uuid=server.strip().lower())
+            stored = db.scalar(query) if server.isascii() else None
         if stored is None:
             raise Unavailable(f"Nova has no request spec for a server with the id {quoted(server)}")
         return dict(OBJECTS.fields(json.loads(stored)))
@@ -126,12 +124,11 @@ class NovaInspector(Inspector):
         for option in compute.OLDER_OPTIONS:
             if not is_set(self.conf, option.dest):
                 continue
-            label, subset = option_label(option.dest), option.dest.endswith("subset_size")
+            label = option_label(option.dest)
+            subset = option.dest.endswith("subset_size") and not is_set(self.conf, "host_subset_size", GROUP)
             if why := next((reason for reason in choices.ignored if reason.startswith(label)), None):
                 yield Finding("options", "warn", why, "remove it")
-            elif label in (choices.filters.label, choices.weighers.label) or (
-                subset and not is_set(self.conf, "host_subset_size", GROUP)
-            ):
+            elif subset or label in (choices.filters.label, choices.weighers.label):
                 detail = f"{label} is in force here, but nova-scheduler ignores it"
                 yield Finding("options", "warn", detail, f"remove it, or set its successor in [{GROUP}]")
             else:
@@ -146,12 +143,11 @@ class NovaInspector(Inspector):
             fix = "check the account and endpoint in [placement], and that Keystone and Placement are up"
             yield Finding("placement", "fail", str(error), fix)
         failures, cells = self.preview.read(), clients.cells.all()
+        working = [cell.name for cell in cells if cell not in failures]
         for cell, why in failures.items():
             fix = "check its database, and its URL in `nova-manage cell_v2 list_cells`"
-            yield Finding(
-                "cells", "fail" if len(failures) == len(cells) else "warn", f"{cell.name}: {why}", fix
-            )
-        if working := [cell.name for cell in cells if cell not in failures]:
+            yield Finding("cells", "warn" if working else "fail", f"{cell.name}: {why}", fix)
+        if working:
             yield Finding("cells", "ok", f"read the hosts of {', '.join(working)}")
         try:
             with database.connect(self.conf).begin() as db:

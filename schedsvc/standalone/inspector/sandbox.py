@@ -41,7 +41,7 @@ class StandaloneSandbox(Sandbox[Order]):
     def __init__(self, state: State, view: PoolSandbox | HostSandbox) -> None:
         """`view` must share the state's own pool cache or host cache."""
         self._state, self._view = state, view
-        self.kind, self.noun, self.policy = view.kind, view.noun, state.settings.policies[view.kind]
+        self.kind, self.noun, self.policy = view.kind, view.noun, view.policy
         self.warnings, self.environment = view.warnings, view.environment
 
     def read(self, document: Mapping[str, object], seed: int = 0) -> Order:
@@ -60,12 +60,7 @@ class StandaloneSandbox(Sandbox[Order]):
         return _with_request(request, replace(inner, gathered=self.environment.run_lookups(self, inner)))
 
     def _choose(self, order: Order, trace: DecisionTrace | None = None) -> tuple[Choice, Record]:
-        state = self._state
-        if state.settings.policies[self.kind] is not self.policy:
-            state.settings = replace(
-                state.settings, policies={**state.settings.policies, self.kind: self.policy}
-            )
-        choice = selection.choose(state, order, trace)
+        choice = selection.choose(self._state, order, trace)
         return choice, choice.refusal or choice.records[0]
 
     def decide(self, request: Order, trace: DecisionTrace | None = None) -> DryRunResult:
