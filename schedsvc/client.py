@@ -1,4 +1,4 @@
-"""Talk to `schedsvc serve`: a client for those who ask, and a reporter for backends.
+"""The Python API of `schedsvc serve`: `Client` sends requests, and `Reporter` connects a backend.
 
 These names are stable; see docs/standalone.md.
 """
@@ -19,15 +19,26 @@ import oslo_messaging
 from oslo_config import cfg
 
 __all__ = [
-    *("Client", "Destination", "Fault", "Flavor", "InvalidRequest", "Job", "NetworkSpec", "NoValidHost"),
-    *("Outcome", "Reporter", "ServerSpec", "Topic", "VolumeSpec"),
+    "Client",
+    "Destination",
+    "Fault",
+    "Flavor",
+    "InvalidRequest",
+    "Job",
+    "NetworkSpec",
+    "NoValidHost",
+    "Outcome",
+    "Reporter",
+    "ServerSpec",
+    "Topic",
+    "VolumeSpec",
 ]
 
 LOG = logging.getLogger(__name__)
 
 TOPIC = "schedsvc"
 VERSION = "1.0"
-_JOBS_REMEMBERED = 10_000
+_MAX_CAST_IDS = 10_000
 _LAST_REPORT_SECONDS = 5
 
 Topic = Literal["volume", "compute", "network"]
@@ -35,27 +46,27 @@ _T = TypeVar("_T", "Destination", "Outcome", "Job")
 
 
 class NoValidHost(Exception):
-    """No host would do. The text says why."""
+    """No host can satisfy the request. The message gives the cause."""
 
 
 class InvalidRequest(ValueError):
-    """The request or report is malformed. The text names the field."""
+    """The request or report is malformed. The message names the invalid field."""
 
 
 class NetworkSpec(TypedDict, total=False):
     id: str
-    """Made up by the client if absent."""
+    """The client generates an id if this is absent."""
     availability_zone: str
-    """A zone; an administrator may force `zone:host`."""
+    """The name of a zone. An administrator may force a host with `zone:host`."""
     project_id: str
     metadata: Mapping[str, Any]
-    """Passed to the backend as it is."""
+    """The backend receives this unchanged."""
 
 
 class VolumeSpec(NetworkSpec):
     size: int
     volume_type: NotRequired[str | Mapping[str, Any]]
-    """A configured type's name, or `{"name": ..., "extra_specs": {...}}`."""
+    """Either the name of a configured type, or `{"name": ..., "extra_specs": {...}}`."""
     scheduler_hints: NotRequired[Mapping[str, Any]]
 
 
@@ -71,7 +82,7 @@ class Flavor(TypedDict):
 class ServerSpec(NetworkSpec):
     flavor: Flavor
     ids: NotRequired[Sequence[str]]
-    """In place of `id`: several servers, all or none."""
+    """Give this instead of `id` to request several servers. Either all or none are placed."""
     image: NotRequired[Mapping[str, Any]]
     scheduler_hints: NotRequired[Mapping[str, str | Sequence[str]]]
     instance_group: NotRequired[Mapping[str, Any]]
@@ -80,7 +91,7 @@ class ServerSpec(NetworkSpec):
 
 class Fault(TypedDict):
     name: str
-    """NoValidHost, InvalidRequest or Error."""
+    """One of NoValidHost, InvalidRequest and Error."""
     message: str
 
 
@@ -91,7 +102,7 @@ class Destination:
     pool: str | None = None
     node: str | None = None
     zone: str | None = None
-    """The child zone that has the host."""
+    """The child zone that the host belongs to, or None for a local host."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +114,7 @@ class Outcome(Destination):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """What a backend is asked to make."""
+    """A volume, server or network that the scheduler asks a backend to create."""
 
     id: str
     attempt: int
@@ -113,17 +124,20 @@ class Job:
     node: str | None = None
 
 
-def _built(kind: type[_T], values: Mapping[str, Any]) -> _T:
-    """A later release may send more."""
+def _from_wire(kind: type[_T], values: Mapping[str, Any]) -> _T:
+    """Build the dataclass, ignoring any fields that a server of a later release has added."""
     return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
 
 
-def _named(spec: Mapping[str, Any]) -> dict[str, Any]:
+def _with_id(spec: Mapping[str, object]) -> dict[str, Any]:
     return dict(spec) if "id" in spec or "ids" in spec else {**spec, "id": str(uuid.uuid4())}
 
 
 class Client:
-    """Safe to share between threads. `conf` may hold oslo.messaging's options, such as those for TLS."""
+    """A thread-safe RPC client. `conf` may hold oslo.messaging options, such as those for TLS.
+
+    The methods that create resources return their ids at once. Pass an id to `wait` to get the outcome.
+    """
 
     def __init__(
         self,
@@ -147,66 +161,65 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        # The in-process driver's clean-up would empty everyone's queues.
+        # Cleaning up the in-process transport would empty the queues of its other users too.
         if not self._in_process:
             self._transport.cleanup()
 
     def create_volume(self, volume: VolumeSpec) -> str:
-        """Like the next three, it casts and gives the id, to pass to `wait`."""
-        self._cast("create_volume", request=(request := _named(volume)))
+        self._cast("create_volume", request=(request := _with_id(volume)))
         return str(request["id"])
 
     def create_volumes(self, volumes: Sequence[VolumeSpec]) -> list[str]:
-        """All or none."""
-        self._cast("create_volumes", requests=(requests := [_named(volume) for volume in volumes]))
+        """Request a set of volumes, of which either all or none are placed."""
+        self._cast("create_volumes", requests=(requests := [_with_id(volume) for volume in volumes]))
         return [request["id"] for request in requests]
 
     def run_instance(self, server: ServerSpec) -> list[str]:
-        self._cast("run_instance", request=(request := _named(server)))
+        self._cast("run_instance", request=(request := _with_id(server)))
         return list(request["ids"]) if "ids" in request else [request["id"]]
 
     def set_network_host(self, network: NetworkSpec) -> str:
-        self._cast("set_network_host", request=(request := _named(network)))
+        self._cast("set_network_host", request=(request := _with_id(network)))
         return str(request["id"])
 
     def select_destinations(
         self, topic: Topic, spec: VolumeSpec | ServerSpec | NetworkSpec
     ) -> list[Destination]:
-        """Where it would go now. Nothing is claimed or cast. Raises NoValidHost or InvalidRequest."""
-        answer = self._call("select_destinations", topic=topic, request=_named(spec))
-        return [_built(Destination, each) for each in answer]
+        """Return where the request would go now, claiming nothing. Raises NoValidHost or InvalidRequest."""
+        reply = self._call("select_destinations", topic=topic, request=_with_id(spec))
+        return [_from_wire(Destination, entry) for entry in reply]
 
     def outcome(self, id: str) -> Outcome | None:
-        """None until the request has been decided."""
-        answer = self._call("get_outcome", id=id)
-        return None if answer is None else _built(Outcome, answer)
+        """Return the outcome of a request, or None if it has not been scheduled yet."""
+        reply = self._call("get_outcome", id=id)
+        return None if reply is None else _from_wire(Outcome, reply)
 
     def wait(self, id: str, *, done: bool = False, timeout: float = 60) -> Outcome:
-        """The outcome once there is one; with `done`, once it is `done` or `fault`. Raises TimeoutError."""
+        """Wait for an outcome; with `done`, for the state `done` or `fault`. Raises TimeoutError."""
         deadline, pause = time.monotonic() + timeout, 0.02
-        while not (found := self.outcome(id)) or (done and found.state not in ("done", "fault")):
+        while not (outcome := self.outcome(id)) or (done and outcome.state not in ("done", "fault")):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"{id} is {found.state if found else 'undecided'} after {timeout} s")
+                raise TimeoutError(f"{id} is {outcome.state if outcome else 'undecided'} after {timeout} s")
             time.sleep(pause := min(1.5 * pause, 1))
-        return found
+        return outcome
 
     def update_service_capabilities(
         self, topic: Topic, host: str, capabilities: Mapping[str, Any], *, wait: bool = False
     ) -> None:
-        """With `wait`, it returns once the report is stored, and raises InvalidRequest for a bad one."""
+        """Send a report. With `wait`, block until it is stored, and raise InvalidRequest if invalid."""
         args = {"service_name": topic, "host": host, "capabilities": capabilities}
         send = self._call if wait else self._fan_out
         send("update_service_capabilities", **args, timestamp=datetime.now(UTC).isoformat())
 
     def finish_request(self, id: str, host: str) -> None:
-        """The work is done. Its claim goes with the second report from now."""
+        """Report that a job is done. Its claim is released by the host's second report after this call."""
         self._cast("finish_request", id=id, host=host)
 
     def hand_back(self, id: str, host: str, attempt: int, reason: str = "") -> None:
-        """The host has not done the work, and never will."""
+        """Report that the host has not done the job and never will, so that it can be rescheduled."""
         self._cast("hand_back", id=id, host=host, attempt=attempt, reason=reason)
 
-    def _context(self) -> dict[str, Any]:
+    def _context(self) -> dict[str, object]:
         return {"request_id": f"req-{uuid.uuid4()}", "is_admin": self._admin}
 
     def _cast(self, method: str, **args: object) -> None:
@@ -232,29 +245,29 @@ class _Endpoint:
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
-        self._seen: deque[str] = deque(maxlen=_JOBS_REMEMBERED)
+        self._cast_ids: deque[str] = deque(maxlen=_MAX_CAST_IDS)
         self._lock = threading.Lock()
 
     def publish_service_capabilities(self, _context: object, **_: object) -> None:
         self._reporter.report()
 
-    def create_volume(self, _context: object, **args: Any) -> None:
-        job = _built(Job, args)
-        # A broker that fails in mid-commit can deliver a cast and yet have it sent again.
+    def create_volume(self, _context: object, cast_id: str, **args: object) -> None:
+        job = _from_wire(Job, args)
+        # If the broker fails during a commit, the same cast can arrive twice.
         with self._lock:
-            if args["cast_id"] in self._seen:
+            if cast_id in self._cast_ids:
                 return
-            self._seen.append(args["cast_id"])
-        self._reporter._carry_out(job)
+            self._cast_ids.append(cast_id)
+        self._reporter._run_job(job)
 
     run_instance = set_network_host = create_volume
 
 
 class Reporter:
-    """Reports what `capabilities()` gives, at an interval and when asked, and passes jobs to `handle`.
+    """Reports `capabilities()` at an interval and on request, and passes each job to `handle`.
 
-    Jobs run at once on several threads. When `handle` returns, the job is finished and `capabilities()`
-    must count it. When it raises, the job is handed back. Without `handle`, nothing is consumed.
+    Jobs run concurrently on several threads. When `handle` returns, the job is finished and `capabilities()`
+    must count it. When it raises, the job is rescheduled. Without `handle`, no jobs are consumed.
     """
 
     def __init__(
@@ -269,11 +282,13 @@ class Reporter:
     ) -> None:
         self._client, self._topic, self._host = client, topic, host
         self._capabilities, self._handle, self._interval = capabilities, handle, interval
-        self._server: Any = None
-        self._stamp = datetime.min.replace(tzinfo=UTC)
-        self._gathering = threading.Lock()
+        self._server: oslo_messaging.MessageHandlingServer | None = None
+        self._timestamp = datetime.min.replace(tzinfo=UTC)
+        self._report_lock = threading.Lock()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_reporting, name=f"reporter of {host}", daemon=True)
+        self._thread = threading.Thread(
+            target=self._report_periodically, name=f"reporter of {host}", daemon=True
+        )
 
     def __enter__(self) -> Self:
         return self.start()
@@ -290,7 +305,7 @@ class Reporter:
         return self
 
     def stop(self) -> None:
-        """Waits for the jobs that are running."""
+        """Stop reporting and consuming, and wait for the running jobs to end."""
         self._stopping.set()
         if self._server is not None:
             self._server.stop()
@@ -299,34 +314,36 @@ class Reporter:
             self._thread.join(_LAST_REPORT_SECONDS)
 
     def report(self) -> None:
-        args = {"service_name": self._topic, "host": self._host, **self._gather()}
+        args = {"service_name": self._topic, "host": self._host, **self._build_report()}
         self._client._fan_out("update_service_capabilities", **args)
 
-    def _gather(self) -> dict[str, Any]:
-        """One at a time, so that a later stamp always means later figures."""
-        with self._gathering:
+    def _build_report(self) -> dict[str, object]:
+        """Read the capabilities under a lock, so that a later timestamp always means newer values."""
+        with self._report_lock:
             capabilities = self._capabilities()
-            self._stamp = max(datetime.now(UTC), self._stamp + timedelta(microseconds=1))
-            return {"capabilities": capabilities, "timestamp": self._stamp.isoformat()}
+            self._timestamp = max(datetime.now(UTC), self._timestamp + timedelta(microseconds=1))
+            return {"capabilities": capabilities, "timestamp": self._timestamp.isoformat()}
 
-    def _keep_reporting(self) -> None:
+    def _report_periodically(self) -> None:
         while not self._stopping.is_set():
             try:
                 self.report()
             except Exception:
-                LOG.exception("%s could not report", self._host)
+                LOG.exception("Backend %s could not send its capability report", self._host)
             self._stopping.wait(self._interval)
 
-    def _carry_out(self, job: Job) -> None:
+    def _run_job(self, job: Job) -> None:
         assert self._handle is not None
         try:
             self._handle(job)
         except Exception as error:
-            LOG.warning("%s hands back %s: %r", self._host, job.id, error)
+            LOG.warning(
+                "Backend %s failed job %s and returns it to the scheduler: %r", self._host, job.id, error
+            )
             self._client.hand_back(job.id, self._host, job.attempt, str(error) or type(error).__name__)
             return
         report = {}
         try:
-            report = self._gather()
+            report = self._build_report()
         finally:
             self._client._cast("finish_request", id=job.id, host=self._host, **report)

@@ -1,20 +1,19 @@
-"""The compute hosts, and which servers are on them or on their way."""
+"""The compute hosts, and the servers that each one has reported or has a claim for."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
-from schedsvc.standalone.reports import ComputeReading
+from schedsvc.standalone.reports import ComputeReport
 from schedsvc.store.claims import Claim
 
 AMOUNTS = ("vcpus", "memory_mb", "disk_gb")
 
 
-class _Index:
-    """Each key's values, where a report and a claim may both vouch for one."""
+class _CountedSets:
+    """Maps keys to sets of values. Values are counted, since a report and a claim can add the same one."""
 
     def __init__(self) -> None:
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -33,16 +32,16 @@ class _Index:
 
 
 class ComputeHosts:
-    def __init__(self, hardware_settings: Mapping[str, Any]) -> None:
+    def __init__(self, hardware_settings: Mapping[str, object]) -> None:
         self.host_cache = HostCache(hardware_settings)
         self.residents: dict[str, dict[str, object]] = {}
-        """By `Host.host`, the flavor id of each reported server."""
-        self.readings: dict[str, ComputeReading] = {}
-        """Each node's last good report. The servers of a host that is down are still there."""
-        self._hosts_of_server = _Index()
-        self._members = _Index()
+        """Maps `Host.host` to the flavor id of each server that the host reports."""
+        self.readings: dict[str, ComputeReport] = {}
+        """The last valid report of each node. It is kept while the node is down, as its servers remain."""
+        self._hosts_of_server = _CountedSets()
+        self._group_members = _CountedSets()
 
-    def take(self, backend: str, new: ComputeReading | None) -> None:
+    def take(self, backend: str, new: ComputeReport | None) -> None:
         if (old := self.readings.pop(backend, None)) is not None:
             residents = self.residents.get(old.host.host, {})
             for server_id, server in old.servers.items():
@@ -63,37 +62,36 @@ class ComputeHosts:
                     self.host_cache.discharge(claim.target, claim.id)
                 else:
                     vcpus, memory_mb, disk_gb = (claim.amounts[key] for key in AMOUNTS)
-                    charge = AssumedUsage(
-                        claim.resource_id, claim.detail["flavor"], vcpus, memory_mb, disk_gb
-                    )
-                    self.host_cache.charge(claim.target, claim.id, charge)
+                    usage = AssumedUsage(claim.resource_id, claim.detail["flavor"], vcpus, memory_mb, disk_gb)
+                    self.host_cache.charge(claim.target, claim.id, usage)
 
     def _count(self, server_id: str, host: str, group: str | None, sign: int) -> None:
         self._hosts_of_server.count(server_id, host, sign)
-        self._members.count(group or None, server_id, sign)
+        self._group_members.count(group or None, server_id, sign)
 
     def host_of(self, server_id: str) -> str | None:
         return min(self._hosts_of_server[server_id], default=None)
 
     def informed(self, request: ComputeRequest, needs: Collection[str]) -> ComputeRequest:
-        """With its facts, and with every known member in its group."""
+        """Return the request with its facts, and with every known member added to its server group."""
         if (group := request.group) is not None:
             request = replace(
-                request, group=replace(group, members=group.members | self._members[group.uuid])
+                request, group=replace(group, members=group.members | self._group_members[group.uuid])
             )
-        return replace(request, facts=self.facts(request, needs))
+        return replace(request, facts=self._facts(request, needs))
 
-    def facts(self, request: ComputeRequest, needs: Collection[str] = tuple(ComputeFact)) -> ComputeFacts:
-        named: Iterable[str] = request.hinted_servers | (request.group.members if request.group else set())
-        whereabouts = {server: hosts for server in named if (hosts := self._hosts_of_server[server])}
-        shared = self._shared(request) if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
-        return ComputeFacts(whereabouts, self.residents, shared)
+    def _facts(self, request: ComputeRequest, needs: Collection[str]) -> ComputeFacts:
+        related: Iterable[str] = request.hinted_servers | (request.group.members if request.group else set())
+        server_hosts = {server: hosts for server in related if (hosts := self._hosts_of_server[server])}
+        shared = self._shared_properties(request) if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
+        return ComputeFacts(server_hosts, self.residents, shared)
 
-    def _shared(self, request: ComputeRequest) -> dict[str, Counter[str]]:
+    def _shared_properties(self, request: ComputeRequest) -> dict[str, Counter[str]]:
+        """Count, by host and image property, the servers that have the same value as the request."""
         wanted = {(key, str(value)) for key, value in request.image.properties.items()}
         shared: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for reading in self.readings.values() if wanted else ():
-            for server in reading.servers.values():
+        for report in self.readings.values() if wanted else ():
+            for server in report.servers.values():
                 pairs = {(key, str(value)) for key, value in server.image_properties.items()}
-                shared[reading.host.host].update(key for key, _ in pairs & wanted)
+                shared[report.host.host].update(key for key, _ in pairs & wanted)
         return dict(shared)

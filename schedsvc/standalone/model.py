@@ -1,8 +1,7 @@
-"""What the standalone service adds to the engine's hosts and requests."""
+"""The host and request types that only the standalone service uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
@@ -15,8 +14,7 @@ from schedsvc.volume.request import VolumeRequest
 class NetworkHost:
     name: str
     availability_zone: str
-    networks: int
-    """Work in flight included."""
+    networks: int  # Includes the networks that are claimed but not yet reported.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,22 +22,22 @@ class NetworkRequest:
     availability_zone: str | None = None
     forced_host: str | None = None
     tried: tuple[str, ...] = ()
-    gathered: Mapping[object, Any] = field(default_factory=dict, repr=False)
+    gathered: Mapping[object, object] = field(default_factory=dict, repr=False)
     seed: int = 0
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         return {"availability_zone": plain(self.availability_zone or "", 64)}
 
 
 @dataclass(frozen=True, slots=True)
 class SetRequest(VolumeRequest):
-    """A volume, as one of a set of one or more."""
+    """A request for one volume of a set that is scheduled together. A lone volume is a set of one."""
 
     forced_host: str | None = None
     set_backends: frozenset[str] = frozenset()
-    """The backends that have the set's earlier volumes."""
+    """The backends that were chosen for the earlier volumes of the set."""
     used_by_backend: Mapping[str, float] = field(default_factory=dict, repr=False)
-    """Gigabytes over all of a backend's pools. Filled for a plugin that needs `USED_BY_BACKEND`."""
+    """The gigabytes in use on each backend. It is empty unless a plugin needs `USED_BY_BACKEND`."""
 
 
 USED_BY_BACKEND = "used_by_backend"
@@ -55,7 +53,7 @@ def forced_host(request: AnyRequest) -> str | None:
 
 
 def used_gb(pool: Pool) -> float:
-    """Allocated, where the pool says; else total less free. Work in flight is included."""
+    """Return the allocated gigabytes if the pool reports them, or else total minus free. Claims count."""
     total, free = pool.total_capacity_gb, pool.free_capacity_gb
     measured = isinstance(total, int | float) and isinstance(free, int | float) and free != float("inf")
     if "allocated_capacity_gb" in pool.capabilities or not measured:

@@ -1,4 +1,4 @@
-"""Each topic's driver, filters and weighers."""
+"""Loads the driver, filters and weighers of each topic from the configuration."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,16 +28,23 @@ _NAMESPACES = {
 }
 _NOVA_OPTIONS = {"filters": "enabled_filters", "weighers": "weight_classes"}
 _DEFAULTS = {
-    # Capacity last, so that a refusal speaks of the pools that would otherwise do.
+    # CapacityFilter runs last, so that a refusal names the pools that lack only space.
     ("volume", "filters"): ("AvailabilityZoneFilter", "CapabilitiesFilter", "CapacityFilter"),
     ("volume", "weighers"): ("CapacityWeigher",),
     ("compute", "filters"): (
-        *("AvailabilityZoneFilter", "ComputeCapabilitiesFilter", "ImagePropertiesFilter"),
-        *("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter"),
-        *("CoreFilter", "RamFilter", "DiskFilter"),
+        "AvailabilityZoneFilter",
+        "ComputeCapabilitiesFilter",
+        "ImagePropertiesFilter",
+        "ServerGroupAntiAffinityFilter",
+        "ServerGroupAffinityFilter",
+        "CoreFilter",
+        "RamFilter",
+        "DiskFilter",
     ),
     ("compute", "weighers"): (
-        *("RAMWeigher", "ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher"),
+        "RAMWeigher",
+        "ServerGroupSoftAffinityWeigher",
+        "ServerGroupSoftAntiAffinityWeigher",
     ),
 }
 _CAPACITY_FILTERS = {
@@ -46,63 +53,63 @@ _CAPACITY_FILTERS = {
 }
 
 
-def _listed(conf: cfg.ConfigOpts, topic: str, kind: str) -> tuple[str, Sequence[str]]:
-    """The option in force, and its names."""
+def _plugin_names(conf: cfg.ConfigOpts, topic: str, kind: str) -> tuple[str, Sequence[str]]:
+    """Return the option that sets the topic's filters or weighers, and the plugin names that it lists."""
     if is_set(conf, own := f"{topic}_{kind}", GROUP):
         return option_label(own, GROUP), conf[GROUP][own]
     if topic == "compute" and is_set(conf, nova := _NOVA_OPTIONS[kind], NOVA_GROUP):
         return option_label(nova, NOVA_GROUP), conf[NOVA_GROUP][nova]
     if is_set(conf, shared := f"scheduler_default_{kind}"):
-        known = {each: entry_points(group=namespace).names for each, namespace in _NAMESPACES[kind].items()}
-        names, either = [name.strip() for name in conf[shared] if name.strip()], set().union(*known.values())
-        if unknown := [name for name in names if name not in either]:
-            raise unknown_name(option_label(shared), unknown[0], either, f"not a known {kind[:-1]}")
-        # A list that says nothing about this kind of host leaves it its defaults.
-        if (ours := [name for name in names if name in known[topic]]) or not names:
-            return option_label(shared), ours
+        known = {key: entry_points(group=namespace).names for key, namespace in _NAMESPACES[kind].items()}
+        names, valid = [name.strip() for name in conf[shared] if name.strip()], set().union(*known.values())
+        if unknown := [name for name in names if name not in valid]:
+            raise unknown_name(option_label(shared), unknown[0], valid, f"not a known {kind[:-1]}")
+        # If the list names only plugins of the other topic, this topic keeps its defaults.
+        if (for_topic := [name for name in names if name in known[topic]]) or not names:
+            return option_label(shared), for_topic
     return option_label(own, GROUP), _DEFAULTS[topic, kind]
 
 
-def _configured(conf: cfg.ConfigOpts, topic: str) -> Policy[Any, Any]:
+def _configured_policy(conf: cfg.ConfigOpts, topic: str) -> Policy[Any, Any]:
     if topic == "network":
         return Policy([("Zone", ZoneFilter.of(conf))], [("LeastLoad", LeastLoadWeigher({}))])
-    filters, weighers = _listed(conf, topic, "filters"), _listed(conf, topic, "weighers")
+    filters, weighers = _plugin_names(conf, topic, "filters"), _plugin_names(conf, topic, "weighers")
     if topic == "volume":
         return volume.listed_policy(conf, filters, weighers)
-    subset_size = compute.subset_size(conf)
-    return compute.load_policy(
-        conf, compute.Choices(compute.Listed(*filters), compute.Listed(*weighers), subset_size)
-    )
+    choices = compute.Choices(compute.Listed(*filters), compute.Listed(*weighers), compute.subset_size(conf))
+    return compute.load_policy(conf, choices)
 
 
-def _drivers(conf: cfg.ConfigOpts) -> dict[str, Driver]:
+def _load_drivers(conf: cfg.ConfigOpts) -> dict[str, Driver]:
     facts = [*Fact, *ComputeFact]
-    _, chosen = drivers.load(conf, "scheduler_driver", facts)
-    if not isinstance(chosen, MultiScheduler):
-        return {topic: chosen if topic in chosen.topics else FilterScheduler({}) for topic in TOPICS}
-    found = {}
+    _, main_driver = drivers.load(conf, "scheduler_driver", facts)
+    if not isinstance(main_driver, MultiScheduler):
+        return {
+            topic: main_driver if topic in main_driver.topics else FilterScheduler({}) for topic in TOPICS
+        }
+    by_topic = {}
     for topic in TOPICS:
-        option = chosen.option_for(topic)
+        option = main_driver.option_for(topic)
         name, driver = drivers.load(conf, option, facts)
         if isinstance(driver, MultiScheduler) or (topic not in driver.topics and option.startswith(topic)):
             raise ConfigError(f"{option_label(option)}: {quoted(name)} cannot serve the topic {topic}")
-        found[topic] = driver if topic in driver.topics else FilterScheduler({})
-    return found
+        by_topic[topic] = driver if topic in driver.topics else FilterScheduler({})
+    return by_topic
 
 
 def load(conf: cfg.ConfigOpts) -> tuple[dict[str, Driver], dict[str, Policy[Any, Any]], list[str]]:
-    """The drivers and the policies by topic, and what is worth a warning."""
-    by_topic, policies, warnings = _drivers(conf), {}, []
+    """Return the drivers and the policies by topic, and the warnings to log about them."""
+    by_topic, policies, warnings = _load_drivers(conf), {}, []
     for topic, driver in by_topic.items():
-        configured = _configured(conf, topic)
+        configured = _configured_policy(conf, topic)
         try:
             policy = driven(configured, driver, topic)
         except Exception as error:
             raise ConfigError(f"{type(driver).__name__} cannot be set up: {describe(error)}") from error
-        if topic == "compute" and not any(isinstance(each, WholeNodeFilter) for _, each in policy.filters):
+        if topic == "compute" and not any(isinstance(f, WholeNodeFilter) for _, f in policy.filters):
             policy = replace(policy, filters=[*policy.filters, ("BareMetal", WholeNodeFilter({}))])
         policies[topic] = policy
-        wanted = _CAPACITY_FILTERS.get(topic, ())
-        if wanted and type(driver) is FilterScheduler and not any(n in wanted for n, _ in policy.filters):
-            warnings.append(f"{topic} hosts can be overfilled, because their filters lack {wanted[0]}")
+        needed = _CAPACITY_FILTERS.get(topic, ())
+        if needed and type(driver) is FilterScheduler and not any(n in needed for n, _ in policy.filters):
+            warnings.append(f"{topic} hosts can be overfilled, because their filters lack {needed[0]}")
     return by_topic, policies, warnings

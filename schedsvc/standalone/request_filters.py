@@ -1,4 +1,4 @@
-"""Filters that run ahead of every driver's, for the requests that need them."""
+"""Filters that run before any driver's filters, when a request forces a host or is a retry."""
 
 from schedsvc.engine.contracts import Filter, Rejection
 from schedsvc.standalone.model import AnyHost, AnyRequest, forced_host
@@ -7,7 +7,7 @@ from schedsvc.volume.pool import Pool
 
 
 class ForcedHostFilter(Filter[AnyHost, AnyRequest]):
-    """The name may be a machine's, a backend's or a pool's."""
+    """Passes only the forced host, which a request may give as a machine, backend or pool name."""
 
     def check(self, host: AnyHost, request: AnyRequest) -> Rejection | None:
         known_as = [host.name]

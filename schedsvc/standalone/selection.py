@@ -1,4 +1,4 @@
-"""Decide an order on this service's own hosts. The state is left as it was found."""
+"""Selects hosts for a request among this service's own hosts, and leaves the state unchanged."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +10,7 @@ from schedsvc.compute import causes as compute_causes
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.compute.selector import HostChoices, HostSelector, Pick
 from schedsvc.engine.diagnosis import diagnose
+from schedsvc.engine.driver import Filters
 from schedsvc.engine.filtering import Observer
 from schedsvc.engine.policy import Decision, Policy
 from schedsvc.engine.record import Record
@@ -28,68 +29,60 @@ from schedsvc.volume.request import Fact, Facts, Home
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    host: str
-    """Whose queue gets the cast."""
-    backend: str
-    """Whose reports settle the claim."""
-    target: str
-    """The pool or node that the claim counts against."""
+    host: str  # The host whose queue receives the cast.
+    backend: str  # The backend whose reports release the claim.
+    target: str  # The pool or node that the claim counts against.
     amounts: Mapping[str, int]
-    terms: Mapping[str, Any] = field(default_factory=dict)
-    """More arguments for the cast."""
-    detail: Mapping[str, Any] | None = None
+    terms: Mapping[str, object] = field(default_factory=dict)  # Extra arguments for the cast.
+    detail: Mapping[str, object] | None = None  # Stored with the claim.
 
 
 @dataclass(slots=True)
 class Choice:
-    """With a `refusal`, `destinations` only shows how far the order got."""
+    """The result of `choose`. After a refusal, `destinations` has only the resources that fitted first."""
 
-    first: AnyRequest
-    """The first item's request, with its facts."""
+    first: AnyRequest  # The request of the first resource, with its facts.
     destinations: list[Destination] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     refusal: Record | None = None
     refused: AnyRequest | HostChoices | None = None
-    """What `diagnosed` needs: the request that was refused, or for servers the plan."""
+    """The input for `diagnosed`: the refused request or, for servers, the selector's result."""
 
 
-def choose(state: State, order: Order, observer: Observer | None = None) -> Choice:
-    chooser = {"volume": _volumes, "compute": _servers, "network": _network}[order.topic]
-    choice = chooser(state, order, observer)
-    absent = state.absent(order.topic)
-    choice.records = [replace(record, absent=absent) for record in choice.records]
-    choice.refusal = choice.refusal and replace(choice.refusal, absent=absent)
-    return choice
+def choose(state: State, create: Order, observer: Observer | None = None) -> Choice:
+    by_topic = {"volume": _select_pools, "compute": _select_nodes, "network": _select_network_host}
+    selected = by_topic[create.topic](state, create, observer)
+    absent = state.absent(create.topic)
+    selected.records = [replace(record, absent=absent) for record in selected.records]
+    selected.refusal = selected.refusal and replace(selected.refusal, absent=absent)
+    return selected
 
 
-def diagnosed(state: State, choice: Choice) -> Record:
-    """The refusal with its diagnosis. That is another pass over the hosts, so it is for a final one."""
-    record, refused = choice.refusal, choice.refused
+def diagnosed(state: State, selected: Choice) -> Record:
+    """Return the refusal with its diagnosis. This filters the hosts again, so use it for final refusals."""
+    record, refused = selected.refusal, selected.refused
     assert record is not None
     if isinstance(refused, HostChoices):
-        policy = _policy(state, "compute", choice.first)
+        policy = _policy(state, "compute", selected.first)
         return compute_causes.diagnosed(replace(refused, refusal=record), policy, state.compute.host_cache)
     if isinstance(refused, SetRequest):
-        with _claiming(state) as claim:
-            for where in choice.destinations:
-                claim(where)
-            return volume_causes.diagnosed(
-                record, _policy(state, "volume", refused), state.pool_cache, refused
-            )
-    filters = _policy(state, "network", choice.first).filters
-    return replace(
-        record, diagnosis=diagnose(record, [state.fleet("network").hosts()], filters, refused, "host")
-    )
+        with _temporary_claims(state) as claim:
+            for destination in selected.destinations:
+                claim(destination)
+            policy = _policy(state, "volume", refused)
+            return volume_causes.diagnosed(record, policy, state.pool_cache, refused)
+    hosts, filters = state.fleet("network").hosts(), _policy(state, "network", selected.first).filters
+    return replace(record, diagnosis=diagnose(record, [hosts], filters, refused, "host"))
 
 
 def _policy(state: State, topic: str, request: AnyRequest) -> Policy[Any, Any]:
-    """Whatever the driver, a forced host is the only one, and a host that handed the request back is out."""
+    """Return the topic's policy, with filters added for a forced host and for hosts already tried."""
     policy = state.settings.policies[topic]
-    # The planner narrows a compute request itself.
+    # HostSelector applies the forced host of a compute request itself.
     forced = topic != "compute" and forced_host(request)
-    first: list[Any] = [("ForcedHost", ForcedHostFilter({}))] if forced else []
-    first += [("Untried", UntriedFilter({}))] if request.tried else []
-    return replace(policy, filters=[*first, *policy.filters]) if first else policy
+    forcing: Filters = [("ForcedHost", ForcedHostFilter({}))] if forced else []
+    untried: Filters = [("Untried", UntriedFilter({}))] if request.tried else []
+    return replace(policy, filters=[*forcing, *untried, *policy.filters]) if forcing or untried else policy
 
 
 def _decide(state: State, topic: str, request: AnyRequest, observer: Observer | None) -> Decision[Any]:
@@ -97,8 +90,8 @@ def _decide(state: State, topic: str, request: AnyRequest, observer: Observer | 
     return _policy(state, topic, request).rank(hosts, request, request.seed, observer, may_sample=True).pick()
 
 
-def _network(state: State, order: Order, observer: Observer | None) -> Choice:
-    request = order.items[0].request
+def _select_network_host(state: State, create: Order, observer: Observer | None) -> Choice:
+    request = create.items[0].request
     decision = _decide(state, "network", request, observer)
     if decision.host is None:
         return Choice(request, refusal=decision.record, refused=request)
@@ -106,37 +99,36 @@ def _network(state: State, order: Order, observer: Observer | None) -> Choice:
     return Choice(request, [Destination(name, name, name, {NETWORKS: 1})], [decision.record])
 
 
-def _servers(state: State, order: Order, observer: Observer | None) -> Choice:
-    request = order.items[0].request
+def _select_nodes(state: State, create: Order, observer: Observer | None) -> Choice:
+    request = create.items[0].request
     assert isinstance(request, ComputeRequest)
     policy = _policy(state, "compute", request)
     request = state.compute.informed(request, policy.needs)
-    plan = HostSelector(policy, state.compute.host_cache, observer).plan(request, order.ids)
-    all_whole = isinstance(state.settings.drivers["compute"], BareMetalScheduler)
-    destinations = [_node(pick, all_whole) for pick in plan.picks]
-    return Choice(request, destinations, [pick.record for pick in plan.picks], plan.refusal, plan)
+    chosen = HostSelector(policy, state.compute.host_cache, observer).plan(request, create.ids)
+    whole_nodes = isinstance(state.settings.drivers["compute"], BareMetalScheduler)
+    destinations = [_node_destination(pick, whole_nodes) for pick in chosen.picks]
+    return Choice(request, destinations, [pick.record for pick in chosen.picks], chosen.refusal, chosen)
 
 
-def _node(pick: Pick, all_whole: bool) -> Destination:
+def _node_destination(pick: Pick, whole_nodes: bool) -> Destination:
     host, flavor, group = pick.chosen.host, pick.request.flavor, pick.request.group
     amounts = flavor.vcpus, flavor.memory_mb, flavor.root_gb + flavor.ephemeral_gb
-    if all_whole or is_bare_metal(host):
+    if whole_nodes or is_bare_metal(host):
         amounts = host.vcpus - host.vcpus_used, host.free_ram_mb, host.free_disk_mb // 1024
     detail = {"host": host.host, "flavor": flavor.id, "group": group.uuid if group else None}
-    return Destination(
-        host.host, host.name, host.name, dict(zip(AMOUNTS, amounts, strict=True)), {"node": host.node}, detail
-    )
+    resources = dict(zip(AMOUNTS, amounts, strict=True))
+    return Destination(host.host, host.name, host.name, resources, {"node": host.node}, detail)
 
 
 @contextmanager
-def _claiming(state: State) -> Iterator[Callable[[Destination], None]]:
-    """Count a set's earlier volumes against their pools for a while."""
+def _temporary_claims(state: State) -> Iterator[Callable[[Destination], None]]:
+    """Yield a function that counts a volume against its pool until the `with` block ends."""
     claimed_before: dict[str, int] = {}
 
-    def claim(where: Destination) -> None:
-        if (pool := state.pool_cache.fleet.get(where.target)) is not None:
+    def claim(destination: Destination) -> None:
+        if (pool := state.pool_cache.fleet.get(destination.target)) is not None:
             claimed_before.setdefault(pool.name, int(pool.claimed_gb))
-            state.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + where.amounts[GIGABYTES])
+            state.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + destination.amounts[GIGABYTES])
 
     try:
         yield claim
@@ -145,57 +137,56 @@ def _claiming(state: State) -> Iterator[Callable[[Destination], None]]:
             state.pool_cache.set_claimed(name, gigabytes)
 
 
-def _volumes(state: State, order: Order, observer: Observer | None) -> Choice:
-    choice, homes = Choice(order.items[0].request), dict[str, str]()
-    with _claiming(state) as claim:
-        for item in order.items:
+def _select_pools(state: State, create: Order, observer: Observer | None) -> Choice:
+    selected, set_pools = Choice(create.items[0].request), dict[str, str]()
+    with _temporary_claims(state) as claim:
+        for item in create.items:
             assert isinstance(item.request, SetRequest)
-            used = item.request.set_backends | {each.backend for each in choice.destinations}
-            request = _informed(state, replace(item.request, set_backends=used), homes)
-            choice.first = choice.first if homes else request
+            used = item.request.set_backends | {earlier.backend for earlier in selected.destinations}
+            request = _with_facts(state, replace(item.request, set_backends=used), set_pools)
+            selected.first = selected.first if set_pools else request
             decision = _decide(state, "volume", request, observer)
             if (pool := decision.host) is None:
-                choice.refusal, choice.refused = decision.record, request
+                selected.refusal, selected.refused = decision.record, request
                 break
             taken = footprint(pool, request.size)
             terms = {"pool": pool.pool_name, "size": request.size or taken}
-            choice.destinations.append(
-                Destination(pool.backend, pool.backend, pool.name, {GIGABYTES: taken}, terms)
-            )
-            choice.records.append(decision.record)
-            homes[item.id.lower()] = pool.name
-            if item is not order.items[-1]:
-                claim(choice.destinations[-1])
-    return choice
+            destination = Destination(pool.backend, pool.backend, pool.name, {GIGABYTES: taken}, terms)
+            selected.destinations.append(destination)
+            selected.records.append(decision.record)
+            set_pools[item.id.lower()] = pool.name
+            if item is not create.items[-1]:
+                claim(destination)
+    return selected
 
 
-def _informed(state: State, request: SetRequest, homes: Mapping[str, str]) -> SetRequest:
-    """`homes` has the pools of the set's earlier volumes."""
+def _with_facts(state: State, request: SetRequest, set_pools: Mapping[str, str]) -> SetRequest:
+    """Return the request with its facts. `set_pools` maps the set's earlier volumes to their pools."""
     needs, pools = state.settings.policies["volume"].needs, state.pool_cache.fleet.hosts()
     counts: Counter[str] = Counter()
     if Fact.VOLUME_COUNTS in needs:
         counts = Counter({pool.name: _volume_count(pool) for pool in pools})
-        counts += state.volumes_in_flight + Counter(homes.values())
+        counts += state.volumes_in_flight + Counter(set_pools.values())
     used: dict[str, float] = {}
     for pool in pools if USED_BY_BACKEND in needs else ():
         used[pool.backend] = used.get(pool.backend, 0) + used_gb(pool)
-    hinted = _hinted(state, request, homes) if Fact.HINTED_VOLUMES in needs else {}
+    hinted = _hinted_volumes(state, request, set_pools) if Fact.HINTED_VOLUMES in needs else {}
     server_host = state.compute.host_of(str(request.hints.get("local_to_instance")))
     return replace(request, facts=Facts(hinted, counts, server_host), used_by_backend=used)
 
 
 def _volume_count(pool: Pool) -> int:
     reported = pool.capabilities.get("total_volumes")
-    return reported if isinstance(reported, int) else len(reports.volumes(pool.capabilities))
+    return reported if isinstance(reported, int) else len(reports.volume_ids(pool.capabilities))
 
 
-def _hinted(state: State, request: SetRequest, homes: Mapping[str, str]) -> dict[str, Home]:
-    wanted = {each for hint in ("same_host", "different_host") for each in request.hinted_ids(hint) or ()}
-    found = {each: homes[each] for each in wanted if each in homes}
-    for pool in state.pool_cache.fleet.hosts() if wanted else ():
-        found.update(
-            (v.lower(), pool.name) for v in reports.volumes(pool.capabilities) if v.lower() in wanted
-        )
-    for each in wanted:
-        found.update((each, claim.target) for claim in state.ledger.claims.of_resource(each))
-    return {each: Home(pool_name) for each, pool_name in found.items()}
+def _hinted_volumes(state: State, request: SetRequest, set_pools: Mapping[str, str]) -> dict[str, Home]:
+    """Find the pool of each volume that a `same_host` or `different_host` hint names."""
+    ids = {uuid for hint in ("same_host", "different_host") for uuid in request.hinted_ids(hint) or ()}
+    pools = {uuid: set_pools[uuid] for uuid in ids if uuid in set_pools}
+    for pool in state.pool_cache.fleet.hosts() if ids else ():
+        reported = map(str.lower, reports.volume_ids(pool.capabilities))
+        pools.update((uuid, pool.name) for uuid in reported if uuid in ids)
+    for uuid in ids:
+        pools.update((uuid, claim.target) for claim in state.ledger.claims.of_resource(uuid))
+    return {uuid: Home(pool_name) for uuid, pool_name in pools.items()}

@@ -1,4 +1,4 @@
-"""Backends that only keep count, for the demo and for trying a configuration."""
+"""Backends that count their jobs and create nothing, for the demo and for trying a configuration."""
 
 import threading
 from collections.abc import Mapping
@@ -11,11 +11,10 @@ class Simulated:
     topic: Topic
 
     def __init__(self, host: str, **fixed: Any) -> None:
-        """`fixed` goes into every report."""
+        """The keyword arguments are capabilities that every report includes unchanged."""
         self.host = host
         self.fixed = fixed
-        self.broken: str | None = None
-        """If set, every job is handed back with this reason."""
+        self.broken: str | None = None  # If set, every job fails with this reason.
         self._jobs: dict[str, Job] = {}
         self._lock = threading.Lock()
 
@@ -30,26 +29,24 @@ class Simulated:
         with self._lock:
             self._jobs[job.id] = job
 
-    def capabilities(self) -> dict[str, Any]:
+    def capabilities(self) -> dict[str, object]:
         return {**self.fixed, **self._usage(self.jobs)}
 
-    def _usage(self, jobs: list[Job]) -> dict[str, Any]:
+    def _usage(self, jobs: list[Job]) -> dict[str, object]:
         raise NotImplementedError
 
 
 class VolumeBackend(Simulated):
-    """`pools` gives each pool's capabilities, by name. A thin pool's volumes stay empty."""
+    """Takes `pools`, the capabilities of each pool by name. Volumes in a thin pool use no space."""
 
     topic = "volume"
 
-    def _usage(self, jobs: list[Job]) -> dict[str, Any]:
-        pools: Mapping[str, Mapping[str, Any]] = self.fixed["pools"]
-        return {
-            "pools": [_pool(name, pool, [j for j in jobs if j.pool == name]) for name, pool in pools.items()]
-        }
+    def _usage(self, jobs: list[Job]) -> dict[str, object]:
+        return {"pools": [_pool_report(name, pool, jobs) for name, pool in self.fixed["pools"].items()]}
 
 
-def _pool(name: str, fixed: Mapping[str, Any], jobs: list[Job]) -> dict[str, Any]:
+def _pool_report(name: str, fixed: Mapping[str, Any], all_jobs: list[Job]) -> dict[str, object]:
+    jobs = [job for job in all_jobs if job.pool == name]
     allocated = sum(max(job.size or 0, fixed.get("partition_size_gb", 0)) for job in jobs)
     written = 0 if fixed.get("thin_provisioning_support") else allocated
     return {
@@ -64,20 +61,17 @@ def _pool(name: str, fixed: Mapping[str, Any], jobs: list[Job]) -> dict[str, Any
 class ComputeBackend(Simulated):
     topic = "compute"
 
-    def _usage(self, jobs: list[Job]) -> dict[str, Any]:
-        servers = [
-            {
-                "id": job.id,
-                "flavor": job.request["flavor"],
-                "group": (job.request.get("instance_group") or {}).get("uuid"),
-            }
-            for job in jobs
-        ]
-        return {"servers": servers}
+    def _usage(self, jobs: list[Job]) -> dict[str, object]:
+        return {"servers": [_server_report(job) for job in jobs]}
+
+
+def _server_report(job: Job) -> dict[str, object]:
+    group = job.request.get("instance_group") or {}
+    return {"id": job.id, "flavor": job.request["flavor"], "group": group.get("uuid")}
 
 
 class NetworkBackend(Simulated):
     topic = "network"
 
-    def _usage(self, jobs: list[Job]) -> dict[str, Any]:
+    def _usage(self, jobs: list[Job]) -> dict[str, object]:
         return {"networks": [job.id for job in jobs]}

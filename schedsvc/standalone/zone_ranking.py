@@ -1,7 +1,7 @@
 """Weigh the best hosts of several zones on one scale.
 
-Each zone scales its scores to its own hosts, so scores do not compare. A child therefore describes its
-best hosts, work in flight included, and the parent runs its own weighers over them all.
+Each zone normalises scores over its own hosts, so scores from different zones cannot be compared. A child
+zone therefore sends its best hosts, with their claims counted, and the parent weighs them all again.
 """
 
 from collections.abc import Mapping
@@ -21,65 +21,67 @@ from schedsvc.store.database import utcnow
 from schedsvc.volume import reports
 from schedsvc.volume.pool import Pool, Service
 
-MARK = "!"
+MARK = "!"  # Separates the name of a child zone from the name of its host.
 
-_FIGURES = (
-    *("vcpus", "vcpus_used", "memory_mb", "free_ram_mb", "local_gb", "disk_mb_used", "free_disk_mb"),
-    *("num_instances", "io_ops", "failed_builds", "hypervisor_version"),
-)
+_TOTALS = ("vcpus", "memory_mb", "local_gb")
+_USAGE = ("vcpus_used", "free_ram_mb", "disk_mb_used", "free_disk_mb", "num_instances", "io_ops")
+_INTEGERS = (*_TOTALS, *_USAGE, "failed_builds", "hypervisor_version")
 _RATIOS = ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio")
 
 
-def describe(host: AnyHost) -> dict[str, Any]:
+def describe(host: AnyHost) -> dict[str, object]:
+    """Return the host as plain data, for the parent zone to weigh."""
     if isinstance(host, Pool):
-        own = {"pool_name": host.pool_name, "max_over_subscription_ratio": host.max_over_subscription_ratio}
+        extra = {"pool_name": host.pool_name, "max_over_subscription_ratio": host.max_over_subscription_ratio}
         return {
             "host": host.backend,
             "availability_zone": host.availability_zone,
-            "capabilities": {**host.capabilities, **own, "volumes": []},
+            "capabilities": {**host.capabilities, **extra, "volumes": []},
             "claimed_gb": host.claimed_gb,
         }
     if isinstance(host, NetworkHost):
         return {"host": host.name, "availability_zone": host.availability_zone, "networks": host.networks}
     return {
-        **{key: getattr(host, key) for key in ("host", "node", *_FIGURES, *_RATIOS)},
-        "aggregates": [{"name": each.name, "metadata": each.metadata} for each in host.aggregates],
+        **{key: getattr(host, key) for key in ("host", "node", *_INTEGERS, *_RATIOS)},
+        "aggregates": [{"name": agg.name, "metadata": agg.metadata} for agg in host.aggregates],
         "metrics": host.metrics,
     }
 
 
-def _rebuild(topic: str, zone: str, given: Mapping[str, Any]) -> AnyHost:
-    name = f"{zone}{MARK}{given['host']}"
+def _read_host(topic: str, zone: str, entry: Mapping[str, Any]) -> AnyHost:
+    name = f"{zone}{MARK}{entry['host']}"
     if topic == "network":
-        return NetworkHost(name, str(given["availability_zone"]), int(given["networks"]))
+        return NetworkHost(name, str(entry["availability_zone"]), int(entry["networks"]))
     if topic == "volume":
-        report = reports.Report({"pools": [given["capabilities"]]}, utcnow())
-        [pool] = reports.read(report, Service(0, name, given["availability_zone"]), "1").pools.values()
-        return pool.less(float(given["claimed_gb"]))
-    figures: dict[str, Any] = {key: int(given[key] or 0) for key in _FIGURES}
-    figures |= {key: float(given[key]) for key in _RATIOS}
-    node = str(given["node"])
+        report = reports.Report({"pools": [entry["capabilities"]]}, utcnow())
+        [pool] = reports.read(report, Service(0, name, entry["availability_zone"]), "1").pools.values()
+        return pool.less(float(entry["claimed_gb"]))
+    numbers: dict[str, Any] = {key: int(entry[key] or 0) for key in _INTEGERS}
+    numbers |= {key: float(entry[key]) for key in _RATIOS}
+    node = str(entry["node"])
     return Host(
         name if node == name.rpartition(MARK)[2] else f"{name}/{node}",
         name,
         node,
-        aggregates=reading.read_aggregates(given["aggregates"]),
-        metrics={str(key): int(value) for key, value in given["metrics"].items()},
-        **figures,
+        aggregates=reading.read_aggregates(entry["aggregates"]),
+        metrics={str(key): int(value) for key, value in entry["metrics"].items()},
+        **numbers,
     )
 
 
-def offered(topic: str, zone: str, answer: Mapping[str, Any]) -> list[AnyHost]:
-    """Raises if the child's answer makes no sense."""
-    return [_rebuild(topic, zone, each) for each in answer["hosts"][:MAX_LEADERS]]
+def offered(topic: str, zone: str, reply: Mapping[str, Any]) -> list[AnyHost]:
+    """Return the hosts in a child zone's reply to `offer_hosts`. A malformed reply raises an exception."""
+    return [_read_host(topic, zone, entry) for entry in reply["hosts"][:MAX_LEADERS]]
 
 
-def hold(state: State, topic: str, own: Choice, others: list[AnyHost]) -> Decision[Any]:
-    """Ties go to this service's own hosts."""
-    fleet: Fleet[Any] = Fleet()
-    for leader in own.records[0].leaders if own.refusal is None else ():
-        fleet.put(state.fleet(topic).get(leader.host))
-    for host in others:
+def hold(state: State, topic: str, local: Choice, child_hosts: list[AnyHost]) -> Decision[AnyHost]:
+    """Weigh the best local hosts together with the child zones' hosts. A local host wins a tie."""
+    fleet: Fleet[AnyHost] = Fleet()
+    for leader in local.records[0].leaders if local.refusal is None else ():
+        local_host = state.fleet(topic).get(leader.host)
+        assert local_host is not None
+        fleet.put(local_host)
+    for host in child_hosts:
         fleet.put(host)
     policy = replace(state.settings.policies[topic], weigh_lone_host=True)
-    return policy.weigh(Funnel(fleet.hosts(), None), own.first, own.first.seed).pick()
+    return policy.weigh(Funnel(fleet.hosts(), None), local.first, local.first.seed).pick()

@@ -1,4 +1,4 @@
-"""A malformed request or report gets an error that names the field, and the server carries on."""
+"""A malformed request or report gets an error that names the field, and the server keeps running."""
 
 import copy
 import re
@@ -16,10 +16,10 @@ def nested(levels):
 
 @pytest.fixture(scope="module")
 def b(tmp_path_factory):
-    made = Bench(
+    service = Bench(
         tmp_path_factory.mktemp("bad"), {"DEFAULT": {"service_down_time": 9999}, "volume_type:gold": {}}
     )
-    return made.hosts("volume", v1=pool(10**6)).hosts("compute", c1=node(999, 10**7, 10**6))
+    return service.hosts("volume", v1=pool(10**6)).hosts("compute", c1=node(999, 10**7, 10**6))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,11 @@ def b(tmp_path_factory):
         ("run_instance", {}, "request.flavor must be an object"),
         ("run_instance", {"flavor": {"vcpus": -1}}, "request.flavor.vcpus must be"),
         ("run_instance", {"flavor": SMALL, "instance_group": {"policy": "apart"}}, "instance_group.policy"),
-        ("run_instance", {"flavor": SMALL, "scheduler_hints": {"_nova_check_type": "rebuild"}}, "Nova's own"),
+        (
+            "run_instance",
+            {"flavor": SMALL, "scheduler_hints": {"_nova_check_type": "rebuild"}},
+            "reserved for Nova",
+        ),
         ("run_instance", {"flavor": SMALL, "force_hosts": ["c1"]}, "request.force_hosts is not a field"),
         ("set_network_host", {"availability_zone": 3}, "request.availability_zone must be text"),
     ],
@@ -104,7 +108,7 @@ def test_a_newer_version_is_refused(b):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_report_sets_its_host_aside_until_a_good_one(bench, topic, good, bad, named):
+def test_a_bad_report_excludes_its_host_until_a_good_one(bench, topic, good, bad, named):
     b = bench().hosts(topic, h1=good)
     place = {"volume": b.volume, "compute": b.server, "network": b.network}[topic]
     b.report(topic, "h1", bad, call=False)
@@ -116,7 +120,7 @@ def test_a_bad_report_sets_its_host_aside_until_a_good_one(bench, topic, good, b
     assert (b.outcome(f"{topic}:h1"), place()["host"]) == (None, "h1")
 
 
-def test_a_bad_pool_leaves_its_neighbours(bench):
+def test_a_bad_pool_does_not_exclude_the_backends_other_pools(bench):
     b = bench()
     b.report("volume", "v1", {"pools": [pool("x", pool_name="bad"), pool(pool_name="good")]}, call=False)
     assert b.volume()["pool"] == "good"
@@ -174,14 +178,14 @@ def _slots(value):
 
 @settings(max_examples=400)
 @given(st.sampled_from(_GOOD), st.data())
-def test_any_value_in_any_field_is_taken_or_named_and_never_breaks_the_server(b, good, data):
+def test_any_value_in_any_field_is_accepted_or_invalid_and_never_breaks_the_server(b, good, data):
     method, args = copy.deepcopy(good)
     slots = _slots(args)
-    for holder, key in slots:
-        if holder[key] == "":
-            holder[key] = new_id()
-    holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
-    holder[key] = data.draw(_ANYTHING)
+    for container, key in slots:
+        if container[key] == "":
+            container[key] = new_id()
+    container, key = slots[data.draw(st.integers(0, len(slots) - 1))]
+    container[key] = data.draw(_ANYTHING)
     try:
         b.send(method, args)
         kind = None

@@ -1,4 +1,4 @@
-"""Each driver's rule and boundary, and how drivers, filters and weighers are chosen."""
+"""Tests each driver's rule and limits, and how the configuration selects drivers, filters and weighers."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ def cores(count):
     return {"name": f"c{count}", "vcpus": count, "memory_mb": 1}
 
 
-def draws(b, topic, count=40, **request):
+def hosts_chosen(b, topic, count=40, **request):
     args = {"topic": topic, "request": {"id": "x", **request}}
     return {b.send("select_destinations", args)[0]["host"] for _ in range(count)}
 
@@ -44,7 +44,7 @@ def test_driver_names(bench, written, driver):
 
 
 @pytest.mark.parametrize(
-    ("layer", "complaint"),
+    ("layer", "message"),
     [
         ({"DEFAULT": {"scheduler_driver": "SimplScheduler"}}, "nearest valid name is SimpleScheduler"),
         ({"DEFAULT": {"scheduler_default_filters": "RamFiltre"}}, "nearest valid name is RamFilter"),
@@ -55,12 +55,12 @@ def test_driver_names(bench, written, driver):
         ({"zone:east": {}}, "is this very service"),
     ],
 )
-def test_a_bad_configuration_names_its_fault(bench, layer, complaint):
-    with pytest.raises(ConfigError, match=complaint):
+def test_a_bad_configuration_says_what_is_wrong(bench, layer, message):
+    with pytest.raises(ConfigError, match=message):
         bench(layer)
 
 
-def test_shared_lists_apply_each_name_to_the_kind_that_has_it(bench):
+def test_shared_lists_apply_each_name_to_the_topic_that_has_it(bench):
     settings = bench(
         scheduler_default_filters="RamFilter, AvailabilityZoneFilter,CapabilitiesFilter,",
         scheduler_default_weighers="CPUWeigher",
@@ -72,7 +72,7 @@ def test_shared_lists_apply_each_name_to_the_kind_that_has_it(bench):
     assert settings.warnings == ["volume hosts can be overfilled, because their filters lack CapacityFilter"]
 
 
-def test_a_kinds_own_list_comes_before_the_shared_one(bench):
+def test_a_topics_own_list_overrides_the_shared_one(bench):
     own = {"schedsvc": {"volume_filters": "CapacityFilter"}}
     policies = bench(own, scheduler_default_filters="JsonFilter").state.settings.policies
     assert names(policies["volume"].filters) == ["CapacityFilter"]
@@ -82,8 +82,8 @@ def test_a_kinds_own_list_comes_before_the_shared_one(bench):
 def test_chance_draws_any_live_host_whatever_its_room_or_zone(bench):
     b = bench(scheduler_driver="chance").hosts("volume", full=pool(100, 0), far=pool(availability_zone="far"))
     b.hosts("volume", off=pool(disabled=True)).hosts("compute", tiny=node(1, 1), large=node())
-    assert draws(b, "volume", size=10, availability_zone="nova") == {"full", "far"}
-    assert draws(b, "compute", flavor=SMALL) == {"tiny", "large"}
+    assert hosts_chosen(b, "volume", size=10, availability_zone="nova") == {"full", "far"}
+    assert hosts_chosen(b, "compute", flavor=SMALL) == {"tiny", "large"}
     assert b.network()["fault"]["message"] == "no host to consider"
 
 
@@ -94,8 +94,8 @@ def test_chance_draws_any_live_host_whatever_its_room_or_zone(bench):
 def test_zone_draws_within_the_requested_zone(bench, topic, report, request_):
     east = {**report, "availability_zone": "east"}
     b = bench(scheduler_driver="zone").hosts(topic, e1=east, e2=east, other=report)
-    assert draws(b, topic, availability_zone="east", **request_) == {"e1", "e2"}
-    assert draws(b, topic, 3, availability_zone="nova", **request_) == {"other"}
+    assert hosts_chosen(b, topic, availability_zone="east", **request_) == {"e1", "e2"}
+    assert hosts_chosen(b, topic, 3, availability_zone="nova", **request_) == {"other"}
 
 
 def test_simple_takes_the_fewest_cores_within_max_cores(bench):
@@ -135,7 +135,7 @@ def test_multi_routes_each_topic_to_its_own_driver(bench):
     b.hosts("compute", c1=node(64)).hosts("volume", v1=pool(10)).hosts("network", n1={}, n2={"networks": 9})
     assert "max_cores" in b.server(cores(17))["fault"]["message"]
     assert "CapacityFilter" in b.volume(11)["fault"]["message"]
-    assert draws(b, "network") == {"n1", "n2"}
+    assert hosts_chosen(b, "network") == {"n1", "n2"}
 
 
 @pytest.mark.parametrize(
@@ -158,8 +158,8 @@ def test_a_request_takes_a_whole_bare_metal_node(bench, driver, hypervisor):
 
 
 def drives(count, kind="SATA", size=1000, used=0, **more):
-    figures = pool(count * size, (count - used) * size, pool_name=f"{kind}{size}")
-    return {**figures, "drive_type": kind, "drive_size_gb": size, **more}
+    capacity = pool(count * size, (count - used) * size, pool_name=f"{kind}{size}")
+    return {**capacity, "drive_type": kind, "drive_size_gb": size, **more}
 
 
 def of_type(kind, **specs):
@@ -172,9 +172,12 @@ def test_vsa_places_whole_drives_of_the_type_all_or_nothing(bench):
         "volume", h1={"pools": [drives(2), drives(9, "SSD")]}, h2={"pools": [drives(1)]}, plain=pool(9999)
     )
     refused = b.volumes(0, 0, 0, 0, volume_type=of_type("sata"))
-    assert ({each["state"] for each in refused}, b.claims) == ({"fault"}, 0)
+    assert ({outcome["state"] for outcome in refused}, b.claims) == ({"fault"}, 0)
     placed = b.volumes(0, 0, 0, volume_type=of_type("sata"))
-    assert Counter((each["host"], each["size"]) for each in placed) == {("h1", 1000): 2, ("h2", 1000): 1}
+    assert Counter((outcome["host"], outcome["size"]) for outcome in placed) == {
+        ("h1", 1000): 2,
+        ("h2", 1000): 1,
+    }
     assert b.volume(10)["host"] == "plain"
 
 
@@ -191,11 +194,11 @@ def test_vsa_matches_a_drives_size_within_ten_percent(bench, size, host):
 
 
 @pytest.mark.parametrize(("options", "spread"), [({}, 10), ({"vsa_unique_hosts_per_alloc": 2}, 2)])
-def test_vsa_spreads_a_set_over_up_to_so_many_hosts(bench, options, spread):
+def test_vsa_spreads_a_set_over_at_most_the_configured_number_of_hosts(bench, options, spread):
     b = bench(scheduler_driver="VsaSchedulerMostAvailCapacity", **options)
     b.hosts("volume", **{f"h{n}": {"pools": [drives(10 + 20 * n)]} for n in range(12)})
     placed = b.volumes(*[0] * 14, volume_type=of_type("SATA"))
-    assert len(hosts := {each["host"] for each in placed}) == spread
+    assert len(hosts := {outcome["host"] for outcome in placed}) == spread
     assert b.hand_back(placed[0])["host"] in hosts - {placed[0]["host"]}
 
 
@@ -209,9 +212,9 @@ def test_vsa_by_least_used_host_or_by_most_free_capacity(bench, driver, host):
 
 
 @pytest.mark.parametrize(
-    ("choose", "complaint"),
+    ("choose", "message"),
     [(lambda *_: None, "choose() returned none of the hosts"), (lambda *_: 1 / 0, "ZeroDivisionError")],
 )
-def test_a_driver_that_chooses_nothing_or_breaks_refuses_that_request(bench, monkeypatch, choose, complaint):
+def test_a_driver_that_chooses_nothing_or_breaks_refuses_that_request(bench, monkeypatch, choose, message):
     monkeypatch.setattr(FilterScheduler, "choose", choose)
-    assert complaint in bench().hosts("volume", v1=pool()).volume()["fault"]["message"]
+    assert message in bench().hosts("volume", v1=pool()).volume()["fault"]["message"]

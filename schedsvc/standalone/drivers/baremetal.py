@@ -1,8 +1,7 @@
-"""Hosts of which one request takes the whole."""
+"""Scheduling for bare-metal nodes, where one server takes a whole node."""
 
 import math
 from functools import cached_property, partial
-from typing import Any
 
 from schedsvc.compute.classic.resources import RESOURCES, InstanceTypeFilter, Resource
 from schedsvc.compute.filters.base import HostFilter
@@ -14,7 +13,7 @@ from schedsvc.engine.fleet import Hosts, Rows
 from schedsvc.engine.requirements import FitsWhenEmpty
 
 _FIT = InstanceTypeFilter({})
-_TAKEN = 9
+_OCCUPIED_REASON = 9  # For `screen`. It differs from every number that `_FIT.screen` returns.
 
 
 def is_bare_metal(host: Host) -> bool:
@@ -26,7 +25,7 @@ def _occupied(host: Host) -> bool:
 
 
 class WholeNodeFilter(HostFilter):
-    """A bare-metal node is empty, and the flavor fits it with no overcommit. Every driver runs it."""
+    """Passes a bare-metal node if it is empty and the flavor fits without overcommit. All drivers run it."""
 
     @staticmethod
     def applies(host: Host) -> bool:
@@ -38,22 +37,22 @@ class WholeNodeFilter(HostFilter):
         return Rejection("node_is_taken") if _occupied(host) else _FIT.check(host, request)
 
     def screen(self, hosts: Hosts[Host], request: ComputeRequest) -> Rows:
-        whole = hosts.column(self.applies) > 0
-        if not whole.any():
-            return whole.astype(int)
+        bare_metal = hosts.column(self.applies) > 0
+        if not bare_metal.any():
+            return bare_metal.astype(int)
         reasons = _FIT.screen(hosts, request)
-        reasons[hosts.column(_occupied) > 0] = _TAKEN
-        reasons[~whole] = 0
+        reasons[hosts.column(_occupied) > 0] = _OCCUPIED_REASON
+        reasons[~bare_metal] = 0
         return reasons
 
     def _largest(self, resource: Resource, host: Host) -> float:
         return resource.total(host) if self.applies(host) else math.inf
 
     @cached_property
-    def _when_empty(self) -> list[tuple[Resource, Filter[Host, Any]]]:
-        return [(each, FitsWhenEmpty(each.label, partial(self._largest, each))) for each in RESOURCES]
+    def _when_empty(self) -> list[tuple[Resource, FitsWhenEmpty[Host]]]:
+        return [(kind, FitsWhenEmpty(kind.label, partial(self._largest, kind))) for kind in RESOURCES]
 
-    def requirements(self, request: ComputeRequest) -> list[tuple[Filter[Host, Any], Any]]:
+    def requirements(self, request: ComputeRequest) -> list[tuple[Filter[Host, ComputeRequest], object]]:
         return [(self, request), *((fits, resource.wanted(request)) for resource, fits in self._when_empty)]
 
 
@@ -64,7 +63,7 @@ class _EveryNodeFilter(WholeNodeFilter):
 
 
 class BareMetalScheduler(Driver):
-    """FilterScheduler, where every compute host is bare metal whatever it reports."""
+    """Works like FilterScheduler, but treats every compute host as bare metal, whatever it reports."""
 
     topics = ("compute",)
 

@@ -1,4 +1,4 @@
-"""Drivers that pass a request on: to another driver, or to another zone."""
+"""Drivers that route a request to another driver or to a child zone."""
 
 from typing import ClassVar
 
@@ -8,22 +8,22 @@ from schedsvc.engine.driver import Driver
 
 
 class MultiScheduler(Driver):
-    """Each topic has its own driver."""
+    """Uses a separately configured driver for each topic."""
 
     options: ClassVar = [
-        cfg.StrOpt("compute_scheduler_driver", help="Under MultiScheduler, the driver for servers."),
-        cfg.StrOpt("volume_scheduler_driver", help="Under MultiScheduler, the driver for volumes."),
+        cfg.StrOpt("compute_scheduler_driver", help="The driver that MultiScheduler uses for servers."),
+        cfg.StrOpt("volume_scheduler_driver", help="The driver that MultiScheduler uses for volumes."),
         cfg.StrOpt(
             "default_scheduler_driver",
             default="FilterScheduler",
-            help="Under MultiScheduler, the driver for networks and for a topic that has none.",
+            help="The driver that MultiScheduler uses for networks, and for any topic without its own.",
         ),
     ]
 
     def option_for(self, topic: str) -> str:
-        own = f"{topic}_scheduler_driver"
-        return own if self.settings.get(own) else "default_scheduler_driver"
+        option = f"{topic}_scheduler_driver"
+        return option if self.settings.get(option) else "default_scheduler_driver"
 
 
 class ChildZoneScheduler(Driver):
-    """FilterScheduler, with the best hosts of each `[zone:NAME]` weighed beside its own."""
+    """Works like FilterScheduler, but also weighs the best hosts of each `[zone:NAME]` child zone."""

@@ -1,8 +1,8 @@
-"""The Zone and Simple drivers."""
+"""ZoneScheduler and SimpleScheduler, with their filters and weigher."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oslo_config import cfg
 
@@ -28,7 +28,7 @@ def _load(host: AnyHost) -> float:
 
 
 class ZoneFilter(Filter[AnyHost, AnyRequest]):
-    """For any kind of host."""
+    """Passes the pools, compute hosts or network hosts that are in the requested availability zone."""
 
     @classmethod
     def of(cls, conf: cfg.ConfigOpts) -> ZoneFilter:
@@ -45,10 +45,10 @@ class ZoneFilter(Filter[AnyHost, AnyRequest]):
         return (request.availability_zone,) if request.availability_zone else SKIP
 
     def check(self, host: AnyHost, wanted: tuple[str, ...]) -> Rejection | None:
-        found = self._zones(host)
-        if any(zone in found for zone in wanted):
+        zones = self._zones(host)
+        if any(zone in zones for zone in wanted):
             return None
-        return Rejection("wrong_zone", wanted=wanted[0] if len(wanted) == 1 else list(wanted), found=found[0])
+        return Rejection("wrong_zone", wanted=wanted[0] if len(wanted) == 1 else list(wanted), found=zones[0])
 
     def screen(self, hosts: Hosts[AnyHost], wanted: tuple[str, ...]) -> Mask:
         return hosts.having(self._zones, lambda host: self.check(host, wanted) is not None, (self, wanted))
@@ -67,8 +67,8 @@ class _LimitFilter(Filter[AnyHost, AnyRequest]):
         return request.size if isinstance(request, VolumeRequest) else 1
 
     def check(self, host: AnyHost, wanted: int) -> Rejection | None:
-        room = self._limit - _load(host)
-        return None if wanted <= room else Rejection("over_the_limit", self._option, wanted, room)
+        remaining = self._limit - _load(host)
+        return None if wanted <= remaining else Rejection("over_the_limit", self._option, wanted, remaining)
 
     def screen(self, hosts: Hosts[AnyHost], wanted: int) -> Mask:
         return self.shortfall(hosts, wanted) > 0
@@ -79,7 +79,7 @@ class _LimitFilter(Filter[AnyHost, AnyRequest]):
     def _largest(self, host: AnyHost) -> float:
         return self._limit
 
-    def requirements(self, wanted: int) -> list[tuple[Filter[AnyHost, Any], int]]:
+    def requirements(self, wanted: int) -> list[tuple[Filter[AnyHost, AnyRequest], int]]:
         return [(self, wanted), (FitsWhenEmpty(f"({self._option})", self._largest), wanted)]
 
 
@@ -88,15 +88,15 @@ class LeastLoadWeigher(Weigher[AnyHost, AnyRequest]):
     def multiplier(self) -> float:
         return -1.0
 
-    def weigh(self, host: AnyHost, prepared: Any) -> float:
+    def weigh(self, host: AnyHost, prepared: object) -> float:
         return _load(host)
 
-    def weigh_all(self, hosts: Hosts[AnyHost], prepared: Any) -> Floats:
+    def weigh_all(self, hosts: Hosts[AnyHost], prepared: object) -> Floats:
         return hosts.column(_load)
 
 
 class ZoneScheduler(ChanceScheduler):
-    """At random within the requested zone."""
+    """Picks a host at random within the requested availability zone."""
 
     options: ClassVar = [DEFAULT_ZONE]
 
@@ -105,13 +105,13 @@ class ZoneScheduler(ChanceScheduler):
 
 
 class SimpleScheduler(Driver):
-    """The live host with the fewest cores in use, gigabytes or networks, within a limit."""
+    """Picks the live host with the fewest vCPUs, gigabytes or networks in use, up to a limit."""
 
     options: ClassVar = [
         DEFAULT_ZONE,
-        cfg.IntOpt("max_cores", default=16, min=0, help="The most vCPUs in use on one host."),
-        cfg.IntOpt("max_gigabytes", default=10000, min=0, help="The most gigabytes of volumes in one pool."),
-        cfg.IntOpt("max_networks", default=1000, min=0, help="The most networks on one host."),
+        cfg.IntOpt("max_cores", default=16, min=0, help="Maximum vCPUs in use on one host."),
+        cfg.IntOpt("max_gigabytes", default=10000, min=0, help="Maximum gigabytes of volumes in one pool."),
+        cfg.IntOpt("max_networks", default=1000, min=0, help="Maximum number of networks on one host."),
     ]
 
     def filters(self, topic: str, configured: Filters) -> Filters:

@@ -1,4 +1,4 @@
-"""Virtual storage arrays: a set of volumes on whole drives or partitions, spread over hosts."""
+"""Virtual storage array (VSA) drivers, which spread a set of volumes over whole drives or partitions."""
 
 import math
 from typing import ClassVar
@@ -12,12 +12,12 @@ from schedsvc.standalone.model import USED_BY_BACKEND, SetRequest
 from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import VolumeRequest
 
-# Scoped, so that CapabilitiesFilter leaves them alone.
+# These extra specs have a scope, so CapabilitiesFilter ignores them.
 TYPE_SPEC, SIZE_SPEC = "vsa:drive_type", "vsa:drive_size"
-_Wanted = tuple[VolumeRequest, str, float | None]
+_DriveRequest = tuple[VolumeRequest, str, float | None]
 
 
-def _figure(pool: Pool, key: str) -> float:
+def _size_gb(pool: Pool, key: str) -> float:
     value = pool.capabilities.get(key)
     return value if isinstance(value, int | float) and 0 < value < math.inf else 0
 
@@ -27,31 +27,31 @@ def _free(pool: Pool) -> float:
 
 
 def footprint(pool: Pool, size: int) -> int:
-    """The gigabytes that a volume takes of a pool: all of a partition or a drive, if it is made of them."""
-    return max(size, math.ceil(_figure(pool, "partition_size_gb") or _figure(pool, "drive_size_gb")))
+    """Return the gigabytes that a volume uses: a whole partition or drive, if the pool has those."""
+    return max(size, math.ceil(_size_gb(pool, "partition_size_gb") or _size_gb(pool, "drive_size_gb")))
 
 
 class _DriveFilter(Filter[Pool, VolumeRequest]):
-    """Size 0 asks for a whole drive, and any other for a partition."""
+    """Passes pools of the requested drive type that have a free drive (for size 0) or partition."""
 
-    def prepare(self, request: VolumeRequest) -> _Wanted:
-        drive_type, written = request.extra_specs.get(TYPE_SPEC), request.extra_specs.get(SIZE_SPEC)
+    def prepare(self, request: VolumeRequest) -> _DriveRequest:
+        drive_type, size_spec = request.extra_specs.get(TYPE_SPEC), request.extra_specs.get(SIZE_SPEC)
         try:
-            drive_size = float(written) if written else None
+            drive_size = float(size_spec) if size_spec else None
         except ValueError:
             drive_size = math.nan
         if drive_size is not None and not 0 < drive_size < math.inf:
-            raise InvalidRequest(f"the extra spec {SIZE_SPEC} must be gigabytes, not {quoted(written)}")
+            raise InvalidRequest(f"the extra spec {SIZE_SPEC} must be gigabytes, not {quoted(size_spec)}")
         return request, drive_type or "", drive_size
 
-    def check(self, pool: Pool, wanted: _Wanted) -> Rejection | None:
+    def check(self, pool: Pool, wanted: _DriveRequest) -> Rejection | None:
         request, drive_type, drive_size = wanted
-        found = str(pool.capabilities.get("drive_type") or "")
-        if found.lower() != drive_type.lower():
-            return Rejection("wrong_drive_type", "drive_type", drive_type or None, found or None)
+        pool_type = str(pool.capabilities.get("drive_type") or "")
+        if pool_type.lower() != drive_type.lower():
+            return Rejection("wrong_drive_type", "drive_type", drive_type or None, pool_type or None)
         if not drive_type:
             return None
-        drive, partition = _figure(pool, "drive_size_gb"), _figure(pool, "partition_size_gb")
+        drive, partition = _size_gb(pool, "drive_size_gb"), _size_gb(pool, "partition_size_gb")
         percent = self.settings["drive_type_approx_capacity_percent"]
         if drive_size and abs(drive - drive_size) * 100 > drive_size * percent:
             return Rejection("wrong_drive_size", f"GB, within {percent}%", drive_size, drive)
@@ -59,8 +59,8 @@ class _DriveFilter(Filter[Pool, VolumeRequest]):
             return Rejection("has_no_whole_drives")
         if request.size > partition:
             return Rejection("partition_too_small", "partition_size_gb", request.size, partition or None)
-        if (taken := footprint(pool, request.size)) > _free(pool):
-            return Rejection("no_free_partition" if partition else "no_free_drive", "GB", taken, _free(pool))
+        if (needed := footprint(pool, request.size)) > (free := _free(pool)):
+            return Rejection("no_free_partition" if partition else "no_free_drive", "GB", needed, free)
         return None
 
 
@@ -74,7 +74,7 @@ class _SpreadFilter(Filter[Pool, SetRequest]):
 
 
 class _NewHostWeigher(Weigher[Pool, SetRequest]):
-    """Outweighs the other weigher, so a set takes a new host while it may."""
+    """Prefers a backend that the set does not use yet. Its multiplier outweighs the other weigher."""
 
     @property
     def multiplier(self) -> float:
@@ -103,12 +103,12 @@ class _MostFreeWeigher(Weigher[Pool, SetRequest]):
 class VsaScheduler(Driver):
     topics = ("volume",)
     options: ClassVar = [
-        cfg.IntOpt("vsa_unique_hosts_per_alloc", default=10, min=1, help="The most hosts that one set uses."),
+        cfg.IntOpt("vsa_unique_hosts_per_alloc", default=10, min=1, help="Maximum hosts per set of volumes."),
         cfg.IntOpt(
             "drive_type_approx_capacity_percent",
             default=10,
             min=0,
-            help=f"How far a drive's size may be from the extra spec {SIZE_SPEC}.",
+            help=f"Percentage by which a drive's size may differ from the extra spec {SIZE_SPEC}.",
         ),
     ]
 
@@ -117,14 +117,14 @@ class VsaScheduler(Driver):
 
 
 class VsaSchedulerLeastUsedHost(VsaScheduler):
-    """The host with the fewest gigabytes in use, over all its pools."""
+    """Picks the host with the fewest gigabytes in use over all its pools."""
 
     def weighers(self, topic: str, configured: Weighers) -> Weighers:
         return [("NewHost", _NewHostWeigher({})), ("LeastUsedHost", _LeastUsedWeigher({}))]
 
 
 class VsaSchedulerMostAvailCapacity(VsaScheduler):
-    """The pool of that drive type with the most gigabytes free."""
+    """Picks the pool of the requested drive type that has the most gigabytes free."""
 
     def weighers(self, topic: str, configured: Weighers) -> Weighers:
         return [("NewHost", _NewHostWeigher({})), ("MostFree", _MostFreeWeigher({}))]
