@@ -1,6 +1,6 @@
 """The Python API of `schedsvc serve`: `Client` sends requests, and `Reporter` connects a backend.
 
-These names are stable; see docs/standalone.md.
+These names are stable; see docs/operate/standalone.md.
 """
 
 from __future__ import annotations
