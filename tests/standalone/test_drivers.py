@@ -145,7 +145,9 @@ def test_a_request_takes_a_whole_bare_metal_node(bench, driver, hypervisor):
     b = bench(scheduler_driver=driver)
     for name in ("n1", "n2"):
         b.report("compute", "rack", node(node=name, hypervisor_type=hypervisor))
-    assert "no overcommit" in b.server(cores(9))["fault"]["message"]
+    assert (
+        "at most 8 vCPUs even when empty, and the request needs 9" in b.server(cores(9))["fault"]["message"]
+    )
     assert b.place("run_instance", ids=["a", "b", "c"], flavor=SMALL)[0]["state"] == "fault"
     first, second = b.server(cores(8)), b.server()
     assert {(c.queue, c.args["node"]) for c in b.casts} == {("compute.rack", "n1"), ("compute.rack", "n2")}
