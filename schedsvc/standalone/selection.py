@@ -49,10 +49,10 @@ class Choice:
     """The input for `diagnosed`: the refused request or, for servers, the selector's result."""
 
 
-def choose(state: State, create: Order, observer: Observer | None = None) -> Choice:
+def choose(state: State, create_request: Order, observer: Observer | None = None) -> Choice:
     by_topic = {"volume": _select_pools, "compute": _select_nodes, "network": _select_network_host}
-    selected = by_topic[create.topic](state, create, observer)
-    absent = state.absent(create.topic)
+    selected = by_topic[create_request.topic](state, create_request, observer)
+    absent = state.absent(create_request.topic)
     selected.records = [replace(record, absent=absent) for record in selected.records]
     selected.refusal = selected.refusal and replace(selected.refusal, absent=absent)
     return selected
@@ -90,8 +90,8 @@ def _decide(state: State, topic: str, request: AnyRequest, observer: Observer | 
     return _policy(state, topic, request).rank(hosts, request, request.seed, observer, may_sample=True).pick()
 
 
-def _select_network_host(state: State, create: Order, observer: Observer | None) -> Choice:
-    request = create.items[0].request
+def _select_network_host(state: State, create_request: Order, observer: Observer | None) -> Choice:
+    request = create_request.items[0].request
     decision = _decide(state, "network", request, observer)
     if decision.host is None:
         return Choice(request, refusal=decision.record, refused=request)
@@ -99,12 +99,12 @@ def _select_network_host(state: State, create: Order, observer: Observer | None)
     return Choice(request, [Destination(name, name, name, {NETWORKS: 1})], [decision.record])
 
 
-def _select_nodes(state: State, create: Order, observer: Observer | None) -> Choice:
-    request = create.items[0].request
+def _select_nodes(state: State, create_request: Order, observer: Observer | None) -> Choice:
+    request = create_request.items[0].request
     assert isinstance(request, ComputeRequest)
     policy = _policy(state, "compute", request)
     request = state.compute.informed(request, policy.needs)
-    chosen = HostSelector(policy, state.compute.host_cache, observer).plan(request, create.ids)
+    chosen = HostSelector(policy, state.compute.host_cache, observer).plan(request, create_request.ids)
     whole_nodes = isinstance(state.settings.drivers["compute"], BareMetalScheduler)
     destinations = [_node_destination(pick, whole_nodes) for pick in chosen.picks]
     return Choice(request, destinations, [pick.record for pick in chosen.picks], chosen.refusal, chosen)
@@ -137,10 +137,10 @@ def _temporary_claims(state: State) -> Iterator[Callable[[Destination], None]]:
             state.pool_cache.set_claimed(name, gigabytes)
 
 
-def _select_pools(state: State, create: Order, observer: Observer | None) -> Choice:
-    selected, set_pools = Choice(create.items[0].request), dict[str, str]()
+def _select_pools(state: State, create_request: Order, observer: Observer | None) -> Choice:
+    selected, set_pools = Choice(create_request.items[0].request), dict[str, str]()
     with _temporary_claims(state) as claim:
-        for item in create.items:
+        for item in create_request.items:
             assert isinstance(item.request, SetRequest)
             used = item.request.set_backends | {earlier.backend for earlier in selected.destinations}
             request = _with_facts(state, replace(item.request, set_backends=used), set_pools)
@@ -155,7 +155,7 @@ def _select_pools(state: State, create: Order, observer: Observer | None) -> Cho
             selected.destinations.append(destination)
             selected.records.append(decision.record)
             set_pools[item.id.lower()] = pool.name
-            if item is not create.items[-1]:
+            if item is not create_request.items[-1]:
                 claim(destination)
     return selected
 
