@@ -1,1 +1,1 @@
-"""Watch a stock scheduler, and compare its choices with ours. Nothing here writes to the cloud."""
+"""Shadow mode, which compares our decisions with the stock scheduler's and never writes to the cloud."""

@@ -1,16 +1,15 @@
-"""What a comparison can come to."""
+"""The results of comparing our decision with the stock scheduler's."""
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from schedsvc.engine.record import Record
 
 
 class Verdict(enum.StrEnum):
-    """Stored in the file: add values, never rename them."""
+    """These values are stored in the comparison file, so they may be added to but never renamed."""
 
     AGREED = "agreed"
     TIE = "tie"
@@ -21,39 +20,40 @@ class Verdict(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Assessment:
+    """A verdict and the reason for it."""
+
     verdict: Verdict
-    reason: str = ""
-    """One of a few fixed phrases, so that findings can be counted by it."""
+    reason: str = ""  # A fixed phrase. It is stored, and `schedsvc shadow` counts comparisons by it.
     detail: str = ""
 
 
-AGREED = Finding(Verdict.AGREED)
-TIE = Finding(Verdict.TIE, "equal scores, or a draw by lot")
-IN_FLIGHT = Finding(Verdict.DEPARTURE, "we count work in flight that stock does not")
-ODD_HOST = Finding(Verdict.DEPARTURE, "stock fails the request for one odd host, which we exclude")
-OVERLAP = Finding(Verdict.CHANGED_STATE, "stock was serving other requests at the same time")
-CHANGED = Finding(Verdict.CHANGED_STATE, "a host changed while stock was deciding")
-BEHIND = Finding(Verdict.NOT_COMPARED, "the shadow had fallen behind")
-UNSEEN = Finding(Verdict.NOT_COMPARED, "stock's answer was never seen")
+AGREED = Assessment(Verdict.AGREED)
+TIE = Assessment(Verdict.TIE, "equal scores, or a draw by lot")
+IN_FLIGHT = Assessment(Verdict.DEPARTURE, "we count work in flight that stock does not")
+INVALID_HOST = Assessment(Verdict.DEPARTURE, "stock fails the request for one odd host, which we exclude")
+OVERLAP = Assessment(Verdict.CHANGED_STATE, "stock was serving other requests at the same time")
+HOST_CHANGED = Assessment(Verdict.CHANGED_STATE, "a host changed while stock was deciding")
+BEHIND = Assessment(Verdict.NOT_COMPARED, "the shadow had fallen behind")
+ANSWER_NOT_SEEN = Assessment(Verdict.NOT_COMPARED, "stock's answer was never seen")
 
 
-def failed(error: str) -> Finding:
-    return Finding(Verdict.NOT_COMPARED, "the shadow could not decide", error)
+def failed(error: str) -> Assessment:
+    return Assessment(Verdict.NOT_COMPARED, "the shadow could not decide", error)
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    """Stock's host and ours for one resource. None is a refusal, unless nothing was compared."""
+
     at: datetime
     operation: str
     request_id: str | None
     resource_id: str | None
-    request: Mapping[str, Any]
-    finding: Finding
+    request: Mapping[str, object]
+    finding: Assessment
     stock: str | None = None
-    """None for a refusal, unless nothing was compared. The same goes for `ours`."""
     ours: str | None = None
     record: Record | None = None
-    cause: str | None = None
-    """Why we would refuse, where `record` does not tell. `code` is its stable name."""
-    code: str | None = None
+    cause: str | None = None  # Why we would refuse, if `record` does not say.
+    code: str | None = None  # The stable code of `cause`.

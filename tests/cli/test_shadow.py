@@ -6,46 +6,53 @@ import pytest
 from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from schedsvc.shadow import comparison_file, verdicts
-from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
+from schedsvc.shadow.verdicts import Assessment, Comparison, Verdict
 from schedsvc.store.database import utcnow
 from tests.cli.samples import volume_case
 from tests.lab.basics import write_ini
 from tests.lab.cinder.messages import pool
 from tests.lab.cinder.rows import Rows
 
-ODD = Finding(Verdict.UNKNOWN, "we rank stock's choice lower", "CapacityWeigher scores our choice 1 higher")
+UNEXPLAINED = Assessment(
+    Verdict.UNKNOWN, "we rank stock's choice lower", "CapacityWeigher scores our choice 1 higher"
+)
 
 
-def keep(book, *findings, stock="a@b#c"):
-    for finding in findings:
-        book.add(Comparison(datetime(2030, 1, 2), "create_volume", None, "v1", {}, finding, stock, "a@b#d"))
+def add_comparisons(comparisons, *assessments, stock="a@b#c"):
+    for assessment in assessments:
+        comparisons.add(
+            Comparison(datetime(2030, 1, 2), "create_volume", None, "v1", {}, assessment, stock, "a@b#d")
+        )
 
 
 def test_the_exit_status_says_whether_everything_is_explained(schedsvc, tmp_path):
-    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
-    keep(book, verdicts.UNSEEN)
-    assert schedsvc("shadow", book.path).status == 1
-    keep(book, *[verdicts.AGREED] * 3, verdicts.IN_FLIGHT)
-    told = schedsvc("shadow", book.path)
-    assert (told.status, told.out.splitlines()[0]) == (0, "4 requests compared: the same answer for 3 (75%)")
-    keep(book, ODD, stock="a@b#\x1b[2J")
-    told = schedsvc("shadow", book.path)
-    assert (told.status, ODD.detail in told.text, "\x1b" in told.out) == (1, True, False)
+    comparisons = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
+    add_comparisons(comparisons, verdicts.ANSWER_NOT_SEEN)
+    assert schedsvc("shadow", comparisons.path).status == 1
+    add_comparisons(comparisons, *[verdicts.AGREED] * 3, verdicts.IN_FLIGHT)
+    result = schedsvc("shadow", comparisons.path)
+    assert (result.status, result.out.splitlines()[0]) == (
+        0,
+        "4 requests compared: the same answer for 3 (75%)",
+    )
+    add_comparisons(comparisons, UNEXPLAINED, stock="a@b#\x1b[2J")
+    result = schedsvc("shadow", comparisons.path)
+    assert (result.status, UNEXPLAINED.detail in result.text, "\x1b" in result.out) == (1, True, False)
     assert "cannot read" in schedsvc("shadow", tmp_path / "absent").err
 
 
-def test_the_file_is_bounded_and_a_torn_line_costs_only_itself(schedsvc, tmp_path, monkeypatch):
+def test_the_file_is_bounded_and_a_damaged_line_does_not_affect_the_others(schedsvc, tmp_path, monkeypatch):
     monkeypatch.setattr(comparison_file, "MAX_BYTES", 2000)
-    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
-    keep(book, *[verdicts.TIE] * 100)
+    comparisons = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
+    add_comparisons(comparisons, *[verdicts.TIE] * 100)
     assert sum(file.stat().st_size for file in tmp_path.glob("shadow.jsonl*")) < 4500
-    before = schedsvc("shadow", "--json", book.path).json["compared"]
+    before = schedsvc("shadow", "--json", comparisons.path).json["compared"]
     monkeypatch.setattr(comparison_file, "MAX_BYTES", 10**6)
-    with book.path.open("ab") as file:
+    with comparisons.path.open("ab") as file:
         file.write(b'[]\n\xff\n{"format": 1, "verd')
-    keep(book, verdicts.AGREED)
-    found = schedsvc("shadow", "--json", book.path).json
-    assert (before > 7, found["compared"], found["unreadable"]) == (True, before + 1, 3)
+    add_comparisons(comparisons, verdicts.AGREED)
+    report = schedsvc("shadow", "--json", comparisons.path).json
+    assert (before > 7, report["compared"], report["unreadable"]) == (True, before + 1, 3)
 
 
 def test_a_file_that_cannot_be_written_stops_start_up(tmp_path):
@@ -54,21 +61,21 @@ def test_a_file_that_cannot_be_written_stops_start_up(tmp_path):
 
 
 def test_ties_count_as_agreement_and_the_report_ends_with_whether_to_switch(schedsvc, tmp_path):
-    book = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
+    comparisons = comparison_file.ComparisonFile(tmp_path / "shadow.jsonl")
 
-    def report(*findings):
-        keep(book, *findings)
-        ending = " ".join(schedsvc("shadow", book.path).out.split("\n\n")[-1].split())
-        return ending.partition(":")[0], schedsvc("shadow", "--json", book.path).json["safe_to_switch"]
+    def report(*assessments):
+        add_comparisons(comparisons, *assessments)
+        ending = " ".join(schedsvc("shadow", comparisons.path).out.split("\n\n")[-1].split())
+        return ending.partition(":")[0], schedsvc("shadow", "--json", comparisons.path).json["safe_to_switch"]
 
     assert report() == ("Not yet known whether it is safe to switch", False)
-    assert report(verdicts.TIE, *[verdicts.UNSEEN] * 3) == (
+    assert report(verdicts.TIE, *[verdicts.ANSWER_NOT_SEEN] * 3) == (
         "Not yet known whether it is safe to switch",
         False,
     )
-    assert report(verdicts.TIE, verdicts.AGREED) == ("Safe to switch, going by 3 requests", True)
-    assert "the same answer for 3 (100%), ties included" in schedsvc("shadow", book.path).text
-    assert report(ODD) == ("Not safe to switch yet", False)
+    assert report(verdicts.TIE, verdicts.AGREED) == ("Safe to switch, based on 3 requests", True)
+    assert "the same answer for 3 (100%), ties included" in schedsvc("shadow", comparisons.path).text
+    assert report(UNEXPLAINED) == ("Not safe to switch yet", False)
 
 
 def test_explain_reads_the_shadows_file_while_there_are_no_tables(schedsvc, tmp_path):
@@ -76,13 +83,13 @@ def test_explain_reads_the_shadows_file_while_there_are_no_tables(schedsvc, tmp_
     options = {"DEFAULT": {"state_path": tmp_path}, "database": {"connection": url}}
     explain = partial(schedsvc, "explain", "--config-file", write_ini(tmp_path / "cinder.conf", options))
     assert "no shadow has written" in explain().err
-    book = comparison_file.ComparisonFile(tmp_path / "schedsvc-shadow.jsonl")
+    comparisons = comparison_file.ComparisonFile(tmp_path / "schedsvc-shadow.jsonl")
     refused = decide_case(volume_case(pool("a", 5, tier="ssd"), pool("b", tier="hdd"), specs={"tier": "ssd"}))
     add = partial(Comparison, utcnow(), "create_volume", "req-1")
-    book.add(add("both", refused.entry.request, verdicts.AGREED, record=refused.record))
-    book.add(add("stock-alone", {}, verdicts.ODD_HOST, ours="a@b#c"))
-    book.add(add("placed", {}, verdicts.IN_FLIGHT, "a@b#c", "a@b#d"))
-    book.add(add("older", {}, verdicts.AGREED))
+    comparisons.add(add("both", refused.entry.request, verdicts.AGREED, record=refused.record))
+    comparisons.add(add("stock-alone", {}, verdicts.INVALID_HOST, ours="a@b#c"))
+    comparisons.add(add("placed", {}, verdicts.IN_FLIGHT, "a@b#c", "a@b#d"))
+    comparisons.add(add("older", {}, verdicts.AGREED))
     assert "by the stock scheduler, as a shadow saw it Request: req-1" in explain("both").text
     assert f"NoValidHost: {refused.entry.cause}" in explain("both").text
     assert "only stock refused it; we would have chosen a@b#c" in explain("stock").text

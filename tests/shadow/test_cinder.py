@@ -1,4 +1,4 @@
-"""Shadows beside the real cinder-scheduler."""
+"""Runs shadows beside the real cinder-scheduler."""
 
 import pytest
 
@@ -19,8 +19,8 @@ def cloud(cinder_cloud):
     cinder_cloud.scheduler()
 
 
-def tour(api):
-    """Returns the last volume."""
+def run_every_operation(api):
+    """Send each kind of request that a shadow compares, and return the last volume created."""
     thick, thin = (api.volume_type(volume_backend_name=name) for name in ("thick", "thin"))
     volume = api.volume(volume_type=thick)
     assert api.volume(100_000)["status"] == "error"
@@ -34,39 +34,39 @@ def tour(api):
     return api.volume()
 
 
-def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(cloud, mariadb, rabbitmq):
+def test_a_shadow_explains_every_difference_unless_misconfigured_and_writes_nothing(cloud, mariadb, rabbitmq):
     api = cloud.api
     with relays((mariadb.host, mariadb.port), (rabbitmq.host, rabbitmq.port)) as (database, broker):
-        through = {
+        via_relays = {
             "DEFAULT": {"transport_url": broker.in_place_of_target(cloud.transport_url)},
             "database": {"connection": database.in_place_of_target(cloud.database_url)},
         }
         stacking = {"DEFAULT": {"capacity_weight_multiplier": -1}}
         monitored = {"schedsvc": {"metrics_port": (port := free_port())}}
-        right = Watcher(cloud.lab, "shadow", COMMAND, *cloud.layers, through, monitored)
+        right = Watcher(cloud.lab, "shadow", COMMAND, *cloud.layers, via_relays, monitored)
         wrong = Watcher(cloud.lab, "shadow-wrong", COMMAND, *cloud.layers, stacking)
         right.ready(), wrong.ready()
         cloud.stock_scheduler()
         cloud.await_pools(THICK, FAST, SLOW, TINY)
 
-        last = tour(api)
+        last = run_every_operation(api)
         assert (right.about(last["id"])["stock"], right.verdicts()) == (SLOW, {"agreed": 12})
         wait_for("the count", lambda: scrape(port).get(("schedsvc_shadow_total", "agreed")) == 12)
-        found = wrong.about(last["id"])
-        assert (found["verdict"], found["stock"], found["ours"]) == ("unknown", SLOW, THICK)
-        assert found["detail"].startswith("CapacityWeigher scores our choice")
+        comparison = wrong.about(last["id"])
+        assert (comparison["verdict"], comparison["stock"], comparison["ours"]) == ("unknown", SLOW, THICK)
+        assert comparison["detail"].startswith("CapacityWeigher scores our choice")
 
         retried = api.volume(metadata={"fail_on": "thin"})
         assert retried["status"] == "error"
         right.about(retried["id"], count=4)
-        assert [(each["verdict"], each["stock"]) for each in right.found(retried["id"])] == [
+        assert [(line["verdict"], line["stock"]) for line in right.comparisons(retried["id"])] == [
             ("agreed", SLOW),
             ("departure", SLOW),
             ("departure", SLOW),
             ("agreed", None),
         ]
 
-        # The pool fills in the burst, so the order in which stock takes these decides their fate.
+        # The pool fills in the burst, so the order in which stock takes these decides which ones fit.
         burst = api.burst(8, size=30, availability_zone="az2")
         assert set(cloud.settle(burst)) == {"available", "error"}
         for volume in burst:

@@ -1,4 +1,4 @@
-"""Shadows beside the real nova-scheduler."""
+"""Runs shadows beside the real nova-scheduler."""
 
 import re
 
@@ -19,28 +19,32 @@ def cloud(nova_cloud, tenant):
             process.kill()
 
 
-def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(
+def test_a_shadow_explains_every_difference_unless_misconfigured_and_writes_nothing(
     cloud, tenant, mariadb, rabbitmq
 ):
     servers = (mariadb.host, mariadb.port), (rabbitmq.host, rabbitmq.port), (HOST, cloud.ports["placement"])
     with relays(*servers) as (database, broker, placement):
-        through = {
+        via_relays = {
             "DEFAULT": {"transport_url": broker.in_place_of_target(cloud.mq[1])},
             "api_database": {"connection": database.in_place_of_target(cloud.db["api"])},
             "database": {"connection": database.in_place_of_target(cloud.db["cell1"])},
             "placement": {"endpoint_override": placement.in_place_of_target(cloud.url("placement"))},
         }
         stacking = {"filter_scheduler": {"ram_weight_multiplier": -(10**6)}}
-        right = Watcher(cloud.lab, "shadow", OURS, cloud.options(), through)
+        right = Watcher(cloud.lab, "shadow", OURS, cloud.options(), via_relays)
         wrong = Watcher(cloud.lab, "shadow-wrong", OURS, cloud.options(), stacking)
         cloud.start_scheduler(argv=[cloud.env / "bin/nova-scheduler"])
         right.ready(), wrong.ready()
 
         first = tenant.boot(availability_zone="nova:compute1")
         second = tenant.boot()
-        found = wrong.about(second["id"])
-        assert (found["verdict"], found["stock"], found["ours"]) == ("unknown", host(second), "compute1")
-        assert found["detail"].startswith("RAMWeigher scores our choice")
+        comparison = wrong.about(second["id"])
+        assert (comparison["verdict"], comparison["stock"], comparison["ours"]) == (
+            "unknown",
+            host(second),
+            "compute1",
+        )
+        assert comparison["detail"].startswith("RAMWeigher scores our choice")
 
         group = tenant.group("anti-affinity")
         spread = tenant.boot_many(4, hints=group)
@@ -56,7 +60,7 @@ def test_shadows_explain_what_they_can_excuse_nothing_else_and_write_nothing(
             assert right.about(server["id"])["stock"] == host(server)
         for server in refused:
             assert [right.about(server["id"])[key] for key in ("verdict", "stock")] == ["agreed", None]
-        assert [(each["operation"], each["stock"]) for each in right.found(first["id"])] == [
+        assert [(line["operation"], line["stock"]) for line in right.comparisons(first["id"])] == [
             ("boot", "compute1"),
             ("move", host(moved)),
             ("rebuild", host(moved)),

@@ -1,4 +1,4 @@
-"""The real shadow, with the test playing stock: which differences are excused, and which are not."""
+"""Runs a real shadow against a fake stock scheduler, to test which differences it can explain."""
 
 import signal
 import time
@@ -21,7 +21,7 @@ A, B = f"{BACKEND}#a", f"{BACKEND}#b"
 STACKING = {"DEFAULT": {"capacity_weight_multiplier": -1}}
 
 
-class Stock:
+class FakeStockScheduler:
     def __init__(self, rig):
         self.rig = rig
         with rig.channel() as channel:
@@ -49,17 +49,17 @@ class Stock:
 
 @pytest.fixture
 def stock(cinder_rig):
-    return Stock(cinder_rig)
+    return FakeStockScheduler(cinder_rig)
 
 
-def test_stock_spreading_over_equal_pools_is_no_excuse_for_a_shadow_that_stacks(stock):
+def test_a_shadow_that_stacks_cannot_explain_stock_spreading_over_equal_pools(stock):
     right, wrong = stock.shadow(), stock.shadow(STACKING, name="wrong")
     stock.report(100, 100)
-    found = [
+    verdicts = [
         (right.about(volume := stock.answer(pool))["verdict"], wrong.about(volume)["verdict"])
         for pool in (B, A, A, B)
     ]
-    assert found == [("tie", "tie"), ("agreed", "unknown"), ("agreed", "agreed"), ("agreed", "unknown")]
+    assert verdicts == [("tie", "tie"), ("agreed", "unknown"), ("agreed", "agreed"), ("agreed", "unknown")]
 
 
 def test_forgetting_work_in_flight_is_a_departure_only_where_stock_would_forget(stock):
@@ -67,15 +67,19 @@ def test_forgetting_work_in_flight_is_a_departure_only_where_stock_would_forget(
     stock.report(100, 95)
     assert [shadow.about(stock.answer(A))["verdict"] for _ in range(2)] == ["agreed", "unknown"]
     stock.report(100, 95)
-    found = shadow.about(stock.answer(A))
-    assert (found["verdict"], found["ours"], "in flight" in found["reason"]) == ("departure", B, True)
+    comparison = shadow.about(stock.answer(A))
+    assert (comparison["verdict"], comparison["ours"], "in flight" in comparison["reason"]) == (
+        "departure",
+        B,
+        True,
+    )
     for host in ("one", "another"):
         stock.rig.rows.service(host, "cinder-scheduler")
     assert shadow.about(stock.answer(A))["verdict"] == "departure"
     assert shadow.about(stock.answer(None))["verdict"] == "unknown"
 
 
-def test_a_report_or_a_service_that_changes_in_the_meantime(stock):
+def test_a_report_or_a_service_that_changes_while_stock_decides(stock):
     def disable():
         stock.rig.rows.change("services", {"host": BACKEND}, disabled=True)
 
@@ -89,14 +93,14 @@ def test_a_report_or_a_service_that_changes_in_the_meantime(stock):
 def test_a_function_that_stock_misreads_and_a_pool_that_fails_it(stock):
     shadow = stock.shadow({"DEFAULT": {"scheduler_default_filters": "DriverFilter"}})
     stock.report(100, 50, filter_function="(volume.size > 0) and (volume.size > 1) and (volume.size > 99)")
-    found = shadow.about(stock.answer(A))
-    assert (found["verdict"], "misreads" in found["reason"]) == ("departure", True)
+    comparison = shadow.about(stock.answer(A))
+    assert (comparison["verdict"], "misreads" in comparison["reason"]) == ("departure", True)
     stock.report(100, 50, free_capacity_gb="n/a")
-    found = shadow.about(stock.answer(None))
-    assert (found["verdict"], "odd host" in found["reason"]) == ("departure", True)
+    comparison = shadow.about(stock.answer(None))
+    assert (comparison["verdict"], "odd host" in comparison["reason"]) == ("departure", True)
 
 
-def test_a_shadow_that_has_stalled_drops_the_oldest_and_holds_nobody_up(stock, rabbitmq):
+def test_a_shadow_that_has_stalled_drops_the_oldest_copies_and_blocks_no_sender(stock, rabbitmq):
     rig, shadow = stock.rig, stock.shadow({"schedsvc": {"shadow_queue_length": 5}})
     stock.report(100, 50)
     shadow.about(stock.answer(A))
@@ -112,7 +116,7 @@ def test_a_shadow_that_has_stalled_drops_the_oldest_and_holds_nobody_up(stock, r
             )
     shadow.process.signal(signal.SIGCONT)
     shadow.about(volumes[-1])
-    seen = [each["resource_id"] for each in shadow.found()[1:]]
+    seen = [line["resource_id"] for line in shadow.comparisons()[1:]]
     assert (seen, rig.waiting()) == (volumes[:8] + volumes[-5:], 101)
     shadow.process.kill()
     vhost = rig.transport_url.rpartition("/")[2]

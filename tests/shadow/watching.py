@@ -1,4 +1,4 @@
-"""Run a shadow, read what it found, and check on the wire that it changed nothing."""
+"""Runs a shadow, reads its comparisons, and checks in its network traffic that it changed nothing."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from tests.lab.relay import Relay
 
 _COM_QUERY = 3
 _READS = re.compile(r"(SELECT|SHOW|SET (NAMES|SESSION|AUTOCOMMIT)|COMMIT|ROLLBACK)\b")
-# Connection and channel upkeep; queue.declare, queue.bind; basic.qos, consume, cancel and ack.
+# The connection and channel classes; queue.declare, queue.bind; basic.qos, consume, cancel and ack.
 _HARMLESS_CLASSES = {10, 20}
 _HARMLESS_METHODS = {(50, 10), (50, 20), (60, 10), (60, 20), (60, 30), (60, 80)}
 
@@ -27,18 +27,20 @@ class Watcher:
         self.process.wait_for_log("Ready, and keeping")
         return self
 
-    def found(self, resource=None):
+    def comparisons(self, resource=None):
         lines = map(json.loads, self.file.read_text().splitlines())
         return [line for line in lines if resource in (None, line["resource_id"])]
 
     def about(self, resource, count=1):
-        return wait_for("a comparison", lambda: self.found(resource)[count - 1 :], alive=[self.process])[0]
+        return wait_for(
+            "a comparison", lambda: self.comparisons(resource)[count - 1 :], alive=[self.process]
+        )[0]
 
     def verdicts(self):
-        return Counter(line["verdict"] for line in self.found())
+        return Counter(line["verdict"] for line in self.comparisons())
 
     def unexplained(self):
-        return [line for line in self.found() if line["verdict"] == "unknown"]
+        return [line for line in self.comparisons() if line["verdict"] == "unknown"]
 
 
 @contextlib.contextmanager
@@ -69,8 +71,8 @@ def amqp_methods(relay):
 
 def check_wrote_nothing(database, broker):
     sent = list(statements(database))
-    assert any(each.startswith("SELECT") for each in sent)
-    assert [each for each in sent if not _READS.match(each) or "FOR UPDATE" in each] == []
-    methods = [each for each in amqp_methods(broker) if each[0][0] not in _HARMLESS_CLASSES]
+    assert any(sql.startswith("SELECT") for sql in sent)
+    assert [sql for sql in sent if not _READS.match(sql) or "FOR UPDATE" in sql] == []
+    methods = [frame for frame in amqp_methods(broker) if frame[0][0] not in _HARMLESS_CLASSES]
     assert {(50, 10), (60, 80)} <= {method for method, _ in methods} <= _HARMLESS_METHODS
     assert all(b"schedsvc-shadow." in arguments for (kind, _), arguments in methods if kind == 50)

@@ -1,1 +1,1 @@
-"""What `--shadow` needs to know about cinder-scheduler."""
+"""The part of shadow mode that is specific to cinder-scheduler."""

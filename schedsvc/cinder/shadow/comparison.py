@@ -1,4 +1,4 @@
-"""Hold our decision about one request against stock's."""
+"""Compares our decision on one volume request with cinder-scheduler's."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,17 +7,17 @@ from functools import partial
 
 from schedsvc.cinder.operations.base import AttemptsSpent, SchedulingOperation
 from schedsvc.cinder.scheduling import Question
-from schedsvc.cinder.shadow import stock_view
+from schedsvc.cinder.shadow import pool_versions
 from schedsvc.cinder.shadow.outcomes import Outcome
-from schedsvc.cinder.shadow.stock_view import Placed
+from schedsvc.cinder.shadow.pool_versions import StockPlacement
 from schedsvc.engine.entry import code_of
 from schedsvc.engine.filtering import Observer
 from schedsvc.engine.fleet import Fleet
 from schedsvc.engine.record import Record
 from schedsvc.shadow import verdicts
-from schedsvc.shadow.replay import Replay, Standing, Way
-from schedsvc.shadow.timeline import Timeline
-from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
+from schedsvc.shadow.history import HostHistory
+from schedsvc.shadow.replay import Replay, ReplayResult, Variant
+from schedsvc.shadow.verdicts import Assessment, Comparison, Verdict
 from schedsvc.store import database
 from schedsvc.volume import functions, names
 from schedsvc.volume.causes import diagnosed
@@ -25,115 +25,110 @@ from schedsvc.volume.pool import Pool
 from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.selector import PoolSelector, VolumePolicy
 
-_RETRY = Finding(Verdict.DEPARTURE, "we prefer a pool that has not been tried")
-_FUNCTION = Finding(Verdict.DEPARTURE, "stock misreads a filter or goodness function")
-_VOLUMES = Finding(Verdict.CHANGED_STATE, "other volumes came or went while stock was deciding")
-_UNHEARD = Finding(Verdict.NOT_COMPARED, "a backend had not reported since the shadow started")
-_EITHER = Finding(Verdict.NOT_COMPARED, "it failed, and its row does not say whether stock refused it")
+_RETRY = Assessment(Verdict.DEPARTURE, "we prefer a pool that has not been tried")
+_MISREAD_FUNCTION = Assessment(Verdict.DEPARTURE, "stock misreads a filter or goodness function")
+_VOLUMES_CHANGED = Assessment(Verdict.CHANGED_STATE, "other volumes came or went while stock was deciding")
+_NO_REPORT = Assessment(Verdict.NOT_COMPARED, "a backend had not reported since the shadow started")
+_AMBIGUOUS = Assessment(Verdict.NOT_COMPARED, "it failed, and its row does not say whether stock refused it")
 
 
 @dataclass(eq=False)
-class Watch:
-    """One request, and what stood when it came."""
+class TrackedRequest:
+    """One request, the state of the cloud when it arrived, and stock's answer once that is known."""
 
     operation: SchedulingOperation
-    asked: datetime
+    requested_at: datetime
     question: Question | None = None
-    """None for a request that we would refuse before looking at any pool."""
+    """This is None if we would refuse the request before looking at any pool."""
     claimed: dict[str, float] = field(default_factory=dict)
-    unheard: bool = False
-    odd_pools: bool = False
-    lone_scheduler: bool = True
+    reports_missing: bool = False
+    has_invalid_pools: bool = False
+    single_scheduler: bool = True
     outcome: Outcome | None = None
-    seen: datetime | None = None
+    answered_at: datetime | None = None
     later_question: Question | None = None
-    """With its facts read again once stock had answered."""
-    trouble: Finding | None = None
+    """The same request, with its facts read again after stock answered."""
+    not_compared: Assessment | None = None  # Why the request cannot be compared.
 
     def comparison(
-        self, finding: Finding, stock: str | None = None, record: Record | None = None
+        self, assessment: Assessment, stock: str | None = None, record: Record | None = None
     ) -> Comparison:
-        op = self.operation
-        about = (op.name, op.message.caller_text("request_id"), op.resource_id)
-        summary = op.request.summary() if op.request else {}
-        return Comparison(
-            self.asked, *about, summary, finding, stock, record.chosen if record else None, record
-        )
+        operation, ours = self.operation, record.chosen if record else None
+        identity = (operation.name, operation.message.caller_text("request_id"), operation.resource_id)
+        summary = operation.request.summary() if operation.request else {}
+        return Comparison(self.requested_at, *identity, summary, assessment, stock, ours, record)
 
 
-class Judge:
-    def __init__(
-        self, policy: VolumePolicy, timeline: Timeline[Pool], pool_cache: PoolCache | None = None
-    ) -> None:
-        """`catalog` tells of the backends that take no work. Without it, no refusal is diagnosed."""
-        self._policy, self._timeline, self._pool_cache = policy, timeline, pool_cache
+class Comparator:
+    def __init__(self, policy: VolumePolicy, history: HostHistory[Pool], pool_cache: PoolCache) -> None:
+        """`pool_cache` is read only to name the unavailable backends in the diagnosis of a refusal."""
+        self._policy, self._history, self._pool_cache = policy, history, pool_cache
         self._fleet: Fleet[Pool] = Fleet()
         self._replay = Replay(self._fleet)
 
-    def compare(self, watch: Watch, this: Placed, others: Sequence[Placed]) -> Comparison:
-        assert watch.outcome is not None
-        stock, question = watch.outcome.pool, watch.question
+    def compare(
+        self, tracked: TrackedRequest, this: StockPlacement, others: Sequence[StockPlacement]
+    ) -> Comparison:
+        assert tracked.outcome is not None
+        stock, question = tracked.outcome.pool, tracked.question
         if question is None:
-            refused = Finding(
-                Verdict.UNKNOWN, "we would refuse the request itself", str(watch.operation.error)
-            )
-            comparison = watch.comparison(refused if stock else verdicts.AGREED, stock)
-            if error := watch.operation.error:
-                return replace(comparison, cause=database.brief(error), code=code_of(error))
-            return replace(
-                comparison, cause="every attempt has failed on its backend", code=AttemptsSpent.code
-            )
-        ours = self._our_pools(watch, others)
-        record, finding = self._replay.judge(
+            error = tracked.operation.error
+            refused = Assessment(Verdict.UNKNOWN, "we would refuse the request itself", str(error))
+            comparison = tracked.comparison(refused if stock else verdicts.AGREED, stock)
+            cause = database.brief(error) if error else "every attempt has failed on its backend"
+            return replace(comparison, cause=cause, code=code_of(error) if error else AttemptsSpent.code)
+        ours = self._our_pools(tracked, others)
+        record, assessment = self._replay.assess(
             stock,
             ours,
             partial(self._decide, question, stock),
-            lambda: (stock_view.versions(this, others, self._timeline, ours), self._ways(watch, stock)),
-            watch.odd_pools,
+            partial(pool_versions.versions, this, others, self._history, ours),
+            self._variants(tracked, stock),
+            tracked.has_invalid_pools,
         )
+        unreported = tracked.reports_missing and stock and stock not in ours
         if stock and record.chosen and names.covers(stock, record.chosen):
-            finding = verdicts.AGREED
-        elif finding.verdict is not Verdict.AGREED and not watch.outcome.certain:
-            finding = _EITHER
-        elif finding.verdict is Verdict.UNKNOWN and watch.unheard and stock and stock not in ours:
-            finding = _UNHEARD
-        if record.chosen is None and self._pool_cache is not None:
-            record = self._diagnosed(question, ours, self._pool_cache)
-        return watch.comparison(finding, stock, record)
+            assessment = verdicts.AGREED
+        elif assessment.verdict is not Verdict.AGREED and not tracked.outcome.certain:
+            assessment = _AMBIGUOUS
+        elif assessment.verdict is Verdict.UNKNOWN and unreported:
+            assessment = _NO_REPORT
+        if record.chosen is None:
+            record = self._diagnosed(question, ours)
+        return tracked.comparison(assessment, stock, record)
 
-    def _diagnosed(self, question: Question, ours: Mapping[str, Pool], pool_cache: PoolCache) -> Record:
-        self._replay.show_all(ours)
+    def _diagnosed(self, question: Question, ours: Mapping[str, Pool]) -> Record:
+        self._replay.load_hosts(ours)
         decision = question.ask(PoolSelector(self._policy, pools := self._fleet.hosts()))
-        record = replace(decision.record, absent=pool_cache.absent(question.target))
-        return diagnosed(record, self._policy, pool_cache, decision.request, question.target, pools)
+        record = replace(decision.record, absent=self._pool_cache.absent(question.target))
+        return diagnosed(record, self._policy, self._pool_cache, decision.request, question.target, pools)
 
-    def _our_pools(self, watch: Watch, others: Sequence[Placed]) -> Mapping[str, Pool]:
-        """Had we been serving, we would have known of every earlier request's placement at once."""
-        claimed = dict(watch.claimed)
-        for each in others:
-            if each.pool and each.asked < watch.asked <= each.seen:
-                claimed[each.pool] = claimed.get(each.pool, 0) + each.gigabytes
-        return {
-            name: pool.less(claimed.get(name, 0)) for name, pool in self._timeline.at(watch.asked).items()
-        }
+    def _our_pools(self, tracked: TrackedRequest, others: Sequence[StockPlacement]) -> Mapping[str, Pool]:
+        """Return the pools as we would have seen them, with every earlier placement already claimed."""
+        claimed = dict(tracked.claimed)
+        for other in others:
+            if other.pool and other.requested_at < tracked.requested_at <= other.answered_at:
+                claimed[other.pool] = claimed.get(other.pool, 0) + other.gigabytes
+        reported = self._history.at(tracked.requested_at)
+        return {name: pool.less(claimed.get(name, 0)) for name, pool in reported.items()}
 
-    def _decide(self, question: Question, stock: str | None, observer: Observer | None) -> Standing:
+    def _decide(self, question: Question, stock: str | None, observer: Observer | None) -> ReplayResult:
         decision = question.ask(PoolSelector(self._policy, self._fleet.hosts(), observer))
         if stock and decision.host and names.covers(stock, decision.host.name):
-            return Standing(decision.record, fits_stock=True)
-        return Standing.of(self._policy, decision.record, decision.passing, decision.totals, stock)
+            return ReplayResult(decision.record, matches_stock=True)
+        return ReplayResult.of(self._policy, decision.record, decision.passing, decision.totals, stock)
 
-    def _ways(self, watch: Watch, stock: str | None) -> Iterator[Way]:
-        question, later = watch.question, watch.later_question
+    def _variants(self, tracked: TrackedRequest, stock: str | None) -> Iterator[Variant]:
+        question, later = tracked.question, tracked.later_question
         assert question is not None
         if question.request.tried:
             question = replace(question, request=replace(question.request, tried=()))
             yield _RETRY, partial(self._decide, question, stock)
         if later is not None and later.request.facts != question.request.facts:
-            yield _VOLUMES, partial(self._decide, later, stock)
+            yield _VOLUMES_CHANGED, partial(self._decide, later, stock)
 
-        def misreading(observer: Observer | None) -> Standing:
+        def with_stock_evaluator(observer: Observer | None) -> ReplayResult:
             with functions.read_as_stock():
                 return self._decide(question, stock, observer)
 
-        yield _FUNCTION, misreading
+        yield _MISREAD_FUNCTION, with_stock_evaluator

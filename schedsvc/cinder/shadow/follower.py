@@ -1,9 +1,9 @@
-"""Keep up with reports, requests and stock's answers, as if each answer had been ours."""
+"""Tracks capability reports, requests and stock's answers, and claims each answer as if it were ours."""
 
 import time
 from collections import deque
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import NoReturn
 
@@ -20,16 +20,16 @@ from schedsvc.cinder.operations.base import CinderOperation, SchedulingOperation
 from schedsvc.cinder.operations.create import CreateVolume
 from schedsvc.cinder.operations.reports import UpdateServiceCapabilities
 from schedsvc.cinder.shadow import outcomes
-from schedsvc.cinder.shadow.comparison import Judge, Watch
+from schedsvc.cinder.shadow.comparison import Comparator, TrackedRequest
 from schedsvc.cinder.shadow.outcomes import WORK, Outcome
-from schedsvc.cinder.shadow.stock_view import SLACK, Placed
+from schedsvc.cinder.shadow.pool_versions import TIME_TOLERANCE, StockPlacement
 from schedsvc.cinder.state import GIGABYTES, State
 from schedsvc.rpc.messages import Message
-from schedsvc.service.plugin_lookups import awaited
 from schedsvc.service.process import Process
+from schedsvc.service.waiting import blocking
 from schedsvc.shadow import verdicts
+from schedsvc.shadow.history import RETENTION, HostHistory
 from schedsvc.shadow.service import LONGEST_LAG, LONGEST_WATCH, Shadow
-from schedsvc.shadow.timeline import KEPT_FOR, Timeline
 from schedsvc.shadow.verdicts import Comparison
 from schedsvc.store import database, schema
 from schedsvc.store.claims import Claim
@@ -38,46 +38,46 @@ from schedsvc.volume.pool import Pool
 from schedsvc.volume.request import Fact
 
 _POLL_SECONDS = 0.04
-_REVIEW_SECONDS = 1
-_MOST_REMEMBERED = 20_000
-_MOST_CLAIMS_PER_REVIEW = 900
-_SCHEDULERS = sa.select(sa.func.count()).where(
+_CLAIM_CHECK_SECONDS = 1
+_MAX_PLACEMENTS = 20_000
+_MAX_CLAIMS_PER_CHECK = 900
+_COUNT_SCHEDULERS = sa.select(sa.func.count()).where(
     services.c.binary == wire.SCHEDULER,
     sa.func.coalesce(services.c.updated_at, services.c.created_at) >= sa.bindparam("alive_since"),
     live(services),
 )
 
 
-class _NoOutlet:
+class _NoMessaging:
     notifying = False
 
     def notify(self, *_: object, **__: object) -> NoReturn:
-        raise RuntimeError("a shadow sends nothing")
+        raise RuntimeError("a shadow must not send messages")
 
     ask_for_report = call_backend = record = notify
 
 
 class VolumeFollower:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        chosen = settings.read(conf)
-        self._cloud = database.connect(conf)
-        # Reports and claims go through the daemon's own ledger, but into a database in memory.
-        self._private = sa.create_engine("sqlite://", poolclass=sa.StaticPool)
-        schema.metadata.create_all(self._private)
-        self._state = State(conf, chosen, self._private, _NoOutlet())
+        config = settings.read(conf)
+        self._cinder_db = database.connect(conf)
+        # Reports and claims use the daemon's ledger code, but are stored in an in-memory database.
+        self._memory_db = sa.create_engine("sqlite://", poolclass=sa.StaticPool)
+        schema.metadata.create_all(self._memory_db)
+        self._state = State(conf, config, self._memory_db, _NoMessaging())
         self._decoded: deque[CinderOperation] = deque()
-        self._nova = compute_for(conf, chosen.policy)
-        self._timeline: Timeline[Pool] = Timeline()
-        self._judge = Judge(chosen.policy, self._timeline, self._state.pool_cache)
-        self._watches: deque[Watch] = deque()
-        self._placed: deque[Placed] = deque(maxlen=_MOST_REMEMBERED)
-        self._poll_at = self._review_at = 0.0
+        self._nova = compute_for(conf, config.policy)
+        self._history: HostHistory[Pool] = HostHistory()
+        self._comparator = Comparator(config.policy, self._history, self._state.pool_cache)
+        self._tracked: deque[TrackedRequest] = deque()
+        self._placed: deque[StockPlacement] = deque(maxlen=_MAX_PLACEMENTS)
+        self._poll_at = self._check_claims_at = 0.0
 
     def __len__(self) -> int:
-        return len(self._watches)
+        return len(self._tracked)
 
     def join(self) -> None:
-        with self._cloud.connect() as db:
+        with self._cinder_db.connect() as db:
             versions.read_pins(db)
 
     def receive(self, message: Message) -> None:
@@ -96,121 +96,122 @@ class VolumeFollower:
 
     def compare(self) -> Iterator[Comparison]:
         while self._decoded:
-            self._take(self._decoded.popleft())
-        if (now := time.monotonic()) >= self._poll_at and self._watches:
+            self._handle(self._decoded.popleft())
+        if (now := time.monotonic()) >= self._poll_at and self._tracked:
             self._poll_at = now + _POLL_SECONDS
             self._poll()
-        if now >= self._review_at and self._state.ledger.claims.any_unfinished:
-            self._review_at = now + _REVIEW_SECONDS
-            self._review(self._state.ledger.claims.next_unfinished(_MOST_CLAIMS_PER_REVIEW))
-        # A little later, so that a retry, and the answers to overlapping requests, can come in.
-        while self._watches and (seen := self._watches[0].seen) and utcnow() > seen + SLACK:
-            yield self._judged(self._watches.popleft())
+        if now >= self._check_claims_at and self._state.ledger.claims.any_unfinished:
+            self._check_claims_at = now + _CLAIM_CHECK_SECONDS
+            self._check_claims(self._state.ledger.claims.next_unfinished(_MAX_CLAIMS_PER_CHECK))
+        # The delay lets a retry, and the answers to overlapping requests, arrive before we compare.
+        while self._tracked and (self._tracked[0].answered_at or datetime.max) < utcnow() - TIME_TOLERANCE:
+            yield self._compare_answered(self._tracked.popleft())
 
-    def _take(self, operation: CinderOperation) -> None:
+    def _handle(self, operation: CinderOperation) -> None:
         if isinstance(operation, UpdateServiceCapabilities) and not operation.error:
-            self._take_report(operation)
+            self._handle_report(operation)
         elif isinstance(operation, SchedulingOperation) and type(operation) in WORK and operation.resource_id:
-            self._watches.append(watch := Watch(operation, utcnow()))
+            self._tracked.append(tracked := TrackedRequest(operation, utcnow()))
             if time.monotonic() > operation.message.arrived + LONGEST_LAG:
-                watch.trouble = verdicts.BEHIND
+                tracked.not_compared = verdicts.BEHIND
             try:
-                self._take_request(watch)
+                self._handle_request(tracked)
             except Exception as error:
-                watch.trouble = verdicts.failed(database.brief(error))
+                tracked.not_compared = verdicts.failed(database.brief(error))
 
-    def _take_report(self, report: UpdateServiceCapabilities) -> None:
+    def _handle_report(self, report: UpdateServiceCapabilities) -> None:
         ledger, arrival = self._state.ledger, report.arrival(self._state.settings.report_overlap)
         if arrival.service != "volume":
             return
-        with self._private.begin() as db:
+        with self._memory_db.begin() as db:
             ledger.accept(db, arrival)
         ledger.reports.keep_changes()
-        self._review(list(ledger.claims.on_backend(arrival.service, arrival.backend)))
-        with self._cloud.connect() as db:
-            self._look_at_pools(Cycle(self._state, db, ()))
+        self._check_claims(list(ledger.claims.on_backend(arrival.service, arrival.backend)))
+        with self._cinder_db.connect() as db:
+            self._record_pools(Cycle(self._state, db, ()))
 
-    def _review(self, claims: list[Claim]) -> None:
-        with self._cloud.connect() as db:
+    def _check_claims(self, claims: list[Claim]) -> None:
+        with self._cinder_db.connect() as db:
             progress.review(db, self._state.ledger.claims, claims)
         self._state.ledger.claims.keep_changes()
 
-    def _look_at_pools(self, cycle: Cycle) -> None:
-        self._timeline.note(cycle.pool_cache.reported.hosts(), cycle.now)
+    def _record_pools(self, cycle: Cycle) -> None:
+        self._history.record(cycle.pool_cache.reported.hosts(), cycle.now)
 
-    def _take_request(self, watch: Watch) -> None:
-        operation = watch.operation
+    def _handle_request(self, tracked: TrackedRequest) -> None:
+        operation = tracked.operation
         if isinstance(operation, CreateVolume) and operation.request and operation.request.tried:
-            self._take_retry(operation, operation.request.tried[-1])
-        with self._cloud.connect() as db:
-            self._look_at_pools(cycle := Cycle(self._state, db, ()))
-            pool_cache, watch.asked = cycle.pool_cache, cycle.now
-            watch.claimed = {
-                pool.name: pool.claimed_gb for pool in pool_cache.fleet.hosts() if pool.claimed_gb
-            }
-            watch.unheard, watch.odd_pools = bool(pool_cache.silent), pool_cache.has_odd_pools
-            watch.lone_scheduler = (db.scalar(_SCHEDULERS, {"alive_since": cycle.alive_since}) or 0) < 2
+            self._handle_retry(operation, operation.request.tried[-1])
+        with self._cinder_db.connect() as db:
+            self._record_pools(cycle := Cycle(self._state, db, ()))
+            cache, tracked.requested_at = cycle.pool_cache, cycle.now
+            tracked.claimed = {pool.name: pool.claimed_gb for pool in cache.fleet.hosts() if pool.claimed_gb}
+            tracked.reports_missing, tracked.has_invalid_pools = bool(cache.silent), cache.has_odd_pools
+            tracked.single_scheduler = (
+                db.scalar(_COUNT_SCHEDULERS, {"alive_since": cycle.alive_since}) or 0
+            ) < 2
             spent = isinstance(operation, CreateVolume) and operation.has_spent(cycle.settings.max_attempts)
-            watch.question = None if spent or operation.error else awaited(partial(operation.question, cycle))
+            if not (spent or operation.error):
+                tracked.question = blocking(partial(operation.question, cycle))
 
-    def _take_retry(self, retry: CreateVolume, failed_on: str) -> None:
-        """It names stock's last choice, which the row may have shown too briefly."""
+    def _handle_retry(self, retry: CreateVolume, failed_on: str) -> None:
+        """Learn stock's previous choice from a retry, since the row may have shown it too briefly."""
         claims = self._state.ledger.claims
-        for earlier in reversed(self._watches):
+        for earlier in reversed(self._tracked):
             if earlier.operation is not retry and earlier.operation.resource_id == retry.resource_id:
-                earlier.outcome, earlier.seen = Outcome(failed_on), earlier.seen or utcnow()
+                earlier.outcome, earlier.answered_at = Outcome(failed_on), earlier.answered_at or utcnow()
                 break
         claims.release(claims.of_resource(retry.resource_id or ""))
         if retry.request is not None:
-            self._placed.append(Placed(failed_on, -retry.request.size, utcnow(), utcnow(), False))
+            self._placed.append(StockPlacement(failed_on, -retry.request.size, utcnow(), utcnow(), False))
 
     def _poll(self) -> None:
-        waiting = [watch for watch in self._watches if watch.seen is None]
-        for watch in waiting:
-            if utcnow() > watch.asked + timedelta(seconds=LONGEST_WATCH):
-                watch.seen = utcnow()
-        if not (waiting := [watch for watch in waiting if watch.seen is None]):
+        for tracked in self._tracked:
+            if not tracked.answered_at and utcnow() > tracked.requested_at + timedelta(seconds=LONGEST_WATCH):
+                tracked.answered_at = utcnow()
+        if not (waiting := [tracked for tracked in self._tracked if tracked.answered_at is None]):
             return
-        with self._cloud.connect() as db:
-            ended = outcomes.read(db, [watch.operation for watch in waiting])
-            if ended:
-                self._look_at_pools(Cycle(self._state, db, ()))
-            for watch in waiting:
-                if watch.operation in ended:
-                    watch.outcome, watch.seen = ended[watch.operation], utcnow()
-                    self._follow(watch, Cycle(self._state, db, ()))
+        with self._cinder_db.connect() as db:
+            if ended := outcomes.read(db, [tracked.operation for tracked in waiting]):
+                self._record_pools(Cycle(self._state, db, ()))
+            for tracked in waiting:
+                if tracked.operation in ended:
+                    tracked.outcome, tracked.answered_at = ended[tracked.operation], utcnow()
+                    self._apply_answer(tracked, Cycle(self._state, db, ()))
 
-    def _follow(self, watch: Watch, cycle: Cycle) -> None:
-        operation, placed = watch.operation, _placed(watch)
+    def _apply_answer(self, tracked: TrackedRequest, cycle: Cycle) -> None:
+        """Read the request's facts again, and claim the capacity on the pool that stock chose."""
+        operation, placed = tracked.operation, _stock_placement(tracked)
         pool = self._state.pool_cache.reported.get(placed.pool or "")
-        if watch.question and (needs := cycle.settings.policy.needs):
+        if tracked.question and (needs := cycle.settings.policy.needs):
             if Fact.VOLUME_COUNTS in needs and pool and isinstance(operation, CreateVolume):
-                cycle.volume_counts()[pool.host] -= 1
-            watch.later_question = awaited(partial(operation.question, cycle))
+                cycle.volume_counts()[pool.host] -= 1  # The count already includes this volume.
+            tracked.later_question = blocking(partial(operation.question, cycle))
         if pool and placed.gigabytes and (work := WORK[type(operation)]):
             ids = (operation.resource_id or "", operation.message.id)
             amounts, goal = {GIGABYTES: placed.gigabytes}, getattr(operation, "new_size", None)
             cycle.claims.add(Claim("volume", pool.backend, pool.name, amounts, work, *ids, cycle.now, goal))
             cycle.claims.keep_changes()
 
-    def _judged(self, watch: Watch) -> Comparison:
-        this = _placed(watch)
-        while self._placed and self._placed[0].seen < this.asked - KEPT_FOR:
+    def _compare_answered(self, tracked: TrackedRequest) -> Comparison:
+        this = _stock_placement(tracked)
+        while self._placed and self._placed[0].answered_at < this.requested_at - RETENTION:
             self._placed.popleft()
-        others = [*self._placed, *(_placed(later) for later in self._watches if later.seen)]
+        others = [*self._placed, *(_stock_placement(later) for later in self._tracked if later.answered_at)]
         self._placed.append(this)
-        if watch.trouble or not watch.outcome:
-            return watch.comparison(watch.trouble or verdicts.UNSEEN)
-        return self._judge.compare(watch, this, others)
+        if tracked.not_compared or not tracked.outcome:
+            return tracked.comparison(tracked.not_compared or verdicts.ANSWER_NOT_SEEN)
+        return self._comparator.compare(tracked, this, others)
 
 
-def _placed(watch: Watch) -> Placed:
-    assert watch.seen is not None
-    operation, pool = watch.operation, watch.outcome.pool if watch.outcome else None
+def _stock_placement(tracked: TrackedRequest) -> StockPlacement:
+    assert tracked.answered_at is not None
+    operation, pool = tracked.operation, tracked.outcome.pool if tracked.outcome else None
     request, work = operation.request, WORK[type(operation)]
     stays = work in (Work.RETYPE, Work.MIGRATE) and pool == getattr(operation, "home", None)
     size = request.size if request and not stays and work else 0
-    return Placed(pool, size, watch.asked, watch.seen, work is Work.CREATE, watch.lone_scheduler)
+    times = tracked.requested_at, tracked.answered_at
+    return StockPlacement(pool, size, *times, work is Work.CREATE, tracked.single_scheduler)
 
 
 def shadow(process: Process, conf: cfg.ConfigOpts) -> Shadow:

@@ -1,1 +1,1 @@
-"""What `--shadow` needs to know about nova-scheduler."""
+"""The part of shadow mode that is specific to nova-scheduler."""

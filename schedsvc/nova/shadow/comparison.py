@@ -1,4 +1,4 @@
-"""Hold our decision about one call against stock's, server by server."""
+"""Compares our decision on one `select_destinations` call with nova-scheduler's, server by server."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,54 +29,54 @@ from schedsvc.nova.scheduling.gather import GatheredFacts, Gatherer
 from schedsvc.nova.settings import Settings
 from schedsvc.nova.shadow.outcomes import Outcome
 from schedsvc.shadow import verdicts
-from schedsvc.shadow.replay import Replay, Standing, Version, Way
-from schedsvc.shadow.timeline import Timeline
-from schedsvc.shadow.verdicts import Comparison, Finding, Verdict
+from schedsvc.shadow.history import HostHistory
+from schedsvc.shadow.replay import HostVersion, Replay, ReplayResult, Variant
+from schedsvc.shadow.verdicts import Assessment, Comparison, Verdict
 
 Picks = Sequence[tuple[Host, Candidate]]
 
-# Each server is decided after all the earlier ones, so the work grows with the square.
-_MOST_SERVERS = 50
-_LIMIT = Finding(Verdict.DEPARTURE, "stock filters only Placement's first candidates")
-_CLAIMED = Finding(Verdict.CHANGED_STATE, "stock's claim reached Placement before our query")
-_CLOUD = Finding(Verdict.CHANGED_STATE, "Placement or the related servers changed while stock was deciding")
-_TOO_MANY = Finding(Verdict.NOT_COMPARED, f"only a call's first {_MOST_SERVERS} servers are compared")
+# Comparing one server replays all the earlier servers of its call, so the work is quadratic.
+_MAX_SERVERS = 50
+_CANDIDATE_LIMIT = Assessment(Verdict.DEPARTURE, "stock filters only Placement's first candidates")
+_CLAIMED_FIRST = Assessment(Verdict.CHANGED_STATE, "stock's claim reached Placement before our query")
+_CLOUD_CHANGED = Assessment(
+    Verdict.CHANGED_STATE, "Placement or the related servers changed while stock was deciding"
+)
+_TOO_MANY = Assessment(Verdict.NOT_COMPARED, f"only a call's first {_MAX_SERVERS} servers are compared")
 
 
 @dataclass(eq=False)
-class Watch:
-    """One call, and what stood when it came."""
+class TrackedRequest:
+    """One call, the state of the cloud when it arrived, and stock's answer once that is known."""
 
     call: Call
-    asked: datetime
-    """When we read the hosts."""
-    since: datetime
-    """Stock read them no earlier than this, and no later than `seen`."""
-    seen: datetime
-    survey: GatheredFacts | Refusal | None = None
-    on_their_way: set[str] = field(default_factory=set)
-    """The servers of earlier calls that had not reached a host."""
-    odd_hosts: bool = False
+    hosts_read_at: datetime
+    since: datetime  # Stock read the hosts between this time and `answered_at`.
+    answered_at: datetime
+    gathered: GatheredFacts | Refusal | None = None
+    in_flight_servers: set[str] = field(default_factory=set)
+    """The servers of earlier calls that had not reached a host when this call arrived."""
+    has_invalid_hosts: bool = False
     outcome: Outcome | None = None
-    trouble: Finding | None = None
+    not_compared: Assessment | None = None  # Why the call cannot be compared.
 
     def comparison(
-        self, server: str, finding: Finding, stock: str | None = None, record: Record | None = None
+        self, server: str, assessment: Assessment, stock: str | None = None, record: Record | None = None
     ) -> Comparison:
-        call = self.call
-        about = (call.operation, call.message.caller_text("request_id"), server, call.request.summary())
-        return Comparison(self.asked, *about, finding, stock, record.chosen if record else None, record)
+        call, ours = self.call, record.chosen if record else None
+        details = (call.operation, call.message.caller_text("request_id"), server, call.request.summary())
+        return Comparison(self.hosts_read_at, *details, assessment, stock, ours, record)
 
 
 @dataclass(frozen=True, slots=True)
 class InFlight:
     host: Host
-    charge: AssumedUsage
+    usage: AssumedUsage
     group: str | None
 
 
-class _Offer(PlacementOffer):
-    """Placement's answer, and on top of it whatever stock is known to have got."""
+class _OfferWithStockClaims(PlacementOffer):
+    """Placement's allocation candidates, plus the allocations that stock is known to have made."""
 
     def __init__(self, sources: Sequence[Source], granted: Picks) -> None:
         super().__init__(sources, set(), count_others=False)
@@ -93,26 +93,26 @@ class _Offer(PlacementOffer):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Follower(HostSelector):
-    """Puts each earlier server where stock did, so that one difference does not cause more."""
+class _ReplaySelector(HostSelector):
+    """Puts each earlier server on the host that stock chose, so that one difference does not cause more."""
 
     earlier: Mapping[str, str] = field(default_factory=dict)
     stock: str | None = None
-    standings: list[Standing] = field(default_factory=list)
+    results: list[ReplayResult] = field(default_factory=list)
 
     def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
-        if (stocks := ranking.hosts.named([self.earlier.get(request.server, "")])).any():
-            ranking.keep("Stock", stocks, Rejection("not_stocks_choice"))
+        if (stock_host := ranking.hosts.named([self.earlier.get(request.server, "")])).any():
+            ranking.keep("Stock", stock_host, Rejection("not_stocks_choice"))
         chosen, record = HostSelector._choose(self, ranking, request)
-        self.standings.append(Standing.of(self.policy, record, ranking.hosts, ranking.totals, self.stock))
+        self.results.append(ReplayResult.of(self.policy, record, ranking.hosts, ranking.totals, self.stock))
         return chosen, record
 
 
 @dataclass(frozen=True, slots=True)
-class _Case:
-    """One server of a call, or the whole of one that stock refused."""
+class _Scope:
+    """What one comparison covers: a server and those before it, or a whole call that stock refused."""
 
-    watch: Watch
+    tracked: TrackedRequest
     servers: Sequence[str]
     picks: Picks
 
@@ -121,147 +121,137 @@ class _Case:
         return self.picks[-1][0].name if self.picks else None
 
 
-class Judge:
-    def __init__(self, cloud: NovaClients, settings: Settings, timeline: Timeline[Host]) -> None:
-        self._cloud, self._settings, self._timeline = cloud, settings, timeline
+class Comparator:
+    def __init__(self, clients: NovaClients, settings: Settings, history: HostHistory[Host]) -> None:
+        self._clients, self._settings, self._history = clients, settings, history
         self._host_cache = HostCache(settings.hardware)
         self._replay = Replay(self._host_cache)
-        self._diagnostician = Diagnostician(cloud.placement)
+        self._diagnostician = Diagnostician(clients.placement)
 
-    def compare(self, watch: Watch, in_flight: Mapping[str, InFlight]) -> Iterator[Comparison]:
-        assert watch.outcome is not None
-        servers, picks = watch.call.servers, watch.outcome.picks
+    def compare(self, tracked: TrackedRequest, in_flight: Mapping[str, InFlight]) -> Iterator[Comparison]:
+        assert tracked.outcome is not None
+        servers, picks = tracked.call.servers, tracked.outcome.picks
         if not picks:
-            first = self._compare(_Case(watch, servers, ()), in_flight)
+            first = self._compare(_Scope(tracked, servers, ()), in_flight)
             yield from (replace(first, resource_id=server) for server in servers)
         for count in range(1, len(picks) + 1):
-            if count > _MOST_SERVERS:
-                yield watch.comparison(servers[count - 1], _TOO_MANY)
+            if count > _MAX_SERVERS:
+                yield tracked.comparison(servers[count - 1], _TOO_MANY)
             else:
-                yield self._compare(_Case(watch, servers[:count], picks[:count]), in_flight)
+                yield self._compare(_Scope(tracked, servers[:count], picks[:count]), in_flight)
 
-    def _compare(self, case: _Case, in_flight: Mapping[str, InFlight]) -> Comparison:
-        watch = case.watch
-        reported = self._timeline.at(watch.asked)
+    def _compare(self, scope: _Scope, in_flight: Mapping[str, InFlight]) -> Comparison:
+        tracked = scope.tracked
+        reported = self._history.at(tracked.hosts_read_at)
         ours = dict(reported)
-        for each in in_flight.values():
-            if each.host.name in ours:
-                ours[each.host.name] = self._host_cache.charged(ours[each.host.name], each.charge)
-        record, finding = self._replay.judge(
-            case.stock,
+        for server in in_flight.values():
+            if (name := server.host.name) in ours:
+                ours[name] = self._host_cache.charged(ours[name], server.usage)
+        facts = tracked.gathered
+        if isinstance(facts, GatheredFacts):
+            places = {uuid: (server.host.host, server.group) for uuid, server in in_flight.items()}
+            facts = replace(facts, request=facts.request.expecting(places))
+        record, assessment = self._replay.assess(
+            scope.stock,
             ours,
-            partial(self._decide, case, _with_relatives(watch.survey, in_flight), ()),
-            lambda: (self._versions(watch, reported, ours), self._ways(case)),
-            watch.odd_hosts,
+            partial(self._decide, scope, facts, ()),
+            partial(self._versions, tracked, reported, ours),
+            self._variants(scope),
+            tracked.has_invalid_hosts,
         )
-        if isinstance(watch.survey, Refusal) and finding.verdict is Verdict.UNKNOWN:
-            finding = replace(finding, detail=str(watch.survey))
-        if (
-            isinstance(survey := _with_relatives(watch.survey, in_flight), GatheredFacts)
-            and not record.chosen
-        ):
-            self._replay.show_all(ours)
+        if isinstance(facts, Refusal) and assessment.verdict is Verdict.UNKNOWN:
+            assessment = replace(assessment, detail=str(facts))
+        if isinstance(facts, GatheredFacts) and not record.chosen:
+            self._replay.load_hosts(ours)
             with suppress(Unavailable, Refused):
-                record = self._diagnosed(case, survey) or record
-        comparison = watch.comparison(case.servers[-1], finding, case.stock, record)
-        if isinstance(survey, Refusal):
-            return replace(comparison, cause=str(survey), code=survey.code)
+                record = self._diagnosed(scope, facts) or record
+        comparison = tracked.comparison(scope.servers[-1], assessment, scope.stock, record)
+        if isinstance(facts, Refusal):
+            return replace(comparison, cause=str(facts), code=facts.code)
         return comparison
 
-    def _diagnosed(self, case: _Case, survey: GatheredFacts) -> Record | None:
-        _, plan = self._plan(case, survey, (), None)
-        if plan.refusal is None:
+    def _diagnosed(self, scope: _Scope, facts: GatheredFacts) -> Record | None:
+        _, choices = self._select(scope, facts, (), None)
+        if choices.refusal is None:
             return None
-        findings = self._diagnostician.findings(
-            survey, self._settings, case.watch.call.message.arrived, plan.picks
-        )
-        return findings.diagnosed(plan, self._settings, self._host_cache)
+        arrived = scope.tracked.call.message.arrived
+        findings = self._diagnostician.findings(facts, self._settings, arrived, choices.picks)
+        return findings.diagnosed(choices, self._settings, self._host_cache)
 
     def _decide(
-        self, case: _Case, survey: GatheredFacts | Refusal | None, granted: Picks, observer: Observer | None
-    ) -> Standing:
-        if not isinstance(survey, GatheredFacts):
-            return Standing(Record(0, 0), fits_stock=case.stock is None)
-        return self._plan(case, survey, granted, observer)[0]
+        self, scope: _Scope, facts: GatheredFacts | Refusal | None, granted: Picks, observer: Observer | None
+    ) -> ReplayResult:
+        if not isinstance(facts, GatheredFacts):
+            return ReplayResult(Record(0, 0), matches_stock=scope.stock is None)
+        return self._select(scope, facts, granted, observer)[0]
 
-    def _plan(
-        self, case: _Case, survey: GatheredFacts, granted: Picks, observer: Observer | None
-    ) -> tuple[Standing, HostChoices]:
-        offer = _Offer(survey.sources, granted) if survey.sources else None
+    def _select(
+        self, scope: _Scope, facts: GatheredFacts, granted: Picks, observer: Observer | None
+    ) -> tuple[ReplayResult, HostChoices]:
+        offer = _OfferWithStockClaims(facts.sources, granted) if facts.sources else None
 
         def admit(funnel: Funnel[Host]) -> None:
-            survey.leave_out_cells(funnel)
+            facts.leave_out_cells(funnel)
             if offer is not None:
                 offer.admit(funnel)
 
-        earlier = {
-            server: host.name for server, (host, _) in zip(case.servers, case.picks[:-1], strict=False)
-        }
-        planner = _Follower(self._settings.policy, self._host_cache, observer, earlier, case.stock)
+        earlier = {uuid: host.name for uuid, (host, _) in zip(scope.servers, scope.picks[:-1], strict=False)}
+        selector = _ReplaySelector(self._settings.policy, self._host_cache, observer, earlier, scope.stock)
         # Stock may be so quick that the cell already shows these very servers.
-        landed = () if case.watch.call.is_move else case.watch.call.servers
-        request = _without(survey.request, set(landed))
-        plan = planner.plan(
-            request if offer is None else replace(request, offer=offer), case.servers, 0, admit
-        )
-        return planner.standings[-1], plan
+        own_servers = () if scope.tracked.call.is_move else scope.tracked.call.servers
+        request = _without_servers(facts.request, set(own_servers))
+        request = request if offer is None else replace(request, offer=offer)
+        choices = selector.plan(request, scope.servers, 0, admit)
+        return selector.results[-1], choices
 
     def _versions(
-        self, watch: Watch, reported: Mapping[str, Host], ours: Mapping[str, Host]
-    ) -> dict[str, list[Version[Host]]]:
-        """Stock reads the cell afresh, and counts nothing on top."""
-        assert watch.outcome is not None
-        chosen = {host.name for host, _ in watch.outcome.picks}
-        charged = (name for name, host in ours.items() if host is not reported[name])
-        found = {}
-        for name in {*charged, *self._timeline.changed(watch.since, watch.seen)}:
+        self, tracked: TrackedRequest, reported: Mapping[str, Host], ours: Mapping[str, Host]
+    ) -> dict[str, list[HostVersion[Host]]]:
+        """Return the versions of each host that stock may have read. Stock adds no in-flight usage."""
+        assert tracked.outcome is not None
+        chosen = {host.name for host, _ in tracked.outcome.picks}
+        with_usage = (name for name, host in ours.items() if host is not reported[name])
+        versions = {}
+        for name in {*with_usage, *self._history.changed(tracked.since, tracked.answered_at)}:
             read = reported.get(name)
-            seen = self._timeline.between(name, watch.since, watch.seen)
-            # The last reading may hold the call's own servers, which stock cannot have seen.
-            if name in chosen and any(
-                at == watch.seen and _is_fuller(b, a) for (_, a), (at, b) in pairwise(seen)
-            ):
-                seen.pop()
-            others = [Version(host, verdicts.CHANGED) for _, host in seen if host is not read]
-            found[name] = [Version(read, None if read is ours.get(name) else verdicts.IN_FLIGHT), *others]
-        return found
+            states = self._history.between(name, tracked.since, tracked.answered_at)
+            # Our last read may include the call's own servers, which stock cannot have seen.
+            last_reads = ((new, old) for (_, old), (at, new) in pairwise(states) if at == tracked.answered_at)
+            if name in chosen and any(_is_fuller(new, old) for new, old in last_reads):
+                states.pop()
+            others = [HostVersion(host, verdicts.HOST_CHANGED) for _, host in states if host is not read]
+            explanation = None if read is ours.get(name) else verdicts.IN_FLIGHT
+            versions[name] = [HostVersion(read, explanation), *others]
+        return versions
 
-    def _ways(self, case: _Case) -> Iterator[Way]:
-        watch, survey = case.watch, case.watch.survey
-        if isinstance(survey, GatheredFacts):
-            survey = replace(survey, request=_without(survey.request, watch.on_their_way))
-            yield verdicts.IN_FLIGHT, partial(self._decide, case, survey, ())
-            yield _CLAIMED, partial(self._decide, case, survey, self._suiting(survey, case.picks))
+    def _variants(self, scope: _Scope) -> Iterator[Variant]:
+        tracked, facts = scope.tracked, scope.tracked.gathered
+        if isinstance(facts, GatheredFacts):
+            facts = replace(facts, request=_without_servers(facts.request, tracked.in_flight_servers))
+            yield verdicts.IN_FLIGHT, partial(self._decide, scope, facts, ())
+            granted = self._matching_picks(facts, scope.picks)
+            yield _CLAIMED_FIRST, partial(self._decide, scope, facts, granted)
         with suppress(Refusal, Refused):
-            later = Gatherer(self._cloud, self._settings, watch.call).survey(time.monotonic())
-            granted = self._suiting(later, case.picks)
-            yield _CLOUD, partial(self._decide, case, later, granted)
+            later = Gatherer(self._clients, self._settings, tracked.call).survey(time.monotonic())
+            granted = self._matching_picks(later, scope.picks)
+            yield _CLOUD_CHANGED, partial(self._decide, scope, later, granted)
             limit, now = self._settings.least_limit, time.monotonic()
             if any(answer.size > limit for _, answer in later.sources):
-                ask = partial(self._cloud.answers.get, since=now, max_age=0, exact=True, limit=limit)
+                ask = partial(self._clients.answers.get, since=now, max_age=0, exact=True, limit=limit)
                 sources = [(query, ask(query, request_id=None)) for query, _ in later.sources]
-                yield _LIMIT, partial(self._decide, case, replace(later, sources=sources), granted)
+                yield _CANDIDATE_LIMIT, partial(self._decide, scope, replace(later, sources=sources), granted)
 
-    def _suiting(self, survey: GatheredFacts, picks: Picks) -> Picks:
-        """Stock's claim proves that a host had room, but not that it has our traits and aggregates."""
-        queries = [list_filters(query)[0] for query, _ in survey.sources if UNSUFFIXED in query.groups]
-        listing = self._cloud.placement.providers
-        return [pick for pick in picks if any(listing(f"uuid={pick[0].uuid}&{each}") for each in queries)]
+    def _matching_picks(self, facts: GatheredFacts, picks: Picks) -> Picks:
+        """Keep the picks whose hosts have our traits and aggregates. Stock's claim proves only capacity."""
+        queries = [list_filters(query)[0] for query, _ in facts.sources if UNSUFFIXED in query.groups]
+        listing = self._clients.placement.providers
+        return [pick for pick in picks if any(listing(f"uuid={pick[0].uuid}&{query}") for query in queries)]
 
 
 def _is_fuller(host: Host | None, before: Host | None) -> bool:
     return bool(host and before and host.free_ram_mb < before.free_ram_mb)
 
 
-def _without(request: ComputeRequest, servers: set[str]) -> ComputeRequest:
+def _without_servers(request: ComputeRequest, servers: set[str]) -> ComputeRequest:
     whereabouts = {uuid: hosts for uuid, hosts in request.facts.whereabouts.items() if uuid not in servers}
     return replace(request, facts=replace(request.facts, whereabouts=whereabouts))
-
-
-def _with_relatives(
-    survey: GatheredFacts | Refusal | None, in_flight: Mapping[str, InFlight]
-) -> GatheredFacts | Refusal | None:
-    if not isinstance(survey, GatheredFacts):
-        return survey
-    places = {server: (each.host.host, each.group) for server, each in in_flight.items()}
-    return replace(survey, request=survey.request.expecting(places))

@@ -1,4 +1,4 @@
-"""Look at the cloud as each call comes, and wait for stock's answer to it."""
+"""Reads the cloud's state as each `select_destinations` call arrives, and waits for stock's answer."""
 
 import logging
 import threading
@@ -9,7 +9,6 @@ from concurrent.futures import Future
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
@@ -26,45 +25,45 @@ from schedsvc.nova.reservations import progress
 from schedsvc.nova.scheduling.gather import Gatherer
 from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.shadow import outcomes
-from schedsvc.nova.shadow.comparison import InFlight, Judge, Watch
+from schedsvc.nova.shadow.comparison import Comparator, InFlight, TrackedRequest
 from schedsvc.rpc.messages import Message
 from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.process import Process
 from schedsvc.shadow import verdicts
+from schedsvc.shadow.history import HostHistory
 from schedsvc.shadow.service import LONGEST_LAG, LONGEST_WATCH, Shadow
-from schedsvc.shadow.timeline import Timeline
-from schedsvc.shadow.verdicts import Comparison
+from schedsvc.shadow.verdicts import Assessment, Comparison
 from schedsvc.store import database
 from schedsvc.store.claims import Claims
 from schedsvc.store.database import utcnow
 
 LOG = logging.getLogger(__name__)
 
-_MOST_CALLS_AT_ONCE = 32
-_MOST_IN_FLIGHT = 2000
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_MAX_CONCURRENT_CALLS = 32
+_MAX_IN_FLIGHT = 2000
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.05, 1.0
 
 
 class ServerFollower:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        self._settings, self._cloud = settings.read(conf), NovaClients(conf)
+        self._settings, self._clients = settings.read(conf), NovaClients(conf)
         self._state = State(self._settings, Claims(lambda *_: None))
-        self._timeline: Timeline[Host] = Timeline()
-        self._judge = Judge(self._cloud, self._settings, self._timeline)
-        self._threads = DaemonExecutor("watch", _MOST_CALLS_AT_ONCE)
-        self._watches: deque[tuple[Watch, Future[None]]] = deque()
+        self._history: HostHistory[Host] = HostHistory()
+        self._comparator = Comparator(self._clients, self._settings, self._history)
+        self._threads = DaemonExecutor("watch", _MAX_CONCURRENT_CALLS)
+        self._tracked: deque[tuple[TrackedRequest, Future[None]]] = deque()
         self._lock = threading.Lock()
         self._arriving: OrderedDict[str, bool] = OrderedDict()
-        """Whether each server that may not have reached its host is being moved."""
+        """The servers that may not have reached a host yet, each with whether it is being moved."""
         self._placed: OrderedDict[str, InFlight] = OrderedDict()
 
     def __len__(self) -> int:
-        return len(self._watches)
+        return len(self._tracked)
 
     def join(self) -> None:
-        self._cloud.placement.check_account()
-        self._cloud.cells.mappings.since(time.monotonic()).result()
-        self._look_at_hosts(time.monotonic())
+        self._clients.placement.check_account()
+        self._clients.cells.mappings.since(time.monotonic()).result()
+        self._refresh_hosts(time.monotonic())
 
     def receive(self, message: Message) -> None:
         if (message.namespace, message.method) != (None, "select_destinations"):
@@ -72,92 +71,91 @@ class ServerFollower:
         try:
             call = request.decode(message)
         except InvalidRequest as error:
-            LOG.warning("We would fail a call: %s", error, extra={"context": message.identity()})
+            LOG.warning("Not comparing an invalid call: %s", error, extra={"context": message.identity()})
             return
-        watch = Watch(call, message.received_at, message.received_at, message.received_at)
+        tracked = TrackedRequest(call, message.received_at, message.received_at, message.received_at)
         with self._lock:
             earlier = dict(self._arriving)
             self._arriving.update(dict.fromkeys(call.servers if call.claims else (), call.is_move))
             _trim(self._arriving)
         if call.claims or call.request.is_rebuild:
-            self._watches.append((watch, self._threads.submit(partial(self._watch, watch, earlier))))
+            future = self._threads.submit(partial(self._await_answer, tracked, earlier))
+            self._tracked.append((tracked, future))
 
     def compare(self) -> Iterator[Comparison]:
-        while self._watches and self._watches[0][1].done():
-            watch, watched = self._watches.popleft()
+        while self._tracked and self._tracked[0][1].done():
+            tracked, future = self._tracked.popleft()
             try:
-                watched.result()
-                found = self._judged(watch)
+                future.result()
+                comparisons = self._compare_answered(tracked)
             except Exception as error:
-                found = _all(watch, verdicts.failed(database.brief(error)))
-            yield from found
-            self._cloud.answers.forget_before(time.monotonic() - LONGEST_LAG)
+                comparisons = _for_all_servers(tracked, verdicts.failed(database.brief(error)))
+            yield from comparisons
+            self._clients.answers.forget_before(time.monotonic() - LONGEST_LAG)
 
-    def _look_at_hosts(self, since: float) -> datetime:
-        cloud = self._cloud
-        aggregates, cells = cloud.aggregates.since(since), cloud.cells.all()
+    def _refresh_hosts(self, since: float) -> datetime:
+        clients = self._clients
+        aggregates, cells = clients.aggregates.since(since), clients.cells.all()
         list_nodes(cells, since)
         aggregates.result()
         with self._lock:
             self._state.take_in(cells, aggregates.result())
-            self._timeline.note(self._state.host_cache.reported.values(), now := utcnow())
+            self._history.record(self._state.host_cache.reported.values(), now := utcnow())
         return now
 
-    def _watch(self, watch: Watch, earlier: dict[str, bool]) -> None:
-        cloud, call, arrived = self._cloud, watch.call, watch.call.message.arrived
+    def _await_answer(self, tracked: TrackedRequest, earlier: dict[str, bool]) -> None:
+        clients, call, arrived = self._clients, tracked.call, tracked.call.message.arrived
         if time.monotonic() > arrived + LONGEST_LAG:
-            watch.trouble = verdicts.BEHIND
+            tracked.not_compared = verdicts.BEHIND
             return
-        servers = cloud.servers.look_up([*earlier, call.servers[-1]])
-        own = servers.get(call.servers[-1])
-        source = own.node if own and call.is_move and own.task_state != "spawning" else None
-        watch.on_their_way = {
+        servers = clients.servers.look_up([*earlier, call.servers[-1]])
+        server = servers.get(call.servers[-1])
+        source = server.node if server and call.is_move and server.task_state != "spawning" else None
+        tracked.in_flight_servers = {
             uuid
             for uuid, is_move in earlier.items()
             if uuid not in call.servers and progress.awaits_a_host(servers[uuid], is_move)
         }
         with self._lock:
-            for landed in earlier.keys() - watch.on_their_way - {*call.servers}:
-                self._arriving.pop(landed, None)
-        watch.asked = self._look_at_hosts(arrived)
-        watch.odd_hosts = any(
-            why not in NOT_STARTED for why in list(self._state.host_cache.excluded.values())
-        )
-        if (outcome := outcomes.read(cloud, call, source)) is None:
-            watch.since = watch.asked
+            for uuid in earlier.keys() - tracked.in_flight_servers - {*call.servers}:
+                self._arriving.pop(uuid, None)
+        tracked.hosts_read_at = self._refresh_hosts(arrived)
+        exclusions = list(self._state.host_cache.excluded.values())
+        tracked.has_invalid_hosts = any(rejection not in NOT_STARTED for rejection in exclusions)
+        if (outcome := outcomes.read(clients, call, source)) is None:
+            tracked.since = tracked.hosts_read_at
         try:
-            watch.survey = Gatherer(cloud, self._settings, call).survey(arrived)
+            tracked.gathered = Gatherer(clients, self._settings, call).survey(arrived)
         except Refusal as refusal:
-            watch.survey = refusal
-        while (outcome := outcome or outcomes.read(cloud, call, source)) is None:
+            tracked.gathered = refusal
+        while (outcome := outcome or outcomes.read(clients, call, source)) is None:
             if (waited := time.monotonic() - arrived) > LONGEST_WATCH:
                 return
-            time.sleep(min(_SHORTEST_PAUSE + waited / 10, _LONGEST_PAUSE))
-            for cell in cloud.cells.all():
+            time.sleep(min(_MIN_POLL_SECONDS + waited / 10, _MAX_POLL_SECONDS))
+            for cell in clients.cells.all():
                 cell.expect_change()
-            self._look_at_hosts(arrived)
-        watch.outcome, watch.seen = outcome, self._look_at_hosts(time.monotonic())
+            self._refresh_hosts(arrived)
+        tracked.outcome, tracked.answered_at = outcome, self._refresh_hosts(time.monotonic())
 
-    def _judged(self, watch: Watch) -> list[Comparison]:
-        call, outcome = watch.call, watch.outcome
-        if watch.trouble or outcome is None or not outcome.known:
-            return _all(watch, watch.trouble or verdicts.UNSEEN)
-        in_flight = {uuid: self._placed[uuid] for uuid in watch.on_their_way if uuid in self._placed}
+    def _compare_answered(self, tracked: TrackedRequest) -> list[Comparison]:
+        call, outcome = tracked.call, tracked.outcome
+        if tracked.not_compared or outcome is None or not outcome.known:
+            return _for_all_servers(tracked, tracked.not_compared or verdicts.ANSWER_NOT_SEEN)
+        in_flight = {uuid: self._placed[uuid] for uuid in tracked.in_flight_servers if uuid in self._placed}
         group = call.request.group and call.request.group.uuid
         for server, (host, _) in zip(call.servers if call.claims else (), outcome.picks, strict=False):
-            self._placed[server] = InFlight(
-                host, AssumedUsage.of(replace(call.request, server=server)), group or None
-            )
+            usage = AssumedUsage.of(replace(call.request, server=server))
+            self._placed[server] = InFlight(host, usage, group or None)
         _trim(self._placed)
-        return list(self._judge.compare(watch, in_flight))
+        return list(self._comparator.compare(tracked, in_flight))
 
 
-def _all(watch: Watch, finding: verdicts.Finding) -> list[Comparison]:
-    return [watch.comparison(server, finding) for server in watch.call.servers]
+def _for_all_servers(tracked: TrackedRequest, assessment: Assessment) -> list[Comparison]:
+    return [tracked.comparison(server, assessment) for server in tracked.call.servers]
 
 
-def _trim(servers: OrderedDict[str, Any]) -> None:
-    while len(servers) > _MOST_IN_FLIGHT:
+def _trim(servers: OrderedDict[str, bool] | OrderedDict[str, InFlight]) -> None:
+    while len(servers) > _MAX_IN_FLIGHT:
         servers.popitem(last=False)
 
 

@@ -1,4 +1,4 @@
-"""Tell from Placement and the cells what stock made of a call."""
+"""Infers from Placement and the cell databases how the stock scheduler answered a call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,22 +14,21 @@ from schedsvc.nova.reservations.progress import AWAITING_A_HOST
 @dataclass(frozen=True, slots=True)
 class Outcome:
     picks: list[tuple[Host, Candidate]] = field(default_factory=list)
-    """For each server in turn. Empty for a refusal."""
-    known: bool = True
-    """False if the servers went, or failed, before their hosts were seen."""
+    """The host and allocation of each server, in the call's order. It is empty for a refusal."""
+    known: bool = True  # False if the servers were deleted, or failed, before their hosts were seen.
 
 
-def read(cloud: NovaClients, call: Call, source: str | None) -> Outcome | None:
-    """None while stock is still at work. `source` is the node on which the server was when the call came."""
+def read(clients: NovaClients, call: Call, source: str | None) -> Outcome | None:
+    """Return stock's answer, or None if it has none yet. `source` is the node that the server started on."""
     last = call.servers[-1]
-    # The row first: a server that has moved on from waiting has its allocation by then, if it got one.
-    server = cloud.servers.look_up([last]).get(last, Server())
+    # Read the row first: once it shows that scheduling is over, any allocation is already in Placement.
+    server = clients.servers.look_up([last]).get(last, Server())
     waiting = server.task_state in AWAITING_A_HOST
     if call.request.is_rebuild:
-        return None if waiting else _of_rebuild(cloud, server)
+        return None if waiting else _rebuild_outcome(clients, server)
     picks = []
-    for each in reversed(call.servers):
-        if not (pick := _pick(cloud, call, each)):
+    for uuid in reversed(call.servers):
+        if not (pick := _allocated_host(clients, call, uuid)):
             break
         picks.append(pick)
     else:
@@ -43,25 +42,24 @@ def read(cloud: NovaClients, call: Call, source: str | None) -> Outcome | None:
     return Outcome() if server.exists and call.is_move and server.task_state is None else None
 
 
-def _nodes(cloud: NovaClients) -> Mapping[str, Host]:
-    return {host.uuid: host for cell in cloud.cells.all() for host in cell.nodes.hosts()}
+def _nodes(clients: NovaClients) -> Mapping[str, Host]:
+    return {host.uuid: host for cell in clients.cells.all() for host in cell.nodes.hosts()}
 
 
-def _pick(cloud: NovaClients, call: Call, server: str) -> tuple[Host, Candidate] | None:
-    if not (held := cloud.placement.holding(server).allocations):
+def _allocated_host(clients: NovaClients, call: Call, server: str) -> tuple[Host, Candidate] | None:
+    if not (held := clients.placement.holding(server).allocations):
         return None
-    nodes = _nodes(cloud)
-    # An evacuation keeps its source.
-    sources = {p for p in held if p in nodes and nodes[p].host in call.request.ignore_hosts}
-    taken = {
-        provider: {"resources": amounts} for provider, amounts in held.items() if provider not in sources
-    }
+    nodes = _nodes(clients)
+    # An evacuated server keeps its allocation on the source node.
+    sources = {uuid for uuid in held if uuid in nodes and nodes[uuid].host in call.request.ignore_hosts}
+    taken = {uuid: {"resources": amounts} for uuid, amounts in held.items() if uuid not in sources}
     host = next((nodes[provider] for provider in taken if provider in nodes), None)
     return (host, {"allocations": taken, "mappings": {"": list(taken)}}) if host else None
 
 
-def _of_rebuild(cloud: NovaClients, server: Server) -> Outcome:
+def _rebuild_outcome(clients: NovaClients, server: Server) -> Outcome:
     if server.vm_state == "error" and server.task_state is None:
         return Outcome()
-    own = [host for host in _nodes(cloud).values() if (host.host, host.node) == (server.host, server.node)]
-    return Outcome([(host, {"allocations": {}, "mappings": {}}) for host in own[:1]], known=bool(own))
+    location = server.host, server.node
+    hosts = [host for host in _nodes(clients).values() if (host.host, host.node) == location]
+    return Outcome([(host, {"allocations": {}, "mappings": {}}) for host in hosts[:1]], known=bool(hosts))
