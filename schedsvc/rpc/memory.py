@@ -1,4 +1,4 @@
-"""`Server`'s stand-in on oslo.messaging's in-process driver, `fake://`. It keeps nothing across a crash."""
+"""A server for oslo.messaging's in-process driver, `fake://`. No request survives a crash."""
 
 import json
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Take requests from the broker, and give each back its answer and acknowledgement in one transaction."""
+"""Consume requests from the broker. Each is answered and acknowledged in one AMQP transaction."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Blockage(NamedTuple):
     """Something that holds up requests."""
 
     since: float
-    """On the monotonic clock."""
+    """When it began, on the monotonic clock."""
     why: str
     down: bool = False
     """It is known to be out of service, and not just slow so far."""
@@ -49,7 +49,7 @@ class Blockage(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Session:
-    """The life of one connection."""
+    """The state of one connection to the broker."""
 
     alive: bool = True
     held: dict[int, Message] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class _Session:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """The right to acknowledge one delivery."""
+    """A handle with which to acknowledge one delivery."""
 
     _session: _Session
     _tag: int
@@ -78,7 +78,7 @@ class Receipt:
 
 Settlement = tuple[Receipt | None, Sequence[Outgoing]]
 Receiver = Callable[[Message, Receipt | None], None]
-"""Called on the server's threads, and must not block. A fanout has no receipt."""
+"""It is called on the server's threads, and must not block. A fanout has no receipt."""
 
 
 def _has_cast(sends: Sequence[Outgoing]) -> bool:
@@ -96,9 +96,9 @@ class Server:
         on_doubt: Callable[[Sequence[str]], None] = lambda _: None,
         on_undeliverable: Callable[[Outgoing], None] = lambda _: None,
     ) -> None:
-        """`on_doubt` is told, on losing the broker, which requests may come back though their casts went.
+        """When the connection is lost, `on_doubt` gets the requests that may be redelivered though cast.
 
-        `on_undeliverable` is told of a cast that is given up and surely reached no queue. It must not block.
+        `on_undeliverable` gets each dropped cast that certainly reached no queue. It must not block.
         """
         self._on_doubt = on_doubt
         self._on_undeliverable = on_undeliverable
@@ -112,18 +112,18 @@ class Server:
         self._recent_ids: deque[tuple[str, _Session]] = deque(maxlen=_IDS_REMEMBERED)
         self._returns = Returns(on_undeliverable)
         self._refusals = Refusals()
-        self._link: RequestLink | None = None
+        self._connection: RequestLink | None = None
         self._disconnected: Blockage | None = None
         self._unanswered: Blockage | None = None
         self._fanouts_alive_at = 0.0
-        self._bell, self._bell_push = socket.socketpair()
-        self._bell.setblocking(False)
-        self._bell_push.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_reader.setblocking(False)
+        self._wakeup_writer.setblocking(False)
         self._stopping = threading.Event()
-        self._hearing_requests = threading.Event()
-        self._hearing_fanouts = threading.Event()
+        self._consuming_requests = threading.Event()
+        self._consuming_fanouts = threading.Event()
         self._threads = [
-            threading.Thread(target=self._keep_up, args=(serve,), name=name, daemon=True)
+            threading.Thread(target=self._serve_until_stopped, args=(serve,), name=name, daemon=True)
             for name, serve in (("requests", self._serve_requests), ("fanouts", self._serve_fanouts))
         ]
 
@@ -135,21 +135,21 @@ class Server:
 
     @property
     def listening(self) -> bool:
-        return self._hearing_requests.is_set() and self._hearing_fanouts.is_set()
+        return self._consuming_requests.is_set() and self._consuming_fanouts.is_set()
 
     def blockage(self) -> Blockage | None:
-        """What is wrong with the broker, if anything. From any thread."""
-        if (link := self._link) is None:
+        """Return what is wrong with the broker, if anything. Any thread may ask."""
+        if (connection := self._connection) is None:
             return self._disconnected or Blockage(math.inf, "not started", down=True)
-        if (since := link.blocked_since) is not None:
+        if (since := connection.blocked_since) is not None:
             return Blockage(since, "it blocks publishers; clear its memory or disk alarm", down=True)
         fanouts = Blockage(self._fanouts_alive_at, "no connection for fanouts, which bring reports")
-        if not self._hearing_fanouts.is_set():
+        if not self._consuming_fanouts.is_set():
             return fanouts._replace(down=True)
         return self._unanswered or (fanouts if fanouts.seconds > _FANOUT_SILENCE_SECONDS else None)
 
     def oldest_request(self) -> Blockage | None:
-        """The one that has been unacknowledged for longest. From any thread."""
+        """Return the request that has been unacknowledged for longest. Any thread may ask."""
         session = self._session
         held = list(session.held.values())
         if not (held and session.alive):
@@ -158,26 +158,26 @@ class Server:
         return Blockage(held[0].arrived, f"{name}, the oldest of {len(held)} that this replica holds")
 
     def settle(self, settlements: Iterable[Settlement]) -> None:
-        """Send each list and acknowledge its request, together. Nothing is sent for a void receipt."""
+        """Send each list together with its request's acknowledgement, unless that request was taken back."""
         self._outbox.extend(settlements)
-        self._ring()
+        self._wake()
 
-    def stop(self, patience: float = 5) -> None:
-        """Send what is settled. The broker takes back whatever is not."""
+    def stop(self, timeout: float = 5) -> None:
+        """Send what has been settled. The broker takes back the other requests."""
         self._stopping.set()
-        self._ring()
-        deadline = time.monotonic() + patience
+        self._wake()
+        deadline = time.monotonic() + timeout
         for thread, connected in zip(
-            self._threads, (self._hearing_requests, self._hearing_fanouts), strict=True
+            self._threads, (self._consuming_requests, self._consuming_fanouts), strict=True
         ):
             if connected.is_set():
                 thread.join(max(0, deadline - time.monotonic()))
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._bell_push.send(b".")
+            self._wakeup_writer.send(b".")
 
-    def _keep_up(self, serve: Callable[[], None]) -> None:
+    def _serve_until_stopped(self, serve: Callable[[], None]) -> None:
         while not self._stopping.is_set():
             try:
                 serve()
@@ -188,123 +188,125 @@ class Server:
                 self._stopping.wait(_RECONNECT_PAUSE)
 
     def _serve_fanouts(self) -> None:
-        link = FanoutLink(self._transport)
+        connection = FanoutLink(self._transport)
         try:
-            link.listen(self._topic, lambda payload: self._receive(lambda: payload, None, False))
+            connection.listen(self._topic, lambda payload: self._receive(lambda: payload, None, False))
             self._fanouts_alive_at = time.monotonic()
-            self._hearing_fanouts.set()
+            self._consuming_fanouts.set()
             while not self._stopping.is_set():
-                if link.consume(_TICK):
+                if connection.consume(_TICK):
                     self._fanouts_alive_at = time.monotonic()
-            link.close()
+            connection.close()
         finally:
-            self._hearing_fanouts.clear()
-            link.abandon()
+            self._consuming_fanouts.clear()
+            connection.abandon()
 
     def _serve_requests(self) -> None:
-        link = RequestLink(self._transport)
+        connection = RequestLink(self._transport)
         session = self._session = _Session()
         try:
-            link.listen(
+            connection.listen(
                 self._queues,
                 self._prefetch,
-                lambda payload, tag, again: self._receive(payload, Receipt(session, tag), again),
+                lambda payload, tag, redelivered: self._receive(payload, Receipt(session, tag), redelivered),
                 self._returns.add,
             )
-            self._link, self._disconnected = link, None
-            self._hearing_requests.set()
+            self._connection, self._disconnected = connection, None
+            self._consuming_requests.set()
             LOG.info("Listening on %s", " and ".join(self._queues))
-            self._pump(link)
+            self._run_connection(connection)
             session.alive = False
             session.cast_for.clear()
-            link.close()
+            connection.close()
         finally:
             session.alive = False
-            self._hearing_requests.clear()
+            self._consuming_requests.clear()
             since = self._unanswered.since if self._unanswered else time.monotonic()
             self._disconnected = self._disconnected or Blockage(since, "the connection is lost", down=True)
-            self._link = self._unanswered = None
+            self._connection = self._unanswered = None
             if session.cast_for:
                 since = session.cast_for[-1][0] - _DOUBTFUL_SECONDS
                 self._on_doubt([message_id for at, message_id in session.cast_for if at >= since])
-            link.abandon()
+            connection.abandon()
 
-    def _pump(self, link: RequestLink) -> None:
-        next_tick, next_probe, bell, poller = 0.0, 0.0, self._bell.fileno(), select.poll()
-        for descriptor in (link.fileno(), bell):
+    def _run_connection(self, connection: RequestLink) -> None:
+        next_tick, next_probe, wakeup, poller = 0.0, 0.0, self._wakeup_reader.fileno(), select.poll()
+        for descriptor in (connection.fileno(), wakeup):
             poller.register(descriptor, select.POLLIN)
         while not self._stopping.is_set():
-            self._flush(link)
+            self._flush(connection)
             if (now := time.monotonic()) >= next_probe:
                 # Heartbeats take two minutes to show that a broker has gone silent.
                 next_probe = now + _PROBE_SECONDS
                 with self._awaiting("it does not answer"):
-                    link.round_trip()
-            link.drain()
+                    connection.round_trip()
+            connection.drain()
             if now >= next_tick:
                 next_tick = now + _TICK
-                link.heartbeat()
-                again = self._returns.take_for_resending(link.missing_queue_patience)
-                self._outbox.extend((None, [outgoing]) for outgoing in again)
-            if not self._outbox and bell in dict(poller.poll(_TICK * 1000)):
-                self._bell.recv(4096)
-        self._flush(link)
+                connection.heartbeat()
+                returned = self._returns.take_for_resending(connection.missing_queue_patience)
+                self._outbox.extend((None, [outgoing]) for outgoing in returned)
+            if not self._outbox and wakeup in dict(poller.poll(_TICK * 1000)):
+                self._wakeup_reader.recv(4096)
+        self._flush(connection)
 
     @contextlib.contextmanager
     def _awaiting(self, why: str) -> Iterator[None]:
-        """After an error it stays set, for the lost connection to be counted from."""
+        """After an error the blockage stays, so that the lost connection is timed from its start."""
         self._unanswered = Blockage(time.monotonic(), why)
         yield
         self._unanswered = None
 
-    def _flush(self, link: RequestLink) -> None:
+    def _flush(self, connection: RequestLink) -> None:
         batch = [self._outbox.popleft() for _ in range(len(self._outbox))]
         batch = [(receipt, sends) for receipt, sends in batch if (receipt.valid if receipt else sends)]
         if not batch:
             return
         try:
             with self._awaiting("it does not take what we publish"):
-                sent, refused = self._stage(link, batch)
+                sent, refused = self._stage(connection, batch)
         except Exception:
-            # Nothing was committed. The broker brings requests back, but the rest only we have.
+            # Nothing was committed. The broker redelivers requests, but only we have the other messages.
             self._outbox.extend(each for each in batch if each[0] is None)
             raise
         with self._awaiting("it does not answer a commit"):
-            self._commit(link, sent)
+            self._commit(connection, sent)
         for outgoing in refused:
             self._on_undeliverable(outgoing)
 
-    def _stage(self, link: RequestLink, batch: list[Settlement]) -> tuple[list[Settlement], list[Outgoing]]:
-        """Do all but commit. Returns what is in the transaction, and the casts that the broker refuses."""
+    def _stage(
+        self, connection: RequestLink, batch: list[Settlement]
+    ) -> tuple[list[Settlement], list[Outgoing]]:
+        """Publish and acknowledge, uncommitted. Return that, and the casts that the broker refuses."""
         staged: list[Settlement] = []
         refused: list[Outgoing] = []
         is_large = sum(len(each.body) for _, sends in batch for each in sends) > _SOCKET_BUFFER_BYTES
         for receipt, wanted in batch:
             request = self._session.held.get(receipt._tag) if receipt else None
-            sends, unsent = self._refusals.screen(link, request, wanted)
+            sends, unsent = self._refusals.screen(connection, request, wanted)
             for outgoing in sends:
-                link.publish(outgoing)
+                connection.publish(outgoing)
                 if is_large:
                     # Wait out an alarm here. With a full socket, TCP would give the connection up.
-                    link.round_trip()
+                    connection.round_trip()
                     is_large = False
             if receipt is not None:
-                link.acknowledge(receipt._tag)
+                connection.acknowledge(receipt._tag)
             staged.append((receipt, sends))
             refused += unsent
         if any(_has_cast(sends) for _, sends in staged):
             # An alarm, a refusal or a dead broker then shows before the commit, and leaves no cast in doubt.
-            link.round_trip()
+            connection.round_trip()
         return staged, refused
 
-    def _commit(self, link: RequestLink, staged: list[Settlement]) -> None:
+    def _commit(self, connection: RequestLink, staged: list[Settlement]) -> None:
         session, now = self._session, time.monotonic()
         tags = {receipt._tag: sends for receipt, sends in staged if receipt}
         for tag, sends in tags.items():
             if (request := session.held.get(tag)) and _has_cast(sends):
                 session.cast_for.append((now, request.id))
         try:
-            link.commit()
+            connection.commit()
         except Exception as error:
             if rabbit.is_partial_commit(error):
                 keys = sorted({each.routing_key for _, sends in staged for each in sends})

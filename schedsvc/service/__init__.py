@@ -1,1 +1,1 @@
-"""What every daemon needs around the engine: the request loop, background work and logging."""
+"""What the three daemons share: the runner, the scheduling loop, threads and metrics. Start with `loop`."""

@@ -1,4 +1,4 @@
-"""What requests wait for. Whatever is down or slow shows in the log, /readyz and the metrics."""
+"""Track the services that requests need. One that is down or slow shows in the log, /readyz and metrics."""
 
 import logging
 import math
@@ -16,30 +16,34 @@ _REPEAT_WARNING_SECONDS = 60
 
 
 class Condition:
-    """A condition of readiness. `metrics.depends_on` puts it under watch."""
+    """A readiness condition. `metrics.depends_on` registers it."""
 
     def __init__(
-        self, name: str, problem: str, look: Callable[[], Blockage | None], tolerance: float = SLOW_SECONDS
+        self,
+        name: str,
+        problem: str,
+        find_blockage: Callable[[], Blockage | None],
+        tolerance: float = SLOW_SECONDS,
     ) -> None:
-        """`problem` begins the warning. `look` is called from other threads, and must not block."""
+        """`problem` begins the warning. Other threads call `find_blockage`, which must not block."""
         self.name = name
         self._problem = problem
-        self._look = look
+        self._find_blockage = find_blockage
         self._tolerance = tolerance
         self._warned_at: float | None = None
 
     @property
     def ready(self) -> bool:
-        blockage = self._look()
+        blockage = self._find_blockage()
         return blockage is None or not (blockage.down or blockage.seconds >= self._tolerance)
 
     @property
     def blocked_seconds(self) -> float:
-        return blockage.seconds if (blockage := self._look()) else 0.0
+        return blockage.seconds if (blockage := self._find_blockage()) else 0.0
 
     def log_changes(self) -> None:
-        """From one thread, at least once a second. The threads that wait cannot speak for themselves."""
-        blockage, now = self._look(), time.monotonic()
+        """Log a delay and its end. The main thread calls this, because a blocked thread cannot log."""
+        blockage, now = self._find_blockage(), time.monotonic()
         if blockage and blockage.seconds >= self._tolerance:
             if self._warned_at is None or now - self._warned_at >= _REPEAT_WARNING_SECONDS:
                 self._warned_at = now
@@ -50,7 +54,7 @@ class Condition:
 
 
 class Dependency(Condition):
-    """A server whose callers tell how it answers. Safe from any thread."""
+    """A service whose callers report whether it answers. Any thread may use it."""
 
     def __init__(self, name: str, title: str) -> None:
         """`name` is its condition in /readyz, and `title` is what the log calls it, such as `Placement`."""
@@ -62,7 +66,7 @@ class Dependency(Condition):
 
     @contextmanager
     def waiting(self, why: str) -> Iterator[None]:
-        """Around a call that may hang. `why` is for the warning: what has not been answered."""
+        """Wrap a call that may hang. `why` says, for the warning, what has not been answered."""
         key = object()
         with self._lock:
             self._waits[key] = time.monotonic(), why
@@ -73,7 +77,7 @@ class Dependency(Condition):
                 del self._waits[key]
 
     def failed(self, why: str) -> None:
-        """It counts as down from now until `answered`."""
+        """Count the service as down, until `answered` is called."""
         self._note(Blockage(time.monotonic(), why, down=True))
 
     def still_waiting(self, why: str, since: float) -> None:
@@ -93,7 +97,7 @@ class Dependency(Condition):
         return time.monotonic() - self._answered_at
 
     def _blockage(self) -> Blockage | None:
-        """One slow call among others that are answered is no blockage."""
+        """One slow call does not count while other calls are being answered."""
         with self._lock:
             if self._failure or not self._waits:
                 return self._failure

@@ -11,7 +11,7 @@ from schedsvc.engine.text import plain
 
 
 class _Release:
-    """As oslo.reports asks for it."""
+    """Our name and version, in the form that oslo.reports expects."""
 
     def vendor_string(self) -> str:
         return "schedsvc"
@@ -27,7 +27,7 @@ def register_options(conf: cfg.ConfigOpts) -> None:
 
 
 def watch_trigger_file(conf: cfg.ConfigOpts, service_name: str) -> None:
-    """Where one is set, touching it writes a report too."""
+    """Write a report whenever `[oslo_reports] file_event_handler` is touched, if it is set."""
     if path := conf.oslo_reports.file_event_handler:
         try:
             TextGuruMeditation.setup_autorun(_Release(), service_name, conf=conf)
@@ -37,5 +37,5 @@ def watch_trigger_file(conf: cfg.ConfigOpts, service_name: str) -> None:
 
 
 def write(conf: cfg.ConfigOpts, service_name: str) -> None:
-    """To standard error, or to a file in `[oslo_reports] log_dir`."""
+    """Write a report to standard error, or to a file in `[oslo_reports] log_dir`."""
     TextGuruMeditation.handle_signal(_Release(), service_name, conf.oslo_reports.log_dir, None)

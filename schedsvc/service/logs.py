@@ -34,7 +34,7 @@ def _check_log_config(path: str) -> None:
 
 
 def check(conf: cfg.ConfigOpts) -> list[str]:
-    """Warnings about the logging options. Raises ConfigError for what stops start-up, and sets up nothing."""
+    """Return warnings about the logging options, or raise ConfigError. Nothing is set up."""
     if conf.log_config_append:
         # oslo.log then ignores its other options.
         _check_log_config(conf.log_config_append)
@@ -53,7 +53,7 @@ def check(conf: cfg.ConfigOpts) -> list[str]:
 
 
 def start(conf: cfg.ConfigOpts, project: str) -> None:
-    """On the main thread: oslo.log names journal and syslog entries after the outermost frame."""
+    """Call this on the main thread: oslo.log names journal and syslog entries after the outermost frame."""
     warnings = check(conf)
     if _lacks_journal_bindings(conf):
         conf.set_override("use_journal", False)

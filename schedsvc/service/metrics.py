@@ -1,4 +1,4 @@
-"""What a daemon tells its monitoring: Prometheus metrics, liveness and readiness."""
+"""Serve Prometheus metrics, and the liveness and readiness probes."""
 
 import errno
 import logging
@@ -69,15 +69,15 @@ _RELOADS = Counter("schedsvc_reloads", "Reloads of the configuration.", ["outcom
 ReportTimes = Callable[[], Iterable[tuple[str, str, datetime]]]
 
 
-class _Vitals(Collector):
-    """Figures that are read when asked for, on the listener's thread."""
+class _Status(Collector):
+    """The values that are read at each scrape or probe, on the listener's thread."""
 
     def __init__(self) -> None:
         self.pulse: float | None = None
         self.scheduling_thread = Dependency("decider", "the scheduling thread")
         self.database = Dependency("database", "the database")
         self.last_reload_taken = True
-        self.needs: dict[str, Callable[[], bool]] = {}
+        self.readiness_checks: dict[str, Callable[[], bool]] = {}
         self.claims: Callable[[], int] = int
         self.reports: ReportTimes = tuple
         self.losses: dict[str, Callable[[], int]] = {}
@@ -93,7 +93,7 @@ class _Vitals(Collector):
     def conditions(self) -> dict[str, bool]:
         return {
             **{name: each.ready for name, each in list(self.dependencies.items())},
-            **{name: holds() for name, holds in list(self.needs.items())},
+            **{name: holds() for name, holds in list(self.readiness_checks.items())},
             "decider": self.pulse is not None and not self.stalled() and self.scheduling_thread.ready,
         }
 
@@ -128,18 +128,18 @@ def _family(name: str, meaning: str, label: str, values: Mapping[str, float]) ->
     return family
 
 
-VITALS = _Vitals()
+VITALS = _Status()
 REGISTRY.register(VITALS)
 
 
 def pulse() -> None:
-    """From the deciding thread, each time round its loop."""
+    """Note that the scheduling thread is alive. It calls this each time round its loop."""
     VITALS.pulse = time.monotonic()
 
 
 def ready_when(condition: str, holds: Callable[[], bool]) -> None:
-    """Like every function handed in here, `holds` runs on the listener's thread and must not block."""
-    VITALS.needs[condition] = holds
+    """Add a readiness condition. Like all callbacks, it runs on the listener's thread and must not block."""
+    VITALS.readiness_checks[condition] = holds
 
 
 def depends_on(dependency: Condition) -> None:
@@ -148,7 +148,7 @@ def depends_on(dependency: Condition) -> None:
 
 
 def watch_server(server: Server | MemoryServer) -> None:
-    """The broker, and a last resort for whatever else may hold up a request."""
+    """Watch the broker, and the age of the oldest request, which shows any other delay."""
     depends_on(Condition("broker", "Requests have been held up by the broker", server.blockage))
     overdue = "A request has been unfinished"
     depends_on(Condition("requests", overdue, server.oldest_request, _OVERDUE_REQUEST_SECONDS))
@@ -160,17 +160,17 @@ def log_blockages() -> None:
 
 
 def counter(name: str, meaning: str, *labels: str) -> Counter:
-    """`schedsvc_<name>_total`. Call it once, at the top of the module that counts."""
+    """Register `schedsvc_<name>_total`. Call it once, at the top of the module that counts."""
     return Counter(f"schedsvc_{name}", meaning, labels, registry=REGISTRY)
 
 
 def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
-    """`schedsvc_<name>`, read at each scrape. A second call with the same name replaces the first."""
+    """Export `schedsvc_<name>`, read at each scrape. A second call with the same name replaces the first."""
     VITALS.gauges[name] = lambda: GaugeMetricFamily(f"schedsvc_{name}", meaning, read())
 
 
 def gauge_by(name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
-    """Like `gauge`, with one series for each key that `read` returns."""
+    """Do as `gauge` does, with one series for each key that `read` returns."""
     VITALS.gauges[name] = lambda: _family(name, meaning, label, read())
 
 
@@ -184,7 +184,7 @@ def watch_losses(what: str, count: Callable[[], int]) -> None:
 
 
 def time_request(arrived: float, began: float, decided: float, committed: float) -> None:
-    """Four readings of the monotonic clock."""
+    """Record a request's phases. The arguments are times on the monotonic clock."""
     _WAIT.observe(began - arrived)
     _DECIDE.observe(decided - began)
     _COMMIT.observe(committed - decided)
@@ -192,7 +192,7 @@ def time_request(arrived: float, began: float, decided: float, committed: float)
 
 
 def count_decision(operation: str, cause: str | None) -> None:
-    """No cause means that it was placed."""
+    """Count a refusal with that cause, or a placement if there is none."""
     # Plugins choose their own codes, and each new one is a new series.
     if cause is not None and len(VITALS.causes) < MOST_CAUSES:
         VITALS.causes.add(cause)
@@ -205,7 +205,7 @@ def count_reload(taken: bool) -> None:
     _RELOADS.labels("taken" if taken else "refused").inc()
 
 
-def _answer(path: str) -> tuple[HTTPStatus, str]:
+def _response(path: str) -> tuple[HTTPStatus, str]:
     if path == "/metrics":
         return HTTPStatus.OK, generate_latest(REGISTRY).decode()
     if path not in ("/healthz", "/readyz"):
@@ -219,7 +219,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _CLIENT_SECONDS
 
     def do_GET(self) -> None:
-        status, text = _answer(self.path.partition("?")[0])
+        status, text = _response(self.path.partition("?")[0])
         body = text.encode()
         self.send_response_only(status)
         self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
@@ -231,7 +231,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, *_: object) -> None:
-        """A probe every few seconds would drown the log."""
+        """Log nothing, because a probe comes every few seconds."""
 
 
 class _Listener(ThreadingTCPServer):

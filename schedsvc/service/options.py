@@ -1,4 +1,4 @@
-"""The options that all daemons share. Our own live in [schedsvc], and have defaults that work."""
+"""The options that all daemons share. Our own are in [schedsvc], and none needs setting."""
 
 import socket
 
@@ -54,8 +54,8 @@ SETTLE_TIMEOUT = cfg.FloatOpt(
     "claim_settle_timeout",
     default=10.0,
     min=0,
-    help="Seconds for which a request waits for fresh figures when only claims are in its way. In "
-    "schedsvc-cinder they run from the latest of those claims, for up to three times as long in all.",
+    help="Seconds for which a request that only claims prevent from fitting waits for new usage figures. "
+    "In schedsvc-cinder they run from the latest of those claims, for up to three times as long in all.",
 )
 
 CLAIM_OPTIONS: list[cfg.Opt] = [

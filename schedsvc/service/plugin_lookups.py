@@ -1,4 +1,4 @@
-"""Run plugins' own look-ups away from the deciding thread."""
+"""Run the look-ups of filters and weighers outside the scheduling thread."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ LONGEST_WAIT = 30.0
 
 
 class DaemonExecutor:
-    """A few threads for blocking calls. Unlike an executor's, they never hold up the process's exit."""
+    """A thread pool for blocking calls. Unlike ThreadPoolExecutor, it never delays the process's exit."""
 
     def __init__(self, name: str, most: int) -> None:
         self._name = name
@@ -65,7 +65,7 @@ class PluginLookups:
     def gathered(
         self, policy: Policy[Any, Any], request: object, hosts: Callable[[], Sequence[str]]
     ) -> dict[object, Any]:
-        """The value for `request.gathered`. Raises `Wait` while a look-up is running."""
+        """Return the value for `request.gathered`. It raises `Wait` while a look-up is running."""
         if policy is not self._policy:
             self._start(policy, request, hosts)
         unfinished = [future for *_, future in self._running if not future.done()]

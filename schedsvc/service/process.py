@@ -1,4 +1,4 @@
-"""Options, logging, signals and exit status: what makes a front end a well-behaved service."""
+"""The daemon as a process: its options, logging, signals and exit status."""
 
 import gc
 import logging
@@ -36,7 +36,7 @@ STANDALONE = "schedsvc"
 _QUIET = ["alembic=WARN", "kombu=WARN"]
 _DATABASE_RETRY_SECONDS = 2
 _LONGEST_SHUTDOWN = 12
-# At Python's 700, a batch of requests is walked many times while it lives, and then the whole fleet is.
+# At Python's default of 700, the garbage collector scans each batch many times, and then the whole fleet.
 _OBJECTS_PER_COLLECTION = 20_000
 
 
@@ -44,18 +44,18 @@ class Stopped(Exception):
     """A signal came before start-up had finished."""
 
 
-def _tell_systemd(state: str) -> None:
+def _notify_systemd(state: str) -> None:
     if not (address := os.environ.get("NOTIFY_SOCKET")):
         return
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link:
-            link.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as connection:
+            connection.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
     except OSError as error:
-        LOG.warning("Cannot tell systemd %s: %s", state, error)
+        LOG.warning("Cannot send %s to systemd: %s", state, error)
 
 
 class Process:
-    """Stands in for `<project>-scheduler`: it finds the same files, and writes the same log file."""
+    """It replaces `<project>-scheduler`, so it reads the same files and writes the same log file."""
 
     def __init__(self, project: str, register: Callable[[cfg.ConfigOpts], None], argv: Sequence[str]) -> None:
         self.stopping = threading.Event()
@@ -116,7 +116,7 @@ class Process:
         return True
 
     def _reload_logging(self, conf: cfg.ConfigOpts) -> None:
-        """Take up a change of `debug` or `log_config_append`."""
+        """Apply a change of `debug` or `log_config_append`."""
         try:
             unapplied = reloading.mutate(conf, self._project)
         except Exception as error:
@@ -141,7 +141,7 @@ class Process:
 
     def announce_ready(self) -> None:
         self._code.replaced_packages()  # For the next reload to compare with.
-        _tell_systemd("READY=1")
+        _notify_systemd("READY=1")
 
     def take_reload_request(self) -> bool:
         wanted, self._reload_wanted = self._reload_wanted, False
@@ -171,7 +171,7 @@ class Process:
         return result
 
     def run_service(self, service: Callable[[cfg.ConfigOpts], None]) -> int:
-        """`service` gets its own thread, because a signal handler could deadlock on a lock that it holds."""
+        """Run `service` on another thread, because a signal handler could deadlock on one of its locks."""
         # The global object, because oslo.messaging's queue manager and oslo.reports look only there.
         conf = cfg.CONF
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -184,7 +184,7 @@ class Process:
             nonlocal status
             status = self._run_guarded(lambda: service(conf))
 
-        thread = threading.Thread(target=serve, name="decider", daemon=True)
+        thread = threading.Thread(target=serve, name="scheduling", daemon=True)
         thread.start()
         while thread.is_alive() and not self.stopping.is_set():
             thread.join(0.2)
@@ -192,7 +192,7 @@ class Process:
             if self._report_wanted:
                 self._report_wanted = False
                 guru_meditation.write(conf, self._stock)
-        _tell_systemd("STOPPING=1")
+        _notify_systemd("STOPPING=1")
         thread.join(_LONGEST_SHUTDOWN)
         if thread.is_alive():
             LOG.warning("Stopping without waiting for the database; the broker keeps unfinished requests")
@@ -206,13 +206,13 @@ class Process:
         guru_meditation.watch_trigger_file(conf, self._stock)
 
     def _run_guarded(self, work: Callable[[], None]) -> int | None:
-        """The exit status if `work` raises, and None if it returns."""
+        """Return the exit status if `work` raises, and None if it does not."""
         try:
             work()
         except Stopped:
             return 0
-        except SystemExit as leaving:
-            return leaving.code if isinstance(leaving.code, int) else 1
+        except SystemExit as system_exit:
+            return system_exit.code if isinstance(system_exit.code, int) else 1
         except ConfigError as error:
             print(f"{self.name}: {error}", file=sys.stderr)
             if self._logging_to_file:

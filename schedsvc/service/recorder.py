@@ -1,4 +1,4 @@
-"""Tell the operator of each decision: one line in the log, and a record in the database."""
+"""Record each decision, as one line in the log and one row in the database."""
 
 import logging
 import threading
@@ -34,7 +34,11 @@ class DebugObserver:
     def weighed(self, host: str, score: Score) -> None:
         LOG.debug(
             "Weighing %s with %s: raw %g, multiplier %g, weighted %g",
-            *(plain(host), score.weigher, score.raw, score.multiplier, score.weighted + 0),
+            plain(host),
+            score.weigher,
+            score.raw,
+            score.multiplier,
+            score.weighted + 0,
             extra=self._extra,
         )
 
@@ -47,7 +51,7 @@ class Recorder:
     def __init__(self, conf: cfg.ConfigOpts, engine: sa.Engine) -> None:
         self._conf = conf
         self._engine = engine
-        self._spool: Spool[Entry] = Spool("decision records", self._write, batch=200, linger=0.2)
+        self._spool: Spool[Entry] = Spool("decision records", self._write, batch=200, batch_wait=0.2)
         self._heartbeat = daemons.Heartbeat(engine, conf.host)
         self._broken_plugins: set[str] = set()
         metrics.watch_losses("records", lambda: self._spool.lost)
@@ -62,12 +66,15 @@ class Recorder:
         if entry.chosen is None:
             LOG.info("NoValidHost for %s of %s: %s", entry.operation, subject, entry.cause, extra=extra)
         else:
-            odds = (
+            how_many_fit = (
                 f"; {record.stages[-1].after} of {record.considered} fit" if record and record.stages else ""
             )
             LOG.info(
                 "Scheduler successfully scheduled %s of %s on %s%s",
-                *(entry.operation, subject, plain(entry.chosen), odds),
+                entry.operation,
+                subject,
+                plain(entry.chosen),
+                how_many_fit,
                 extra=extra,
             )
         for stage in record.stages if record else ():
@@ -80,9 +87,9 @@ class Recorder:
         metrics.count_decision(entry.operation, entry.cause_code)
         self._spool.put(entry)
 
-    def drain(self, patience: float) -> None:
-        """For a clean stop, after which `schedsvc db drop` need not wait for the heartbeat to age."""
-        self._spool.drain(patience)
+    def drain(self, timeout: float) -> None:
+        """Write the queued records and end the heartbeat, so that `schedsvc db drop` need not wait for it."""
+        self._spool.drain(timeout)
         wait([in_background("last heartbeat", self._heartbeat.stop)], _LAST_HEARTBEAT_SECONDS)
 
     def _write(self, entries: Sequence[Entry]) -> None:
@@ -94,6 +101,6 @@ class Recorder:
             decisions.write(self._engine, self._conf.host, entries)
 
     def _prune(self) -> None:
-        now, ours = database.utcnow(), self._conf.schedsvc
-        decisions.prune(self._engine, now, ours.decision_max_age, ours.decision_max_count)
+        now, options = database.utcnow(), self._conf.schedsvc
+        decisions.prune(self._engine, now, options.decision_max_age, options.decision_max_count)
         journal.prune(self._engine, now)

@@ -1,4 +1,4 @@
-"""What SIGHUP cannot change, so that the operator is told to restart."""
+"""Find the changes that SIGHUP cannot apply, so that the log can ask for a restart."""
 
 import logging
 import os
@@ -45,7 +45,7 @@ def _needs_restart(project: str, section: str, option: str) -> bool:
 
 
 def mutate(conf: cfg.ConfigOpts, project: str) -> list[str]:
-    """Give the libraries' mutable options their new values. Returns the changes that need a restart."""
+    """Apply the libraries' mutable options, and return the changed options that need a restart."""
     changed: list[tuple[str, str]] = []
 
     def intercept(record: logging.LogRecord) -> bool:
@@ -71,7 +71,7 @@ class LoadedCode:
         self._first_seen: dict[str, tuple[int, int] | None] = {}
 
     def replaced_packages(self) -> list[str]:
-        """Those with a file that has changed or gone since an earlier call first saw it."""
+        """Return the packages with a file that has changed or gone since an earlier call saw it."""
         replaced = set()
         for name, module in list(sys.modules.items()):
             # Not with getattr, which would run a lazy module's own code.

@@ -1,4 +1,4 @@
-"""One read at a time, shared by everybody for whom it is recent enough."""
+"""Run one read at a time, and share its result with every caller for whom it is recent enough."""
 
 import threading
 import time
@@ -26,7 +26,7 @@ class SharedRead(Generic[T]):
         return self._running is not None
 
     def since(self, moment: float) -> Future[T]:
-        """The result of a read that began at `moment` or later. A failure is not remembered."""
+        """Return the result of a read that began at `moment` or later. A failure is not cached."""
         with self._lock:
             if self._done is not None and self.began >= moment:
                 return self._done

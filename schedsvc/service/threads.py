@@ -1,4 +1,4 @@
-"""Work that must never hold up a request."""
+"""Background threads, for work that must never hold up a request."""
 
 import logging
 import queue
@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 10
 _CONFLICT_TRIES = 4
-_COMPLAIN_EVERY = 60
+_WARNING_INTERVAL = 60
 
 
 def in_background(name: str, work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread of its own, so that a read that hangs holds up nothing, not even the exit."""
+    """Run `work` on a new daemon thread, so that a read that hangs cannot even delay the exit."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -58,23 +58,23 @@ def every(seconds: float, name: str, work: Callable[[], object], stopping: threa
 
 
 class Spool(Generic[T]):
-    """A bounded queue with its own thread. What overflows or fails is counted, and dropped."""
+    """A bounded queue with its own thread. Items that overflow it or fail are counted and dropped."""
 
     def __init__(
         self,
         name: str,
         handle: Callable[[Sequence[T]], None],
         batch: int = 1,
-        linger: float = 0,
+        batch_wait: float = 0,
         limit: int = 10_000,
     ) -> None:
         self.lost = 0
         self._name = name
         self._handle = handle
         self._batch = batch
-        self._linger = linger
+        self._batch_wait = batch_wait
         self._queue: queue.Queue[T] = queue.Queue(limit)
-        self._next_complaint = 0.0
+        self._next_warning = 0.0
         threading.Thread(target=self._loop, name=name, daemon=True).start()
 
     def put(self, item: T) -> None:
@@ -83,16 +83,16 @@ class Spool(Generic[T]):
         except queue.Full:
             self._lose(1, "too many are waiting")
 
-    def drain(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
+    def drain(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         while self._queue.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def _loop(self) -> None:
         while True:
             items = [self._queue.get()]
-            if self._linger and self._queue.qsize() < self._batch:
-                time.sleep(self._linger)
+            if self._batch_wait and self._queue.qsize() < self._batch:
+                time.sleep(self._batch_wait)
             while len(items) < self._batch and not self._queue.empty():
                 items.append(self._queue.get())
             try:
@@ -104,8 +104,8 @@ class Spool(Generic[T]):
 
     def _lose(self, count: int, why: str) -> None:
         self.lost += count
-        if (now := time.monotonic()) >= self._next_complaint:
-            self._next_complaint = now + _COMPLAIN_EVERY
+        if (now := time.monotonic()) >= self._next_warning:
+            self._next_warning = now + _WARNING_INTERVAL
             LOG.warning("%d %s lost since start: %s", self.lost, self._name, why)
 
 

@@ -1,4 +1,4 @@
-"""The shadow as a process: take copies, hand them to a follower, and keep what it finds."""
+"""Run shadow mode: consume copies of the requests, pass them to a monitor, and store its comparisons."""
 
 import logging
 import time
@@ -33,7 +33,7 @@ _SUMMARY_SECONDS = 600
 
 class Follower(Protocol):
     def __len__(self) -> int:
-        """The requests that it is watching."""
+        """Return how many requests it is tracking."""
 
     def join(self) -> None:
         """Read the cloud for the first time."""
@@ -41,7 +41,7 @@ class Follower(Protocol):
     def receive(self, message: Message) -> None: ...
 
     def compare(self) -> Iterator[Comparison]:
-        """Those requests, in order, for which stock's answer is now known."""
+        """Compare, in order, the requests for which stock's answer is now known."""
 
 
 class Shadow:
@@ -50,23 +50,23 @@ class Shadow:
         self._tap = Tap(
             rabbit.open_transport(conf), topic, conf.schedsvc.shadow_queue_length, process.stopping
         )
-        self._logbook = ComparisonFile(conf.schedsvc.shadow_file)
+        self._file = ComparisonFile(conf.schedsvc.shadow_file)
         self._counts: Counter[Verdict] = Counter()
-        self._trouble: str | None = None
+        self._last_error: str | None = None
 
     def run(self) -> None:
         process, announced, summary_at = self._process, False, time.monotonic() + _SUMMARY_SECONDS
         LOG.info("Starting schedsvc %s as a shadow, which only watches", version("schedsvc"))
-        metrics.ready_when("database", lambda: self._trouble is None)
+        metrics.ready_when("database", lambda: self._last_error is None)
         metrics.ready_when("broker", lambda: self._tap.listening)
-        metrics.watch_losses("records", lambda: self._logbook.lost)
+        metrics.watch_losses("records", lambda: self._file.lost)
         metrics.listen(self._conf, process.stopping)
         process.with_database(self._follower.join)
         self._tap.start()
         while not process.stopping.is_set():
             self._step()
             if not announced and (announced := self._tap.listening):
-                LOG.info("Ready, and keeping comparisons in %s", plain(self._logbook.path))
+                LOG.info("Ready, and keeping comparisons in %s", plain(self._file.path))
                 process.announce_ready()
             if process.take_reload_request():
                 LOG.warning("A shadow does not reload; restart it to compare another configuration")
@@ -87,31 +87,34 @@ class Shadow:
             elif message := self._tap.take(_STEP_SECONDS):
                 self._follower.receive(message)
             for comparison in self._follower.compare():
-                self._keep(comparison)
+                self._store(comparison)
         except Exception as error:
-            if self._trouble != (trouble := database.brief(error)):
-                LOG.warning("Cannot follow the cloud for now: %s", trouble)
-            self._trouble = trouble
+            if self._last_error != (description := database.brief(error)):
+                LOG.warning("Shadow cannot read the cloud; retrying: %s", description)
+            self._last_error = description
             self._process.stopping.wait(1)
         else:
-            self._trouble = None
+            self._last_error = None
 
-    def _keep(self, c: Comparison) -> None:
-        verdict = c.finding.verdict
+    def _store(self, comparison: Comparison) -> None:
+        verdict = comparison.finding.verdict
         self._counts[verdict] += 1
         metrics.COMPARISONS.labels(verdict).inc()
-        self._logbook.add(c)
-        choices = f"stock {plain(c.stock or 'refused')}, we {plain(c.ours or 'refused')}"
+        self._file.add(comparison)
+        choices = f"stock {plain(comparison.stock or 'refused')}, we {plain(comparison.ours or 'refused')}"
         parts = (
             "" if verdict is Verdict.NOT_COMPARED else choices,
-            c.finding.reason,
-            plain(c.finding.detail),
+            comparison.finding.reason,
+            plain(comparison.finding.detail),
         )
         LOG.log(
             logging.WARNING if verdict is Verdict.UNKNOWN else logging.INFO,
             "%s of %s: %s; %s",
-            *(c.operation, c.resource_id, verdict, "; ".join(filter(None, parts))),
-            extra={"context": Identity(request_id=c.request_id)},
+            comparison.operation,
+            comparison.resource_id,
+            verdict,
+            "; ".join(filter(None, parts)),
+            extra={"context": Identity(request_id=comparison.request_id)},
         )
 
     def _summarise(self) -> None:

@@ -1,17 +1,17 @@
-"""Connect to the service's database, and tell its passing troubles from real faults."""
+"""Connect to the service's database, and tell its temporary errors from permanent ones."""
 
 import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import Any
 
 import sqlalchemy as sa
 import tenacity
 from oslo_config import cfg
 from sqlalchemy import exc
 from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.engine.interfaces import DBAPIConnection
 
 from schedsvc.config.loading import ConfigError, is_shadow, option_label
 from schedsvc.engine.text import describe
@@ -64,7 +64,7 @@ class Conflict(Exception):
 
 
 def utcnow() -> datetime:
-    """Without a zone, as the tables hold it."""
+    """Return the time in UTC without a time zone, as the tables store it."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
@@ -74,7 +74,7 @@ def connect(
     url: str | None = None,
     pool: Mapping[str, object] | None = None,
 ) -> sa.Engine:
-    """An engine on `url`, or else on the group's `connection`. Nothing is opened yet.
+    """Return an engine for `url`, or else for the group's `connection`. Nothing is opened yet.
 
     `pool` holds SQLAlchemy's arguments for the pool of connections.
     """
@@ -103,14 +103,14 @@ def connect(
 
 
 def _forbid_writes(engine: sa.Engine) -> None:
-    """The server then refuses them, whatever we send."""
+    """Make every session read-only, so that the server refuses any write."""
     statement = {
         "postgresql": "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY",
         "sqlite": "PRAGMA query_only = ON",
     }.get(engine.dialect.name, "SET SESSION TRANSACTION READ ONLY")
 
     @sa.event.listens_for(engine, "connect")
-    def make_read_only(connection: Any, _record: object) -> None:
+    def make_read_only(connection: DBAPIConnection, _record: object) -> None:
         with closing(connection.cursor()) as cursor:
             cursor.execute(statement)
         connection.commit()
@@ -162,12 +162,12 @@ def _code(error: BaseException) -> object:
 
 
 def is_conflict(error: BaseException) -> bool:
-    """A deadlock, a lock's timeout or a lost race, Galera's failed certification included."""
+    """Whether it is a deadlock, a lock timeout or a lost race, such as a failed Galera certification."""
     return isinstance(error, Conflict) or _code(error) in _CONFLICTS
 
 
 def is_blocked(error: BaseException) -> bool:
-    """A statement waited too long: for a row's lock, or for any answer, as behind a change of schema."""
+    """Whether a statement timed out, on a row lock or with no answer, as behind a schema change."""
     driver_error = error.orig if isinstance(error, exc.DBAPIError) else None
     return _code(error) in _LOCK_TIMEOUTS or isinstance(
         getattr(driver_error, "__context__", None), TimeoutError
@@ -175,7 +175,7 @@ def is_blocked(error: BaseException) -> bool:
 
 
 def is_unavailable(error: BaseException) -> bool:
-    """The server itself says that it is out of service."""
+    """Whether the server itself says that it is out of service."""
     return _code(error) in _UNAVAILABLE
 
 
@@ -213,5 +213,5 @@ def retrying(
 
 
 def brief(error: BaseException) -> str:
-    """The cause without the statement."""
+    """Describe the error in one line, without the SQL statement."""
     return describe(error.orig if isinstance(error, exc.DBAPIError) and error.orig else error)

@@ -2,8 +2,8 @@
 
 A transaction begins by raising the version in one row. That puts the replicas' batches in a single
 order: a plain server makes the second wait, and Galera fails its commit, after which it tries again.
-A replica that finds the version moved reads just the rows stamped since, so each decision is made on
-exactly what the tables hold.
+A replica that finds that the version has moved reads only the rows with a newer one, so each decision
+is made on exactly what the tables hold.
 """
 
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class Ledger:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """Memory is current on entry, and is put back as it was if anything fails."""
+        """The reports and claims in memory are current on entry, and are restored if anything fails."""
         try:
             with self._engine.begin() as db:
                 self._advance(db)
@@ -86,7 +86,7 @@ class Ledger:
         return self.reports.accept(db, self._version + 1, arrival)
 
     def prune_releases(self, db: sa.Connection) -> None:
-        """Forget the releases from before the last call. A replica that missed them reads all claims."""
+        """Delete the releases from before the last call. A replica that missed them reads all claims."""
         if db.execute(
             schema.releases.delete().where(schema.releases.c.version <= self._prunable_to)
         ).rowcount:

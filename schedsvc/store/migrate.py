@@ -21,7 +21,7 @@ _TRIES = 20
 
 
 def upgrade(engine: sa.Engine) -> None:
-    """Safe beside other replicas doing the same: the loser of a race tries again and finds it done."""
+    """Replicas may do this at the same time: the one that loses the race retries, and finds it done."""
     config = Config(attributes={"version_table": VERSION_TABLE})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     scripts = ScriptDirectory.from_config(config)
