@@ -6,11 +6,8 @@ from dataclasses import replace
 import pytest
 
 from schedsvc.compute import aggregates, reading
-from schedsvc.compute.host_cache import HostCache
 from schedsvc.compute.selector import HostSelector
-from schedsvc.config import compute
-from schedsvc.snapshot import hosts
-from schedsvc.snapshot.cases import configuration
+from schedsvc.frontends import offline
 from tests.nova.differential import random_fleets
 from tests.nova.differential.oracle import ask_stock
 
@@ -33,19 +30,11 @@ class RecordingPolicy:
 
 
 def decide_all(sections, cases):
-    with configuration({"conf": sections}) as conf:
-        policy, ratios, hardware = (
-            compute.load_policy(conf),
-            compute.default_ratios(conf),
-            compute.hardware_settings(conf),
-        )
     for case in cases:
-        host_cache, request, recording = (
-            HostCache(hardware),
-            reading.read_request(case["request"]),
-            RecordingPolicy(policy),
-        )
-        request = replace(request, facts=hosts.from_case(case, policy, host_cache, ratios).facts(request))
+        sandbox = offline.sandbox({**case, "service": "compute", "conf": sections})
+        host_cache, recording = sandbox.host_cache, RecordingPolicy(sandbox.policy)
+        request = reading.read_request(case["request"])
+        request = replace(request, facts=sandbox.facts(request))
         choices = HostSelector(recording, host_cache).plan(
             request, case["servers"], sections["scheduler"]["max_attempts"] - 1
         )
