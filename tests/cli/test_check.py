@@ -9,7 +9,7 @@ from tests.lab.cinder.messages import pool
 
 CINDER = {"database": {"connection": "sqlite://"}}
 # For each of the operators' files, the options that get a warning or a failure.
-REMARKED_ON = {
+FLAGGED_OPTIONS = {
     "cinder-quorum-stream.conf": "heartbeat_in_pthread",
     "cinder-shared-with-backends.conf": "",
     "nova-mirrored-queues.conf": "workers max_attempts",
@@ -24,7 +24,7 @@ REMARKED_ON = {
 }
 
 
-def found(result, verdict):
+def findings(result, verdict):
     return [
         f"{each['detail']} // {each['fix']}" for each in result.json["checks"] if each["verdict"] == verdict
     ]
@@ -45,11 +45,11 @@ def offline(schedsvc, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted((CASES / "conf").iterdir()), ids=lambda path: path.name)
-def test_operators_files_are_recognised_and_judged(offline, path):
+def test_operators_files_are_detected_and_checked(offline, path):
     result = offline(path=path)
     assert result.json["service"] == path.name.partition("-")[0]
-    remarks = found(result, "warn") + found(result, "fail")
-    assert [each.split()[1] for each in remarks] == REMARKED_ON[path.name].split()
+    flagged = findings(result, "warn") + findings(result, "fail")
+    assert [each.split()[1] for each in flagged] == FLAGGED_OPTIONS[path.name].split()
     assert result.status == ("third-party" in path.name)
     assert "dummy" not in result.out
 
@@ -64,11 +64,11 @@ def test_operators_files_are_recognised_and_judged(offline, path):
         ("schedsvc", "metrics_port", "70000", "metrics_port"),
     ],
 )
-def test_what_would_stop_the_daemon_fails_once(offline, section, option, value, words):
+def test_what_would_stop_the_daemon_fails_once(offline, section, option, value, expected):
     result = offline(CINDER, {section: {option: value}})
-    (failure,) = found(result, "fail")
+    (failure,) = findings(result, "fail")
     assert (result.status, result.json["ok"]) == (1, False)
-    assert words in failure
+    assert expected in failure
     assert "hunter2" not in result.out
 
 
@@ -86,23 +86,23 @@ def test_what_would_stop_the_daemon_fails_once(offline, section, option, value, 
         ("lvm", "goodness_function", "(1 +", "cannot be parsed"),
     ],
 )
-def test_what_does_nothing_or_differs_from_stock_is_a_warning(offline, section, option, value, words):
+def test_what_does_nothing_or_differs_from_stock_is_a_warning(offline, section, option, value, expected):
     result = offline(
         CINDER,
         {"DEFAULT": {"scheduler_default_weighers": "GoodnessWeigher,CapacityWeigher"}},
         {section: {option: value}},
     )
-    (warning,) = found(result, "warn")
+    (warning,) = findings(result, "warn")
     assert result.status == 0
-    assert words in warning
+    assert expected in warning
 
 
-def test_other_services_options_and_older_names_are_left_alone(offline):
-    theirs = {
+def test_other_services_options_and_older_names_get_no_warning(offline):
+    other_options = {
         "DEFAULT": {"osapi_volume_workers": 4, "sql_connection": "sqlite://"},
         "keystone_authtoken": {"x": 1},
     }
-    assert found(offline(theirs), "warn") == []
+    assert findings(offline(other_options), "warn") == []
 
 
 @pytest.mark.parametrize(
@@ -114,15 +114,15 @@ def test_other_services_options_and_older_names_are_left_alone(offline):
         (None, "my file.conf"),
     ],
 )
-def test_a_file_that_cannot_be_read_fails_with_its_place(offline, tmp_path, content, problem):
+def test_a_file_that_cannot_be_read_fails_with_its_line_number(offline, tmp_path, content, problem):
     if content:
         (tmp_path / "my file.conf").write_bytes(content)
-    (failure,) = found(offline(path=tmp_path / "my file.conf"), "fail")
+    (failure,) = findings(offline(path=tmp_path / "my file.conf"), "fail")
     assert problem in failure
     assert "hunter2" not in failure
 
 
-def test_the_servers_are_each_given_a_verdict(office, rabbitmq):
+def test_each_server_gets_a_verdict(office, rabbitmq):
     url = urlsplit(rabbitmq.create("check"))
     dead = f"{url.username}:{url.password}@{HOST}:{free_port()}"
     office.backend("a@san", pool(load=0.9, filter_function="capabilities.load > 0.5"))
@@ -136,22 +136,35 @@ def test_the_servers_are_each_given_a_verdict(office, rabbitmq):
 
     before = office.rows.our_tables_as_text()
     partly = check(f"{dead},{url.netloc}")
-    broker, backend, fraction = found(partly, "warn")
+    broker, backend, fraction = findings(partly, "warn")
     assert partly.status == 0
     assert broker.startswith(dead.partition("@")[2])
     assert "b@old is down" in backend
     assert "reads load, now 0.9" in fraction
-    assert "the queue cinder-scheduler does not exist yet" in " ".join(found(check(url.netloc), "ok"))
+    assert "the queue cinder-scheduler does not exist yet" in " ".join(findings(check(url.netloc), "ok"))
     assert office.rows.our_tables_as_text() == before
-    (refused,) = found(check(url.netloc.replace(f":{url.password}@", ":hunter2@")), "fail")
+    (refused,) = findings(check(url.netloc.replace(f":{url.password}@", ":hunter2@")), "fail")
     assert "ACCESS_REFUSED" in refused
     assert "hunter2" not in refused
     office.url = f"mysql+pymysql://cinder:hunter2@{HOST}:{free_port()}/cinder"
-    away = check(dead)
-    assert [each["topic"] for each in away.json["checks"] if each["verdict"] == "fail"] == [
+    unreachable = check(dead)
+    assert [each["topic"] for each in unreachable.json["checks"] if each["verdict"] == "fail"] == [
         "broker",
         "database",
     ]
-    assert "hunter2" not in away.out
+    assert "hunter2" not in unreachable.out
     assert "cannot use the database" in office("explain").err
     rabbitmq.drop(url.geturl())
+
+
+def test_a_metrics_port_in_use_is_a_warning(office):
+    def metrics(port, **more):
+        own = {"schedsvc": {"metrics_port": port, **more}}
+        write_ini(office.conf, {"database": {"connection": office.url}}, own)
+        checked = office("check", "--service", "standalone", "--json").json["checks"]
+        return next(f"{each['verdict']} {each['detail']}" for each in checked if each["topic"] == "metrics")
+
+    with socket.create_server((HOST, 0)) as held:
+        port = held.getsockname()[1]
+        assert metrics(port).startswith(f"warn port {port} of 127.0.0.1 is in use, perhaps by a shadow")
+    assert metrics(port) == f"ok port {port} of 127.0.0.1 is free"

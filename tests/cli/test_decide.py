@@ -67,7 +67,7 @@ def test_a_bad_case_is_named_and_the_rest_are_decided(schedsvc, saved, case, pro
     assert "Chosen: node@san#main" in decided.out
 
 
-def test_a_tie_and_a_draw_are_not_put_down_to_a_weigher(schedsvc, saved):
+def test_a_tie_and_a_draw_are_not_attributed_to_a_weigher(schedsvc, saved):
     assert "It tied with node@san#b" in schedsvc("decide", saved(volume_case(pool("a"), pool("b")))).text
     hosts, conf = (host("big", 64), host("small")), {"filter_scheduler": {"host_subset_size": 2}}
     texts = [schedsvc("decide", saved(compute_case(*hosts, conf=conf, seed=seed))).text for seed in range(6)]

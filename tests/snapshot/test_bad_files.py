@@ -1,4 +1,4 @@
-"""Files as people save them, and files that make no sense."""
+"""Loosely formatted case files are accepted, and invalid ones get an error message."""
 
 import copy
 import random
@@ -8,7 +8,7 @@ import pytest
 from tests.cli.samples import compute_case, flavor, host, volume_case
 from tests.lab.cinder.messages import pool
 
-JUNK = (
+BAD_VALUES = (
     None,
     True,
     -1,
@@ -58,27 +58,29 @@ SNAPSHOTS = [
 ]
 
 
-def places(value, path=()):
+def paths(value, path=()):
     inner = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in inner:
         yield (*path, key)
-        yield from places(item, (*path, key))
+        yield from paths(item, (*path, key))
 
 
 @pytest.mark.parametrize(
     "count", [40, pytest.param(10**6, marks=[pytest.mark.long, pytest.mark.timeout(3600)])]
 )
 def test_no_value_anywhere_gives_a_traceback(schedsvc, saved, tmp_path, count):
-    changes = [(case, path, junk) for case in SNAPSHOTS for path in places(case) for junk in JUNK]
+    changes = [
+        (case, path, bad_value) for case in SNAPSHOTS for path in paths(case) for bad_value in BAD_VALUES
+    ]
     statuses = set()
-    for case, (*path, last), junk in random.Random(1).sample(changes, min(count, len(changes))):
-        parent = spoilt = copy.deepcopy(case)
+    for case, (*path, last), bad_value in random.Random(1).sample(changes, min(count, len(changes))):
+        parent = corrupted = copy.deepcopy(case)
         for key in path:
             parent = parent[key]
-        parent[last] = junk
+        parent[last] = bad_value
         for argv in (["decide"], ["simulate", "--count", 3, "--html", tmp_path / "page.html"]):
-            ran = schedsvc(*argv, saved(spoilt))
-            assert ran.status == 0 or ran.err.startswith("schedsvc: "), (path, last, junk)
+            ran = schedsvc(*argv, saved(corrupted))
+            assert ran.status == 0 or ran.err.startswith("schedsvc: "), (path, last, bad_value)
             statuses.add(ran.status)
     assert statuses == {0, 2}
 
@@ -93,7 +95,7 @@ def test_no_value_anywhere_gives_a_traceback(schedsvc, saved, tmp_path, count):
     ],
     ids=["empty", "comma", "comment", "deep"],
 )
-def test_what_is_not_json_is_named_with_its_place(schedsvc, tmp_path, text, problem):
+def test_invalid_json_is_reported_with_its_position(schedsvc, tmp_path, text, problem):
     (tmp_path / "case.json").write_text(text)
     assert problem in schedsvc("decide", tmp_path / "case.json").err
 

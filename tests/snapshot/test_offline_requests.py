@@ -1,4 +1,4 @@
-"""Offline, a server's request meets the daemon's query. What cannot be modelled is said."""
+"""Offline, a server request gets the daemon's Placement query, and a caveat for what is not modelled."""
 
 import json
 
@@ -11,7 +11,7 @@ from tests.lab.cinder.messages import pool
 CARD = {"vendor_id": "10de", "product_id": "1db4"}
 
 
-def provided(name, traits=(), metadata=None, **capacities):
+def host_with_inventory(name, traits=(), metadata=None, **capacities):
     sizes = {"VCPU": 8, "MEMORY_MB": 16384, "DISK_GB": 100, **capacities}
     resources = {key: {"capacity": size} for key, size in sizes.items() if size}
     aggregates = [{"name": str(metadata), "metadata": metadata}] if metadata else []
@@ -33,7 +33,7 @@ def placed(schedsvc, saved):
 
 
 @pytest.mark.parametrize(
-    ("switch", "asked", "passing"),
+    ("switch", "request_", "passing"),
     [
         (None, {}, ["gold", "plain", "qcow2", "tenants"]),
         ("limit_tenants_to_placement_aggregate", {"project_id": "p"}, ["tenants"]),
@@ -41,16 +41,16 @@ def placed(schedsvc, saved):
         ("query_placement_for_image_type_support", {"image": {"disk_format": "qcow2"}}, ["qcow2"]),
     ],
 )
-def test_the_prefilters_apply(decide, switch, asked, passing):
+def test_the_prefilters_apply(decide, switch, request_, passing):
     hosts = [
-        provided("plain"),
-        provided("tenants", metadata={"filter_tenant_id": "p"}),
-        provided("gold", ["CUSTOM_GOLD"], {"trait:CUSTOM_GOLD": "required"}),
-        provided("qcow2", ["COMPUTE_IMAGE_TYPE_QCOW2"]),
-        provided("disabled", ["COMPUTE_STATUS_DISABLED"]),
+        host_with_inventory("plain"),
+        host_with_inventory("tenants", metadata={"filter_tenant_id": "p"}),
+        host_with_inventory("gold", ["CUSTOM_GOLD"], {"trait:CUSTOM_GOLD": "required"}),
+        host_with_inventory("qcow2", ["COMPUTE_IMAGE_TYPE_QCOW2"]),
+        host_with_inventory("disabled", ["COMPUTE_STATUS_DISABLED"]),
     ]
     assert (
-        decide(*hosts, request=asked, conf={"scheduler": {switch: True} if switch else {}})["passing"]
+        decide(*hosts, request=request_, conf={"scheduler": {switch: True} if switch else {}})["passing"]
         == passing
     )
 
@@ -66,7 +66,7 @@ def test_a_prefilter_can_refuse(decide):
 
 
 def test_dedicated_cpus_fall_back_on_hosts_that_report_them_as_vcpu(placed):
-    case = compute_case(provided("new", VCPU=0, PCPU=4), provided("old", VCPU=6))
+    case = compute_case(host_with_inventory("new", VCPU=0, PCPU=4), host_with_inventory("old", VCPU=6))
     case["request"]["flavor"] = flavor(**{"hw:cpu_policy": "dedicated"})
     assert placed(case) == {"new": 2, "old": 3}
     assert placed({**case, "conf": {"workarounds": {"disable_fallback_pcpu_query": True}}}) == {"new": 2}
@@ -74,7 +74,7 @@ def test_dedicated_cpus_fall_back_on_hosts_that_report_them_as_vcpu(placed):
 
 def test_devices_that_placement_tracks_are_used_up(placed):
     conf = {"pci": {"alias": [{"name": "gpu", **CARD}]}, "filter_scheduler": {"pci_in_placement": True}}
-    case = compute_case(provided("a", CUSTOM_PCI_10DE_1DB4=5), provided("b"), conf=conf)
+    case = compute_case(host_with_inventory("a", CUSTOM_PCI_10DE_1DB4=5), host_with_inventory("b"), conf=conf)
     case["request"]["flavor"] = flavor(**{"pci_passthrough:alias": "gpu:2"})
     assert placed(case) == {"a": 2}
 
@@ -85,13 +85,15 @@ def test_no_server_is_larger_than_its_host_whatever_the_ratio(placed):
 
 
 def test_a_zone_stays_a_zone_when_its_hosts_are_left_out(placed):
-    case = compute_case(*(provided(name, metadata={"availability_zone": name}) for name in ("east", "west")))
+    case = compute_case(
+        *(host_with_inventory(name, metadata={"availability_zone": name}) for name in ("east", "west"))
+    )
     assert placed(case, "--vcpus", 4, "--ram", 1, "--zone", "east") == {"east": 2}
     assert placed(case, "--vcpus", 4, "--ram", 1, "--zone", "east", "--without", "east") == {}
     assert placed({**case, "conf": {"DEFAULT": {"default_schedule_zone": "west"}}}) == {"west": 4}
 
 
-def test_the_images_of_old_and_new_servers_draw_their_like(placed):
+def test_the_images_of_existing_and_simulated_servers_are_weighed(placed):
     weigher = {"weight_classes": "ImagePropertiesWeigher", "image_props_weight_multiplier": -1}
     running = [{"uuid": "s", "image_properties": {"vmware_ostype": "debian"}}]
     case = compute_case(host("a", instances=running), host("b"), conf={"filter_scheduler": weigher})
@@ -111,44 +113,52 @@ def test_an_export_reads_back_whole():
     exported = json.loads(json.dumps(first.export()))
     assert [each["instances"] for each in exported["hosts"]] == [[servers[0]], [servers[1]]]
     assert offline.sandbox({"service": "compute", **exported}).export() == first.export()
-    assert first.absences()["gone"].operands()["found"] == long
+    assert first.excluded()["gone"].operands()["found"] == long
 
 
 @pytest.mark.parametrize(
-    ("entry", "asked", "words"),
+    ("entry", "request_", "words"),
     [
         (
-            provided("a"),
+            host_with_inventory("a"),
             {"flavor": flavor(**{"pci_passthrough:alias": "gpu:1"})},
             "alias gpu is not in [pci] alias",
         ),
-        (provided("a"), {"flavor": flavor(**{"accel:device_profile": "fpga"})}, "Cyborg profile fpga"),
         (
-            provided("a", VGPU=1),
+            host_with_inventory("a"),
+            {"flavor": flavor(**{"accel:device_profile": "fpga"})},
+            "Cyborg profile fpga",
+        ),
+        (
+            host_with_inventory("a", VGPU=1),
             {"flavor": flavor(**{"resources1:VGPU": "1"})},
             "not to its separate providers",
         ),
-        (provided("a", DISK_GB=0), {}, "share a disk that never fills"),
-        (provided("a"), {"requested_networks": [{"network_id": "n"}]}, "Neutron was not asked"),
+        (host_with_inventory("a", DISK_GB=0), {}, "share a disk that never fills"),
+        (host_with_inventory("a"), {"requested_networks": [{"network_id": "n"}]}, "Neutron was not asked"),
         (
-            provided("a"),
+            host_with_inventory("a"),
             {"image": {"properties": {"hw_architechture": "x"}}},
             "Did you mean hw_architecture?",
         ),
-        (provided("a", metadata={"availability_zone": "a"}), {"availability_zone": "b"}, "takes any host"),
+        (
+            host_with_inventory("a", metadata={"availability_zone": "a"}),
+            {"availability_zone": "b"},
+            "takes any host",
+        ),
         (host("a"), {"flavor": flavor(**{"trait:CUSTOM_GOLD": "required"})}, "not checked for CUSTOM_GOLD"),
     ],
 )
-def test_what_is_not_modelled_is_said(decide, entry, asked, words):
-    (caveat,) = decide(entry, request=asked)["caveats"]
-    assert words in caveat
+def test_what_is_not_modelled_gets_a_caveat(decide, entry, request_, expected):
+    (caveat,) = decide(entry, request=request_)["caveats"]
+    assert expected in caveat
 
 
 def test_a_plain_request_has_no_caveat(decide):
-    assert decide(provided("a"), host("b"))["caveats"] == []
+    assert decide(host_with_inventory("a"), host("b"))["caveats"] == []
 
 
-def test_what_is_not_modelled_for_a_volume_is_said(schedsvc, saved):
+def test_what_is_not_modelled_for_a_volume_gets_a_caveat(schedsvc, saved):
     case = volume_case(
         pool(filter_function="qos.iops < 5"), conf={"DEFAULT": {"scheduler_default_filters": "DriverFilter"}}
     )

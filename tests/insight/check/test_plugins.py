@@ -1,4 +1,4 @@
-"""Plugins run in `check`, and in a plugin writer's own tests."""
+"""`check` runs each enabled plugin, and reports its errors."""
 
 import os
 import subprocess
@@ -22,12 +22,12 @@ class TypoFilter(Filter):
 """
 
 
-class Racked(Filter):
+class NeedsRack(Filter):
     def check(self, pool, request):
         return pool.capabilities["rack"] == "r1"
 
 
-class TwoMinded(Filter):
+class Inconsistent(Filter):
     def check(self, pool, request):
         return None
 
@@ -35,7 +35,7 @@ class TwoMinded(Filter):
         return np.ones(len(pools), dtype=bool)
 
 
-class Wordy(Weigher):
+class ReturnsText(Weigher):
     def weigh(self, pool, request):
         return "high"
 
@@ -46,20 +46,20 @@ WITH, WITHOUT = testing.pool("a@b#with", rack="r1"), testing.pool("a@b#without")
 @pytest.mark.parametrize(
     ("kind", "pools", "verdict", "words"),
     [
-        (Racked, None, "warn", "fails on a made-up pool: KeyError: 'rack'"),
-        (Racked, [WITH], "ok", "ran without error"),
-        (Racked, [WITH, WITHOUT], "warn", "1 of the 2 pools tried, such as a@b#without"),
-        (Racked, [WITHOUT], "fail", "KeyError"),
-        (TwoMinded, None, "fail", "screen() and check() reject different hosts"),
-        (Wordy, None, "fail", "weigh() returned 'high', not a number"),
+        (NeedsRack, None, "warn", "fails on a made-up pool: KeyError: 'rack'"),
+        (NeedsRack, [WITH], "ok", "ran without error"),
+        (NeedsRack, [WITH, WITHOUT], "warn", "1 of the 2 pools tried, such as a@b#without"),
+        (NeedsRack, [WITHOUT], "fail", "KeyError"),
+        (Inconsistent, None, "fail", "screen() and check() reject different hosts"),
+        (ReturnsText, None, "fail", "weigh() returned 'high', not a number"),
     ],
 )
-def test_a_fault_is_a_failure_only_where_every_host_would_meet_it(kind, pools, verdict, words):
-    listed = [("Mine", testing.configured(kind))]
-    policy = Policy(listed, []) if issubclass(kind, Filter) else Policy([], listed)
+def test_an_error_is_a_failure_only_if_it_would_occur_on_every_host(kind, pools, verdict, expected):
+    enabled = [("Mine", testing.configured(kind))]
+    policy = Policy(enabled, []) if issubclass(kind, Filter) else Policy([], enabled)
     (finding,) = plugins.run("volume", policy, pools)
     assert finding.verdict == verdict
-    assert words in finding.detail
+    assert expected in finding.detail
 
 
 def test_check_runs_an_installed_plugin(tmp_path):

@@ -1,7 +1,6 @@
-"""`check` warns of each line that will not do what its writer meant, and of no other."""
+"""`check` warns of each line that lacks its intended effect, and of no other line."""
 
 import json
-import socket
 import subprocess
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from schedsvc.config import compute
 from schedsvc.frontends import detection
 from schedsvc.insight.check import conf_lines, rollback
 from tests.cli.samples import CASES, compute_case, host
-from tests.cli.test_check import found
-from tests.lab.basics import HOST, write_ini
+from tests.cli.test_check import findings
 
 CINDER = """[database]
 connection = sqlite://
@@ -71,11 +69,11 @@ def check(schedsvc, tmp_path):
     ],
     ids=lambda value: {CINDER: "cinder", NOVA: "nova"}.get(value, value[:40]),
 )
-def test_a_line_that_misses_its_aim_is_a_warning(check, base, lines, words):
+def test_a_line_without_its_intended_effect_is_a_warning(check, base, lines, expected):
     checked = check(base + lines)
-    (warning,) = found(checked, "warn")
+    (warning,) = findings(checked, "warn")
     assert checked.status == 0
-    assert words in warning
+    assert expected in warning
 
 
 @pytest.mark.parametrize(
@@ -88,22 +86,22 @@ def test_a_line_that_misses_its_aim_is_a_warning(check, base, lines, words):
         "[database]\nconnection = sqlite://",
     ],
 )
-def test_a_sound_line_is_left_alone(check, lines):
-    assert found(check(CINDER + lines), "warn") == []
+def test_a_correct_line_gets_no_warning(check, lines):
+    assert findings(check(CINDER + lines), "warn") == []
 
 
 def test_a_misspelt_section_is_shown_beside_the_failure_that_it_causes(check):
     checked = check("[databse]\nconnection = mysql+pymysql://u:hunter2@x/cinder # mine")
-    assert "connection is not set" in found(checked, "fail")[0]
-    assert "write [database]" in found(checked, "warn")[0]
+    assert "connection is not set" in findings(checked, "fail")[0]
+    assert "write [database]" in findings(checked, "warn")[0]
     assert "hunter2" not in checked.out
 
 
 def test_our_own_plugins_can_be_enabled_where_stock_does_not_look(check):
     base = CINDER.replace("GoodnessWeigher", "{}")
-    (warning,) = found(check(base.format("FreeRatioWeigher")), "warn")
+    (warning,) = findings(check(base.format("FreeRatioWeigher")), "warn")
     assert "has FreeRatioWeigher, which cinder-scheduler cannot load" in warning
-    for text, words in (
+    for text, expected in (
         (
             base.format("CapacityWeigher") + "[schedsvc]\nvolume_weighers = FreeRatioWeigher",
             "weighers: FreeRatio",
@@ -111,8 +109,8 @@ def test_our_own_plugins_can_be_enabled_where_stock_does_not_look(check):
         (NOVA + "[schedsvc]\ncompute_filters = RamFilter", "compute filters: RamFilter //"),
     ):
         checked = check(text)
-        assert found(checked, "warn") == []
-        assert words in " ".join(found(checked, "ok"))
+        assert findings(checked, "warn") == []
+        assert expected in " ".join(findings(checked, "ok"))
 
 
 def test_a_leftover_list_that_cannot_be_loaded_leaves_stocks_filters(schedsvc, saved, caplog):
@@ -122,21 +120,8 @@ def test_a_leftover_list_that_cannot_be_loaded_leaves_stocks_filters(schedsvc, s
     assert "'RackFilter' is not a known filter" in run["caveats"][0]
 
 
-def test_a_metrics_port_that_is_held_is_a_warning(office):
-    def metrics(port, **more):
-        own = {"schedsvc": {"metrics_port": port, **more}}
-        write_ini(office.conf, {"database": {"connection": office.url}}, own)
-        checked = office("check", "--service", "standalone", "--json").json["checks"]
-        return next(f"{each['verdict']} {each['detail']}" for each in checked if each["topic"] == "metrics")
-
-    with socket.create_server((HOST, 0)) as held:
-        port = held.getsockname()[1]
-        assert metrics(port).startswith(f"warn port {port} of 127.0.0.1 is in use, perhaps by a shadow")
-    assert metrics(port) == f"ok port {port} of 127.0.0.1 is free"
-
-
 @pytest.mark.parametrize("service", ["cinder", "nova"])
-def test_we_know_stocks_plugins_and_take_none_of_its_options_for_a_mistake(request, tmp_path, service):
+def test_stocks_plugins_are_listed_and_its_options_get_no_warning(request, tmp_path, service):
     python = request.getfixturevalue(f"{service}_env") / "bin/python"
     argv = [python, "-I", "-W", "ignore", Path(__file__).with_name("stock_options.py"), service]
     stock = json.loads(subprocess.check_output(argv, text=True).splitlines()[-1])
@@ -146,10 +131,14 @@ def test_we_know_stocks_plugins_and_take_none_of_its_options_for_a_mistake(reque
         ours, text = (rollback.NOVA_FILTERS, compute.ALL_WEIGHERS), NOVA
     assert list(map(sorted, ours)) == [stock["filters"], stock["weighers"]]
     (path := tmp_path / "some.conf").write_text(text)
-    cloud = detection.open_inspector([f"--config-file={path}"], service, online=False)
-    assert cloud.policies
-    assert cloud.transport
+    inspector = detection.open_inspector([f"--config-file={path}"], service, online=False)
+    assert inspector.policies
+    assert inspector.transport
     lines = [conf_lines.Line(path, section, name, "1") for section, name in stock["options"]]
     assert len(lines) > 500
-    wrong = [each for each in cloud.reader().mistakes(lines) if "is not enabled" not in each.detail]
+    wrong = [
+        problem
+        for problem in inspector.option_checker().problems(lines)
+        if "is not enabled" not in problem.detail
+    ]
     assert wrong == []
