@@ -81,5 +81,5 @@ def program(name, package, *folders):
     """The path of a server's program, looked for in `folders` first."""
     path = os.pathsep.join([*map(str, folders), os.environ.get("PATH", ""), "/usr/sbin"])
     return shutil.which(name, path=path) or unavailable(
-        f"{name} is not installed (Debian package {package}); see docs/testing.md"
+        f"{name} is not installed (Debian package {package}); see docs/internals/testing.md"
     )

@@ -21,7 +21,7 @@ class GaleraNode(MySQLFamily):
 
     def configure(self, members):
         provider = next(Path("/usr/lib").glob("galera*/libgalera_smm.so"), None) or unavailable(
-            "Galera is not installed (Debian package galera-4); see docs/testing.md"
+            "Galera is not installed (Debian package galera-4); see docs/internals/testing.md"
         )
         program("rsync", "rsync")
         provider_options = [
