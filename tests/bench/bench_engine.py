@@ -13,7 +13,7 @@ from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.request import ComputeRequest, Flavor
 from schedsvc.compute.selector import HostSelector
 from schedsvc.config import compute, volume
-from schedsvc.snapshot.cases import configuration
+from schedsvc.frontends.case_files import configuration
 from schedsvc.volume.pool import Service
 from schedsvc.volume.pool_cache import PoolCache
 from schedsvc.volume.reports import Report
