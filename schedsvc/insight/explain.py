@@ -183,7 +183,7 @@ def _absent(source: Literal["record", "today"], host: str, why: Rejection) -> Ho
 
 def _ranked(source: Literal["record", "today"], winner: Leader, other: Leader) -> HostVerdict:
     if other.host == winner.host:
-        return HostVerdict(other.host, source, "chosen", "it is the best")
+        return HostVerdict(other.host, source, "chosen", "it ranked first")
     reason = f"it passes every filter. {scores.compare(winner, other).sentence}"
     return HostVerdict(other.host, source, "outscored", reason, (winner, other))
 

@@ -31,20 +31,20 @@ _UNSPACED_OPERATOR = re.compile(r"(<is>|<in>|<or>|s?(?:==|!=|<=|>=))(\S.*)")
 _MISMATCHES = ("capability_mismatch", "capability_not_comparable", "aggregate_mismatch")
 _UNUSABLE_STATES = {
     **STATES,
-    "cell_unreachable": "does not answer",
+    "cell_unreachable": "does not respond",
     "no_report_yet": "is up but has sent no report; `schedsvc refresh` asks for one",
 }
 _ADVICE = {
-    "attempts_spent": "The scheduler found room each time, and the host then failed. Its log has the error.",
-    "group_is_full_here": "Every host that would do has its limit of this anti-affinity group's servers. "
+    "attempts_spent": "Each attempt found a host, which then failed. That host's log has the error.",
+    "group_is_full_here": "Every suitable host has reached this anti-affinity group's server limit. "
     "Add hosts, raise max_server_per_host, or use soft-anti-affinity.",
     "group_is_elsewhere": "The group's affinity policy allows only the host that its servers are on.",
-    "placement_unreachable": "This says nothing about capacity. `schedsvc check` tests the way to Placement.",
+    "placement_unreachable": "This says nothing about capacity. `schedsvc check` tests the Placement API.",
     "no_hosts": "No host has registered. Check that the backends or compute nodes are running.",
     "aggregate_not_in_placement": "`nova-manage placement sync_aggregates` copies Nova's aggregates there.",
     "no_resource_provider": "nova-compute creates the provider. Its log says why it could not.",
     "no_report_yet": "`schedsvc refresh` asks every backend for a report.",
-    PLUGIN_ERROR: "A plugin raised an error. That is a fault in the plugin or in what the host reports.",
+    PLUGIN_ERROR: "A plugin raised an error. The fault is in the plugin or in the host's report.",
 }
 
 
@@ -81,7 +81,7 @@ def _did_you_mean(word: str, known: Iterable[object]) -> str:
 def standing(why: Rejection) -> str:
     """Describe why a host is unusable, as a phrase that follows its name, such as "is disabled"."""
     if why.code not in _UNUSABLE_STATES:
-        return f"is set aside: {why}"
+        return f"is excluded: {why}"
     return _UNUSABLE_STATES[why.code] + (f" ({plain(why.subject)})" if why.subject else "")
 
 
@@ -146,7 +146,7 @@ class _HintFinder(Generic[R]):
             yield from self._rejection_hints(miss.rejection, record)
         yield from self._free_space_hints(record)
         if self.matching and (target := self.entry.request.get("target")):
-            retype = " A retype with the migration policy on-demand may move."
+            retype = " A retype with the migration policy on-demand can migrate the volume."
             yield f"This request could only use {plain(target)}." + retype * (
                 self.entry.operation == "retype"
             )
@@ -157,7 +157,7 @@ class _HintFinder(Generic[R]):
             miss for step in record.stages for miss in step.reasons if miss.rejection.code in _UNUSABLE_STATES
         ]
         for miss in (*record.absent, *down):
-            others = f" So too for {miss.count - 1:,} more." if miss.count > 1 else ""
+            others = f" The same applies to {miss.count - 1:,} more." if miss.count > 1 else ""
             if others or miss.host not in self.mentioned:
                 yield f"{plain(miss.host)} {standing(miss.rejection)}.{others}"
 
@@ -216,9 +216,9 @@ class _HintFinder(Generic[R]):
         if (replay := self.replay) is None:
             return
         if replay.chosen:
-            yield f"On today's state the same request would go to {plain(replay.chosen)}."
+            yield f"On the current state the same request would go to {plain(replay.chosen)}."
         elif replay.record and replay.record.diagnosis and replay.cause_code != self.entry.cause_code:
-            yield f"On today's state the cause would be: {replay.cause}."
+            yield f"On the current state the cause would be: {replay.cause}."
 
     def _free_space_hints(self, record: Record) -> Iterator[str]:
         """Name the pool with the most space. An older record has only those that reached CapacityFilter."""
@@ -230,7 +230,7 @@ class _HintFinder(Generic[R]):
         if miss and miss.rejection.code == "not_enough_space":
             in_flight = miss.rejection.subject.partition(", with ")[2].replace(" in", " GB in")
             if isinstance(room := _literal(miss.rejection.found), int | float):
-                hint = f"The roomiest {self.noun} {words} {room:,} GB: {plain(miss.host)}"
+                hint = f"The best {self.noun} {words} {room:,} GB: {plain(miss.host)}"
                 yield hint + (f", with {in_flight}." if in_flight else ".")
 
 

@@ -15,7 +15,7 @@ from schedsvc.shadow import comparison_file
 from schedsvc.shadow.verdicts import Verdict
 from schedsvc.store import decisions
 
-_STOCK_SCHEDULER = "the stock scheduler, as a shadow saw it"
+_STOCK_SCHEDULER = "the stock scheduler, as recorded by a shadow"
 CAUSE_NOT_KEPT = "cause_not_kept"
 
 
@@ -60,12 +60,15 @@ def _stock_decision(line: Mapping[str, Any]) -> Entry:
     why = "; ".join(filter(None, (line["reason"], line["detail"])))
     cause, code, hints = None, None, []
     if stock is None and ours is None:
-        cause = line.get("cause") or "we would have refused it too, but that shadow kept no cause"
+        cause = line.get("cause") or "schedsvc would also have refused it, but the shadow recorded no cause"
         code = line.get("code") or CAUSE_NOT_KEPT
     elif stock is None:
-        cause, code = f"only stock refused it; we would have chosen {ours} ({why})", "refused_only_by_stock"
+        cause, code = (
+            f"only stock refused it; schedsvc would have chosen {ours} ({why})",
+            "refused_only_by_stock",
+        )
     elif line["verdict"] != Verdict.AGREED:
-        hints = [f"We would have {f'chosen {ours}' if ours else 'refused it'}: {why}."]
+        hints = [f"schedsvc would have {f'chosen {ours}' if ours else 'refused it'}: {why}."]
     return Entry(
         at=datetime.fromisoformat(line["at"]).replace(tzinfo=None),
         operation=line["operation"],

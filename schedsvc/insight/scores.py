@@ -23,10 +23,10 @@ def format_score(score: float) -> str:
 def compare(winner: Leader, other: Leader) -> Margin:
     lead, name = winner.total - other.total, plain(other.host)
     if lead < 0 and not math.isclose(winner.total, other.total):
-        return Margin(None, f"A draw by lot decided: {name} scored {format_score(-lead)} more.")
+        return Margin(None, f"A random choice decided: {name} scored {format_score(-lead)} more.")
     by_weigher = winner.lead_over(other)
     if math.isclose(winner.total, other.total) or not by_weigher:
-        return Margin(None, f"It tied with {name}; order or a draw by lot decided.")
+        return Margin(None, f"It tied with {name}; their order or a random choice decided.")
     weigher = max(by_weigher, key=by_weigher.__getitem__)
     sentence = (
         f"{plain(weigher)} decided: it scored the winner {format_score(by_weigher[weigher])} above {name}"
@@ -41,6 +41,6 @@ def winning_margin(record: Record) -> Margin | None:
     if not record.leaders:
         return None
     if len(record.leaders) == 1:
-        return Margin(None, "Nothing else passed, so no weigher decided.")
+        return Margin(None, "No other candidate passed the filters, so no weigher decided.")
     winner, *others = record.leaders
     return compare(winner, max(others, key=lambda leader: leader.total))

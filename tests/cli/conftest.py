@@ -19,7 +19,7 @@ class Result:
 
     @property
     def text(self):
-        """The output, however its lines were broken."""
+        """The output as one line, so that wrapping does not matter."""
         return " ".join(self.out.split())
 
 
@@ -32,15 +32,15 @@ def _check_layout(output):
 
 @pytest.fixture
 def schedsvc(capsys, monkeypatch):
-    """Run the command in this process. Whatever it prints for people must suit a pipe and 80 columns."""
+    """Run the command in this process. Its text output must be printable and fit 80 columns."""
     monkeypatch.setenv("COLUMNS", "80")
 
     def run(*argv):
         capsys.readouterr()
         try:
-            status = main([str(each) for each in argv])
-        except SystemExit as leaving:
-            status = leaving.code
+            status = main([str(word) for word in argv])
+        except SystemExit as exited:
+            status = exited.code
         result = Result(status, *capsys.readouterr())
         if "--json" not in argv and argv[0] != "snapshot":
             _check_layout(result.out)
@@ -51,14 +51,14 @@ def schedsvc(capsys, monkeypatch):
 
 @pytest.fixture
 def office(tmp_path, schedsvc):
-    made = Office(tmp_path, schedsvc)
-    yield made
-    made.close()
+    scheduler = Office(tmp_path, schedsvc)
+    yield scheduler
+    scheduler.close()
 
 
 @pytest.fixture
 def saved(tmp_path):
-    """Write a JSON file, and give its path."""
+    """Write a JSON file, and return its path."""
 
     def save(document, name="case.json"):
         (tmp_path / name).write_text(json.dumps(document))

@@ -1,4 +1,4 @@
-"""A Cinder scheduler in this process, on SQLite, and the commands pointed at its database."""
+"""An in-process Cinder scheduler on SQLite. Calling it runs a command against its database."""
 
 from schedsvc.store import decisions
 from tests.cinder.in_process import Desk
@@ -18,9 +18,9 @@ class Office:
         self.configure()
 
     def configure(self, **options):
-        """For the commands alone."""
-        given = {"DEFAULT": {"default_availability_zone": "az1", **options}}
-        write_ini(self.conf, given, {"database": {"connection": self.url}})
+        """Write the configuration that the commands read. The scheduler does not read it."""
+        defaults = {"DEFAULT": {"default_availability_zone": "az1", **options}}
+        write_ini(self.conf, defaults, {"database": {"connection": self.url}})
 
     def __call__(self, command, *argv):
         return self._schedsvc(command, "--config-file", self.conf, *argv)
@@ -31,15 +31,15 @@ class Office:
         self.desk.outlet.entries.clear()
 
     def create(self, size=1, **details):
-        """The new volume's id."""
+        """Schedule a new volume, and return its id."""
         volume = self.rows.new_volume(size)
         self.send(messages.create_volume(volume, **details))
         return volume["id"]
 
     def volume_type(self, name, **specs):
-        made = self.rows.add("volume_types", name=name)
+        row = self.rows.add("volume_types", name=name)
         for key, value in specs.items():
-            self.rows.add("volume_type_extra_specs", volume_type_id=made["id"], key=key, value=value)
+            self.rows.add("volume_type_extra_specs", volume_type_id=row["id"], key=key, value=value)
 
     def hints(self, size=1, **details):
         (attempt,) = self("explain", "--json", self.create(size, **details)).json["attempts"]

@@ -21,7 +21,7 @@ def ask(schedsvc, cinder_cloud):
 @pytest.fixture
 def explain(ask):
     def explained(resource, attempts=1):
-        """The latest attempt, and the text of them all."""
+        """Return the latest attempt as JSON, and the text output for all attempts."""
 
         def recorded():
             return ask("explain", resource["id"], "--json").json.get("attempts", [])[attempts - 1 :]
@@ -95,7 +95,10 @@ def test_a_refused_retype(api, explain):
     assert (attempt["operation"], attempt["code"]) == ("retype", "capability_mismatch")
     assert "the migration policy is never" in text
     assert f"is met by {FAST} and {SLOW}" in text
-    assert f"could only use {THICK}. A retype with the migration policy on-demand may move." in text
+    assert (
+        f"could only use {THICK}. A retype with the migration policy on-demand can migrate the volume."
+        in text
+    )
 
 
 def test_a_snapshot_is_found_by_its_own_id(api, explain):
@@ -110,9 +113,12 @@ def test_try_and_decide_agree_with_the_daemon(api, ask, schedsvc, cinder_cloud, 
         flags = {"volume_type": "--type", "availability_zone": "--zone"}
         asked = ["--size", size, *(word for name in fields for word in (flags[name], fields[name]))]
         ask("snapshot", *asked, "-o", tmp_path / "now.json")
-        foreseen = ask("try", *asked, "--json").json, schedsvc("decide", "--json", tmp_path / "now.json").json
+        predicted = (
+            ask("try", *asked, "--json").json,
+            schedsvc("decide", "--json", tmp_path / "now.json").json,
+        )
         made.append(api.volume(size, **fields))
-        assert {each["chosen"] for each in foreseen} == {host(made[-1])}
+        assert {each["chosen"] for each in predicted} == {host(made[-1])}
     assert list(map(host, made)) == [SLOW, FAST, TINY, None]
     exported = (tmp_path / "now.json").read_text()
     assert not [secret for secret in (TOKEN, "rabbit://", "mysql") if secret in exported]
@@ -133,7 +139,7 @@ def test_with_the_daemon_stopped_explain_works_and_refresh_says_so(api, ask, exp
     cinder_cloud.lab["scheduler"].stop()
     try:
         assert explain(volume)[0]["chosen"] == host(volume)
-        unheard = ask("refresh", "--wait", 1)
-        assert (unheard.status, "Is it up?" in unheard.text) == (1, True)
+        no_reports = ask("refresh", "--wait", 1)
+        assert (no_reports.status, "Is it up?" in no_reports.text) == (1, True)
     finally:
         cinder_cloud.scheduler()

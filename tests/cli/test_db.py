@@ -7,7 +7,7 @@ from tests.lab.cinder.rows import Rows
 from tests.lab.databases import sql
 
 
-def test_the_tables_come_and_go_and_cinders_are_left_alone(schedsvc, database_url, tmp_path):
+def test_the_tables_are_created_and_dropped_and_cinders_are_left_alone(schedsvc, database_url, tmp_path):
     rows = Rows(database_url).create_tables()
     rows.volume()
     cinders = sa.inspect(rows.engine).get_table_names()
@@ -35,7 +35,7 @@ def test_tables_from_a_newer_release_are_not_touched(office):
     assert office("db", "status", "--json").json["state"] == "newer"
 
 
-def test_a_missing_table_is_noticed_and_can_be_mended(office):
+def test_a_missing_table_is_noticed_and_can_be_repaired(office):
     sql(office.url, "DROP TABLE schedsvc_claims")
     assert office("db", "status", "--json").json["state"] == "damaged"
     assert [

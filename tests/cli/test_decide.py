@@ -71,7 +71,7 @@ def test_a_tie_and_a_draw_are_not_attributed_to_a_weigher(schedsvc, saved):
     assert "It tied with node@san#b" in schedsvc("decide", saved(volume_case(pool("a"), pool("b")))).text
     hosts, conf = (host("big", 64), host("small")), {"filter_scheduler": {"host_subset_size": 2}}
     texts = [schedsvc("decide", saved(compute_case(*hosts, conf=conf, seed=seed))).text for seed in range(6)]
-    assert {("Chosen: small" in text, "A draw by lot decided: big scored" in text) for text in texts} == {
+    assert {("Chosen: small" in text, "A random choice decided: big scored" in text) for text in texts} == {
         (True, True),
         (False, False),
     }

@@ -18,7 +18,7 @@ def office(office):
     return office
 
 
-def test_a_placement_shows_the_funnel_the_scores_and_what_decided(office):
+def test_a_placement_shows_the_filters_the_scores_and_the_deciding_weigher(office):
     office.create(60)
     office.backend("b@lvm", pool("main", 400))
     volume = office.create(60)
@@ -53,7 +53,7 @@ def test_any_id_or_unique_prefix_finds_it(office):
         *((text, "no decision is recorded") for text in ("zz", "%", "_", "", "' OR 1=1 --", "\u2603")),
     ],
 )
-def test_an_id_that_names_no_one_thing_is_an_error(office, typed, problem):
+def test_an_id_that_matches_nothing_or_several_is_an_error(office, typed, problem):
     office.create(), office.create()
     shown = office("explain", typed)
     assert (shown.status, shown.out) == (1, "")
@@ -75,7 +75,7 @@ def test_a_mistyped_value_gets_its_near_match(office):
         ({"iops": ">=4000"}, "Write iops='>= 4000'"),
     ],
 )
-def test_a_spec_that_is_nearly_right_is_put_right(office, specs, hint):
+def test_a_spec_that_is_nearly_right_gets_a_correction(office, specs, hint):
     assert hint in " ".join(office.hints(specs=specs))
 
 
@@ -94,7 +94,7 @@ def refusal(office, size=1, **details):
     return attempt
 
 
-def test_a_full_pool_is_the_cause_though_the_funnel_ends_on_another(office):
+def test_a_full_pool_is_the_cause_though_another_pool_is_rejected_last(office):
     full = refusal(office, 80, specs={"tier": "ssd"})
     assert full["record"]["stages"][-1]["reasons"][0]["code"] == "capability_mismatch"
     assert (full["code"], full["cause"]) == (
@@ -130,7 +130,7 @@ def test_a_disabled_backend_is_the_cause_only_in_its_own_zone(office):
     assert refusal(office, specs={"tier": "gold"}, availability_zones=["az1"])["code"] == "wrong_zone"
 
 
-def test_a_placement_works_out_no_cause(office, monkeypatch):
+def test_a_placement_runs_no_diagnosis(office, monkeypatch):
     monkeypatch.setattr("schedsvc.cinder.scheduling.diagnosed", lambda *_: pytest.fail("it was diagnosed"))
     assert office.desk.create(60) == "a@san#slow"
 
@@ -184,11 +184,11 @@ def test_an_absent_backend_is_not_mistaken_for_a_mistyped_name(office, change, w
 def test_a_backend_that_went_down_afterwards_is_not_blamed(office):
     volume = office.create(80, specs={"tier": "ssd"})
     office.rows.change("services", {}, updated_at=None)
-    then, _, today = office("explain", volume).text.partition("On today's state the cause would be")
+    then, _, today = office("explain", volume).text.partition("On the current state the cause would be")
     assert ("a@san#fast" in then, "is down" in then, "a@san#fast is down" in today) == (True, False, True)
 
 
-def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
+def test_a_silent_backend_is_named_and_no_near_match_is_suggested(office):
     office.rows.service("b@san2")
     found = refusal(office, specs={"volume_backend_name": "san2"})
     assert "b@san2 is up but has sent no report" in found["cause"]
@@ -198,17 +198,17 @@ def test_a_silent_backend_is_named_and_no_near_match_is_pressed(office):
 def test_a_refusal_that_would_not_recur_says_so(office):
     volume = office.create(5000)
     office.backend("b@big", pool("main", 9000))
-    assert "On today's state the same request would go to b@big#main." in office("explain", volume).text
+    assert "On the current state the same request would go to b@big#main." in office("explain", volume).text
 
 
-def test_the_record_is_enough_when_today_cannot_be_read(office, caplog):
+def test_the_record_is_enough_when_the_current_state_cannot_be_read(office, caplog):
     volume = office.create(specs={"dedup": "True"})
     office.configure(scheduler_default_filters="UninstalledFilter")
     assert "Write dedup='<is> True'" in office("explain", volume).text
     assert "using only the record" in caplog.text
 
 
-def test_why_not_there_says_whether_it_used_the_record_or_today(office):
+def test_why_not_there_says_whether_it_used_the_record_or_a_replay(office):
     office.backend(
         "b@many", *(pool(f"p{n}", 100 + n) for n in range(5)), *(pool(f"tiny{n}", n) for n in range(6))
     )
@@ -280,7 +280,7 @@ def test_a_tenants_text_stays_text(office):
 
 
 @pytest.mark.parametrize("record", ["", "[]", '{"format": 99}', '{"format": 1}'])
-def test_a_record_that_cannot_be_read_is_said_to_be(office, record):
+def test_a_record_that_cannot_be_read_is_reported(office, record):
     volume = office.create(5000)
     office.rows.change("schedsvc_decisions", {}, record=record)
     assert "damaged, or from a newer release" in office("explain", volume).text

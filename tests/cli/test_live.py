@@ -1,4 +1,4 @@
-"""fleet, try and snapshot on a scheduler's database."""
+"""The `fleet`, `try` and `snapshot` commands on a scheduler's database."""
 
 import json
 import random
@@ -25,7 +25,7 @@ def office(office):
     return office
 
 
-def test_fleet_shows_capacity_claims_ages_and_what_is_set_aside(office):
+def test_fleet_shows_capacity_claims_ages_and_excluded_hosts(office):
     office.backend(
         "d@odd",
         {"pool_name": "bad", "free_capacity_gb": "lots"},
@@ -38,7 +38,7 @@ def test_fleet_shows_capacity_claims_ages_and_what_is_set_aside(office):
         "5 pools",
         "a@san#slow [########..] 75% 200 800 x4",
         "both@ceph#rbd [###+++....] 60% 40 100",
-        "d@odd#bad is set aside: bad report (free_capacity_gb): wanted",
+        "d@odd#bad is excluded: bad report (free_capacity_gb): wanted",
         "e@off is disabled (moving)",
         f"create {volume}: 30 GB on both@ceph#rbd, in progress",
     ):
@@ -60,17 +60,17 @@ def test_long_names_stay_whole(office):
 
 
 def test_try_and_a_snapshot_agree_with_the_scheduler_to_the_last_gigabyte(office, schedsvc, tmp_path):
-    dice, outcomes = random.Random(1), Counter()
+    rng, outcomes = random.Random(1), Counter()
     for _ in range(12):
-        asked = ("--size", size := dice.randint(5, 40), "--type", "gold")
+        asked = ("--size", size := rng.randint(5, 40), "--type", "gold")
         office("snapshot", *asked, "-o", tmp_path / "now.json")
-        foreseen = {
+        predicted = {
             office("try", *asked, "--json").json["chosen"],
             schedsvc("decide", "--json", tmp_path / "now.json").json["chosen"],
         }
         volume = office.create(size, specs={"tier": "ssd"}, availability_zones=["az1"])
         row = office.rows.one("volumes", id=volume)
-        assert foreseen == {row.cluster_name or row.host}
+        assert predicted == {row.cluster_name or row.host}
         outcomes[row.host] += 1
     assert set(outcomes) == {"a@san#fast", "b@ceph#rbd", None}
 

@@ -72,7 +72,7 @@ def test_health_and_readiness_are_different_questions(vitals):
     assert get(port, "/etc/passwd")[0] == 404
 
 
-def test_a_plugin_cannot_make_series_without_end(vitals):
+def test_a_plugin_cannot_create_unlimited_series(vitals):
     for number in range(metrics.MOST_CAUSES + 50):
         metrics.count_decision("probe", f"code_{number}")
     labels = {"operation": "probe", "outcome": "refused", "cause": "other"}

@@ -1,4 +1,4 @@
-"""A slip in a file, or a form that the client prints, gives the right answer or a message that names it."""
+"""A mistake in a file, or the openstack client's output, gives the right answer or a clear error."""
 
 import json
 
@@ -88,13 +88,13 @@ def test_a_mistake_is_refused_by_name(schedsvc, command, words):
         ),
     ],
 )
-def test_check_remarks_on_each_broken_file(schedsvc, name, status, remarks):
+def test_check_reports_each_broken_file(schedsvc, name, status, remarks):
     checked = schedsvc("check", "--offline", "--json", "--config-file", f"{name}.conf")
-    said = [
+    reported = [
         f"{c['detail']} // {c['fix']}" for c in checked.json["checks"] if c["verdict"] in ("warn", "fail")
     ]
     assert checked.status == status
-    assert [words for words, line in zip(remarks, said, strict=True) if words not in line] == []
+    assert [words for words, line in zip(remarks, reported, strict=True) if words not in line] == []
 
 
 def test_exact_goodness_is_an_option(schedsvc, saved):
@@ -129,7 +129,7 @@ def test_exact_goodness_is_an_option(schedsvc, saved):
         (compute_case(host("a"), conf={"DEFAULT": {"host subset": 2}}), "is not the name of an option"),
     ],
 )
-def test_a_slip_in_a_case_is_refused_by_name(schedsvc, saved, case, words):
+def test_a_mistake_in_a_case_is_refused_by_name(schedsvc, saved, case, words):
     refused = schedsvc("decide", saved(case))
     assert refused.status == 2
     assert words in refused.err
@@ -146,7 +146,7 @@ def test_a_misspelt_count_is_not_taken_for_one(schedsvc, saved):
     )
 
 
-def test_notes_of_ones_own_are_mentioned_and_do_no_harm(schedsvc, saved):
+def test_unrelated_keys_are_reported_and_ignored(schedsvc, saved):
     answer = schedsvc("decide", "--json", saved(compute_case(host("a", rack="r1"), comment="mine"))).json
     assert answer["chosen"] == "a"
     assert answer["caveats"] == [
@@ -158,7 +158,7 @@ def test_notes_of_ones_own_are_mentioned_and_do_no_harm(schedsvc, saved):
 @pytest.mark.parametrize(
     ("text", "passing"), [("False", ["a"]), ("no", ["a"]), (0, ["a"]), ("TRUE", []), (1, [])]
 )
-def test_true_and_false_as_tables_give_them(schedsvc, saved, text, passing):
+def test_booleans_may_be_text_or_numbers(schedsvc, saved, text, passing):
     case = compute_case(host("a", service={"disabled": text}))
     assert schedsvc("decide", "--json", saved(case)).json["passing"] == passing
 
@@ -172,7 +172,7 @@ def test_the_clients_list_of_flavors_serves_a_workload(schedsvc, saved, properti
     assert [each["placed"] for each in run["hosts"]] == [2, 0]
 
 
-def test_a_misspelt_option_beside_a_sound_one_is_named_in_every_form_of_output(schedsvc, tmp_path):
+def test_a_misspelt_option_beside_a_valid_one_is_named_in_every_form_of_output(schedsvc, tmp_path):
     conf, page = tmp_path / "b.conf", tmp_path / "page.html"
     conf.write_text("[DEFAULT]\nscheduler_host_subset_size = 2\ncapacity_weight_multipler = -1\n")
     argv = ("simulate", "fleet.json", "--count", 2, "--compare", conf)
@@ -181,7 +181,7 @@ def test_a_misspelt_option_beside_a_sound_one_is_named_in_every_form_of_output(s
     assert [len(run["caveats"]) for run in schedsvc(*argv, "--json").json["runs"]] == [0, 1]
 
 
-def test_a_pool_whose_figures_make_no_sense_is_not_left_out_in_silence(schedsvc, saved):
+def test_a_pool_whose_figures_make_no_sense_is_excluded_with_a_caveat(schedsvc, saved):
     case = volume_case(pool("good"), {**pool("bad"), "free_capacity_gb": "n/a"})
     (caveat,) = schedsvc("simulate", saved(case), "--json").json["runs"][0]["caveats"]
     assert caveat.startswith("node@san#bad was left out:")

@@ -58,7 +58,7 @@ def test_a_full_anti_affinity_group(tenant, ask, explain):
     assert attempt["code"] == "group_is_full_here"
     assert "blocked by anti-affinity: compute" in text
     assert f"({hints['group']}), which allows 1 on a host" in text
-    assert "today's state" not in text
+    assert "current state" not in text
     assert ask("try", "--like", member["id"], "--json").json["code"] == "group_is_full_here"
 
 
@@ -95,9 +95,9 @@ def test_try_and_decide_agree_with_the_daemon_until_the_cloud_is_full(tenant, as
         ask("snapshot", "--flavor", flavor, "-o", case)
         if not servers:
             assert schedsvc("simulate", case, "--json").json["runs"][0]["placed"] == 2
-        foreseen = ask("try", "--flavor", flavor, "--json"), schedsvc("decide", "--json", case)
+        predicted = ask("try", "--flavor", flavor, "--json"), schedsvc("decide", "--json", case)
         servers += tenant.attempt(flavorRef=flavor)
-        assert {each.json["chosen"] for each in foreseen} == {host(servers[-1])}
+        assert {each.json["chosen"] for each in predicted} == {host(servers[-1])}
     assert sorted(map(str, map(host, servers))) == ["None", "compute2", "compute4"]
     assert free_memory() == {name: free - ram * (name in map(host, servers)) for name, free in before.items()}
     assert {each["uuid"] for h in json.loads(case.read_text())["hosts"] for each in h["instances"]} == {

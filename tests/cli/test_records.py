@@ -1,4 +1,4 @@
-"""What is stored of a decision, and that storing it never gets in a request's way."""
+"""Decision records are stored faithfully, and storing them never delays a request."""
 
 import json
 import threading
@@ -74,7 +74,7 @@ def test_no_plugin_or_tenant_can_make_a_record_larger_than_16_kb(letter, plugins
             assert json.loads(text)["stages"][-1]["reasons"]
 
 
-def test_a_record_that_cannot_be_written_holds_nothing_up_and_is_counted(tmp_path):
+def test_a_record_that_cannot_be_written_blocks_nothing_and_is_counted(tmp_path):
     engine, gate = (
         database.create_engine(sa.make_url(f"sqlite:///{tmp_path}/no-tables.db")),
         threading.Event(),

@@ -90,10 +90,10 @@ def test_explain_reads_the_shadows_file_while_there_are_no_tables(schedsvc, tmp_
     comparisons.add(add("stock-alone", {}, verdicts.INVALID_HOST, ours="a@b#c"))
     comparisons.add(add("placed", {}, verdicts.IN_FLIGHT, "a@b#c", "a@b#d"))
     comparisons.add(add("older", {}, verdicts.AGREED))
-    assert "by the stock scheduler, as a shadow saw it Request: req-1" in explain("both").text
+    assert "by the stock scheduler, as recorded by a shadow Request: req-1" in explain("both").text
     assert f"NoValidHost: {refused.entry.cause}" in explain("both").text
-    assert "only stock refused it; we would have chosen a@b#c" in explain("stock").text
-    assert "Chosen: a@b#c Hint: We would have chosen a@b#d" in explain("placed").text
-    assert "that shadow kept no cause" in explain("older").text
+    assert "only stock refused it; schedsvc would have chosen a@b#c" in explain("stock").text
+    assert "Chosen: a@b#c Hint: schedsvc would have chosen a@b#d" in explain("placed").text
+    assert "the shadow recorded no cause" in explain("older").text
     assert "1 placed, 3 refused" in explain().text
     assert "cannot read" in explain("--shadow-file", tmp_path / "absent").err

@@ -27,7 +27,7 @@ def service(tmp_path, schedsvc):
         bench.engine.dispose()
 
 
-def test_explain_fleet_and_check_need_no_word_of_which_service_it_is(service):
+def test_explain_fleet_and_check_detect_the_service(service):
     bench, ask = service()
     bench.server()
     assert bench.volume(120, id="db-3", volume_type="fast")["state"] == "fault"
@@ -56,12 +56,12 @@ def test_try_decide_and_simulate_agree_with_the_service(service, schedsvc, tmp_p
     assert 3 < fit == schedsvc("simulate", case, "--json").json["runs"][0]["placed"] < 50
     for number in range(fit + 1):
         ask("snapshot", *asked, "-o", case)
-        foreseen = (
+        predicted = (
             ask("try", *asked, "--json").json["chosen"],
             schedsvc("decide", "--json", case).json["chosen"],
         )
         chosen = (bench.volume(40) if kind == "volume" else bench.server())["host"]
-        assert {each and each.partition("#")[0] for each in foreseen} == {chosen}
+        assert {each and each.partition("#")[0] for each in predicted} == {chosen}
         assert (chosen is None) == (number == fit)
 
 
