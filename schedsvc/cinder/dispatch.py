@@ -7,7 +7,7 @@ from oslo_utils.uuidutils import is_uuid_like
 from schedsvc.cinder.nova_client import Compute
 from schedsvc.cinder.operations import admin, backups, cleanup, create, groups, reports, snapshots, volumes
 from schedsvc.cinder.operations.base import CinderOperation, SchedulingOperation
-from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.threads import DaemonExecutor
 
 METHODS: dict[str, type[CinderOperation]] = {
     "create_volume": create.CreateVolume,

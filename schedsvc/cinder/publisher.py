@@ -14,9 +14,8 @@ from schedsvc.rpc import sending
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.rabbit import Transport
 from schedsvc.service import metrics
-from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.recorder import Recorder
-from schedsvc.service.threads import Spool, call_each
+from schedsvc.service.threads import DaemonExecutor, Spool, call_each
 
 _ASK = "publish_service_capabilities"
 _MOST_CALLS = 8

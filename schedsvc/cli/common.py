@@ -15,9 +15,9 @@ from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.frontends import detection
-from schedsvc.insight import export
 from schedsvc.insight.inspector import Inspector, Unavailable
 from schedsvc.nova.db.cell_reads import CellUnavailable
+from schedsvc.snapshot import case_requests
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.sandbox import MAX_COUNT
 from schedsvc.store import database
@@ -175,9 +175,9 @@ def request_asked(args: argparse.Namespace, templates: Mapping[str, dict[str, ob
     if kind_asked(args) == "volume":
         if args.size is None:
             raise UsageError("a volume needs --size")
-        template = export.pick(templates, args.type, "volume type") if args.type else {}
+        template = case_requests.find(templates, args.type, "volume type") if args.type else {}
         return {"size": args.size, "volume_type": _with_specs(template, args), **shared}
-    template = export.pick(templates, args.flavor, "flavor") if args.flavor else {}
+    template = case_requests.find(templates, args.flavor, "flavor") if args.flavor else {}
     template = {**template, **_flavor_overrides(args)}
     if not {"vcpus", "memory_mb"} <= template.keys():
         raise UsageError("a server needs --flavor, or --vcpus and --ram")

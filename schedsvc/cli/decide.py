@@ -1,16 +1,14 @@
 """`schedsvc decide`: run case files through the engine, offline."""
 
 import argparse
-from collections.abc import Mapping
 
 from schedsvc.cli import common, decision_view, screen
 from schedsvc.cli.main import complain
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.frontends import case_files, offline
-from schedsvc.insight import hints
+from schedsvc.insight import hints, views
 from schedsvc.snapshot.cases import CaseError
-from schedsvc.snapshot.sandbox import DryRunResult
 
 _MAX_NAMES = 20
 
@@ -26,15 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def decide_case(case: Mapping[str, object]) -> DryRunResult:
-    sandbox = offline.sandbox(case)
-    return sandbox.decide(offline.request_in(case, sandbox))
-
-
-def decide(path: str) -> DryRunResult:
-    return decide_case(case_files.load(path))
-
-
 def _report(path: str, as_json: bool) -> None:
     case = case_files.load(path)
     sandbox = offline.sandbox(case)
@@ -43,7 +32,7 @@ def _report(path: str, as_json: bool) -> None:
     advice = hints.for_refusal(result.entry, sandbox.noun, sandbox, request)
     caveats = sandbox.offline_caveats([request])
     if as_json:
-        outcome = decision_view.as_json(result.entry, advice)
+        outcome = vars(views.decision(result.entry, advice))
         screen.emit({"case": path, "passing": result.passing, **outcome, "caveats": caveats})
         return
     screen.say(path, screen.HEADING)

@@ -7,13 +7,9 @@ from schedsvc.cli import screen
 from schedsvc.cli.screen import counted, heading, paragraph, say
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Leader, Miss, Record
-from schedsvc.insight import scores, views
+from schedsvc.insight import scores
 
 _DETAIL = " " * 10
-
-
-def as_json(entry: Entry, hints: Sequence[str]) -> dict[str, object]:
-    return vars(views.decision(entry, hints))
 
 
 def show_request(request: Mapping[str, Any], indent: str = "") -> None:

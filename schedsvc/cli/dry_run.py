@@ -26,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _request(inspector: Inspector, kind: str, args: argparse.Namespace) -> dict[str, object]:
     if args.like:
-        return inspector.request_of(args.like)
-    document = common.request_asked(args, inspector.menu(kind))
+        return inspector.request_spec_of(args.like)
+    document = common.request_asked(args, inspector.flavors_or_types(kind))
     if args.image:
         image = inspector.image(args.image)
         document["image"] = {**image, "properties": {**image["properties"], **dict(args.image_property)}}
-    return inspector.completed(kind, document)
+    return inspector.with_api_defaults(kind, document)
 
 
 def _show_decision(entry: Entry, hints: Sequence[str], noun: str) -> None:
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     inspector = common.open_cloud(args)
     document = _request(inspector, kind := common.require_kind(inspector, kind or "compute"), args)
     sandbox = inspector.sandbox(kind)
-    request = sandbox.informed(sandbox.read(document))
+    request = sandbox.with_lookups(sandbox.read(document))
     if not args.like:
         sandbox.require_zone(request)
     with screen.progress("Placing", args.count) as tick:

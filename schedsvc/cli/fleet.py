@@ -37,14 +37,14 @@ def _bar(usage: Usage, size: int) -> str:
 
 
 def _pool_cells(pool: HostView) -> list[str]:
-    if not pool.gauges:
+    if not pool.usages:
         return [pool.note, "-", "-", ""]
-    (usage,) = pool.gauges
+    (usage,) = pool.usages
     return [_bar(usage, 10), f"{usage.free:,.0f}", f"{usage.capacity:,.0f}", pool.note]
 
 
 def _host_cells(host: HostView) -> list[str]:
-    columns = [[u for u in host.gauges if u.resource in resources] for resources in _COLUMNS.values()]
+    columns = [[u for u in host.usages if u.resource in resources] for resources in _COLUMNS.values()]
     return [
         *(_bar(max(usages, key=lambda u: u.share), 6) if usages else "-" for usages in columns),
         host.note,

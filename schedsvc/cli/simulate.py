@@ -11,6 +11,7 @@ from schedsvc.engine.fields import BadField
 from schedsvc.frontends import case_files, offline
 from schedsvc.insight import simulation
 from schedsvc.insight.simulation import SimulationView, WorkloadItem
+from schedsvc.snapshot import case_requests, cases
 from schedsvc.snapshot.cases import CaseError
 
 _DEFAULT_COUNT = 100
@@ -66,7 +67,7 @@ def _workload(
         )
     request = snapshot.get("request")
     if kind:
-        request = common.request_asked(args, simulation.templates(snapshot, kind))
+        request = common.request_asked(args, case_requests.flavors_or_types(snapshot))
     elif args.zone or args.spec or args.project or not isinstance(request, dict):
         raise common.UsageError("say what to place: a workload file, --size or --flavor")
     return [WorkloadItem(request, args.count or _DEFAULT_COUNT)]
@@ -76,8 +77,8 @@ def _workload(
 def run(args: argparse.Namespace) -> int:
     with _errors_in(args.snapshot):
         snapshot = dict(case_files.load(args.snapshot, "the snapshot"))
-        simulation.templates(snapshot, kind := offline.kind_of(snapshot))  # Validates them.
-    items = _workload(args, snapshot, kind)
+        case_requests.flavors_or_types(snapshot)  # Validates them.
+    items = _workload(args, snapshot, cases.kind_of(snapshot))
     setups = {"A": [], "B": args.compare} if args.compare else {"A": []}
     prepared = []
     for letter, changes in setups.items():
@@ -91,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
     order, runs = simulation.arrivals(items, args.seed), []
     with screen.progress("Simulating", len(order) * len(prepared)) as tick:
         for label, sandbox, requests in prepared:
-            caveats = offline.caveats(sandbox, requests)
+            caveats = sandbox.offline_caveats(requests)
             runs.append(simulation.run(label, sandbox, requests, order, tick))
             runs[-1].caveats = caveats
     without = f", without {', '.join(args.without)}" if args.without else ""

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     if requested and args.kind not in (None, requested):
         raise common.UsageError(f"--kind is {args.kind}, but the request is for {requested}")
     kinds = [common.require_kind(inspector, kind)] if (kind := requested or args.kind) else inspector.kinds
-    snapshots = [export.take(inspector, kind) for kind in kinds]
+    snapshots = [export.snapshot(inspector, kind) for kind in kinds]
     snapshot, *others = [taken for taken in snapshots if taken.fleet["hosts"]] or snapshots[:1]
     if others:
         raise common.UsageError("this service has both pools and compute hosts; choose with --kind")

@@ -3,10 +3,9 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
 
 from schedsvc.compute import names
 from schedsvc.compute.host import Aggregate, ComputeService, Host, host_name
@@ -22,7 +21,7 @@ def _decoded(value: object, path: str) -> object:
     try:
         return (json.loads(value) if value else None) if isinstance(value, str) else value
     except (ValueError, RecursionError):
-        raise BadField(path, "JSON", value) from None
+        raise fields.BadField(path, "JSON", value) from None
 
 
 def _json_text(value: object) -> str | None:
@@ -35,7 +34,7 @@ def _platforms(encoded: str | None) -> tuple[tuple[str, ...], ...]:
     path = "supported_instances"
     triples = [fields.texts(entry, path) for entry in optional_sequence(_decoded(encoded, path), path)]
     if any(len(triple) < 3 for triple in triples):
-        raise BadField(path, "triples of architecture, hypervisor and mode", encoded)
+        raise fields.BadField(path, "triples of architecture, hypervisor and mode", encoded)
     return tuple(tuple(map(names.canonical, names.PLATFORM_PROPERTIES, triple)) for triple in triples)
 
 
@@ -47,7 +46,7 @@ def _metrics(value: object) -> dict[str, int]:
         if number is None:
             continue
         if not (isinstance(name, str) and isinstance(number, int | float) and abs(number) < LARGEST):
-            raise BadField("metrics", "names with numbers", entry)
+            raise fields.BadField("metrics", "names with numbers", entry)
         metrics[name] = int(number * 100 if name in _PERCENTAGES else number)
     return metrics
 
@@ -55,7 +54,7 @@ def _metrics(value: object) -> dict[str, int]:
 def _ratio(columns: Mapping[str, object], resource: str) -> float | None:
     value = columns.get(key := f"{resource}_allocation_ratio")
     if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-        raise BadField(key, "a positive number", value)
+        raise fields.BadField(key, "a positive number", value)
     return float(value) if value else None
 
 
@@ -211,10 +210,3 @@ def read_request(value: object, spec: Mapping[str, object] | None = None) -> Com
         boots_from_volume=bool(request.get("is_bfv")),
         spec=request if spec is None else spec,
     )
-
-
-# For callers that do not import engine.fields yet.
-BadField = fields.BadField
-whole, text, texts, text_values = fields.whole, optional_text, fields.texts, fields.text_values
-mapping: Callable[[object, str], Mapping[str, Any]] = optional_mapping
-listed: Callable[[object, str], list[Any]] = optional_sequence

@@ -87,10 +87,3 @@ def request_in(document: Mapping[str, object], fleet: Sandbox[R]) -> R:
     """Return the case's own request, with the case's seed."""
     request = fields.mapping(document.get("request"), "request")
     return fleet.read(request, abs(cases.whole(document.get("seed"), "seed", default=0)))
-
-
-kind_of = cases.kind_of
-
-
-def caveats(fleet: Sandbox[R], requests: Sequence[R]) -> list[str]:
-    return fleet.offline_caveats(requests)

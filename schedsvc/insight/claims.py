@@ -41,7 +41,7 @@ def read(inspector: Inspector, min_age: float) -> list[ListedClaim]:
     """Return the claims of every kind that are at least `min_age` seconds old, oldest first."""
     claims = Claims(lambda *_: None)
     with inspector.connection() as db:
-        inspector.require_ours(db)
+        inspector.require_schedsvc_tables(db)
         claims.load(db, None)
     by_age = sorted(claims.all(), key=lambda claim: claim.created_at)
     return [_listed(c) for c in by_age if c.amounts and seconds_since(c.created_at) >= min_age]
@@ -50,7 +50,7 @@ def read(inspector: Inspector, min_age: float) -> list[ListedClaim]:
 def release(inspector: Inspector, identifier: str) -> list[ListedClaim]:
     """Release the claim with this id, or every claim of the resource with this id. Replicas see it."""
     with inspector.connection() as db:
-        inspector.require_ours(db)
+        inspector.require_schedsvc_tables(db)
     ledger = Ledger(inspector.engine, lambda *_: None, lambda *_: None, not_before=datetime.max)
     with ledger.transaction():
         matching = [claim for claim in ledger.claims.all() if identifier in (claim.id, claim.resource_id)]

@@ -30,7 +30,7 @@ def run(
     advice = hints.for_refusal(first, sandbox.noun, sandbox, request) + sandbox.caveats(request)
     placed, refusal = [first.chosen] if first.chosen else [], None
     if first.chosen and count > 1:
-        placed, refusal = sandbox.series(request, count, tick)
+        placed, refusal = sandbox.place_many(request, count, tick)
     view = DryRunView(
         **vars(views.decision(first, advice)),
         passing=result.passing,

@@ -19,11 +19,11 @@ from schedsvc.engine.record import Leader, Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
 from schedsvc.insight import hints, scores, views
-from schedsvc.insight.inspector import Inspector, Unavailable, within
+from schedsvc.insight.inspector import Inspector, Unavailable, with_timeout
 from schedsvc.insight.names import ids_named
 from schedsvc.insight.records import DecisionSource
 from schedsvc.snapshot.cases import CaseError
-from schedsvc.snapshot.sandbox import Sandbox, spellings
+from schedsvc.snapshot.sandbox import Sandbox, aliases
 from schedsvc.store import database
 from schedsvc.volume import names
 
@@ -174,7 +174,7 @@ def recent_refusals(sources: Sequence[DecisionSource], since: datetime) -> tuple
 
 
 def _matches_host(query: str, name: str) -> bool:
-    return query.lower() in map(str.lower, spellings(name))
+    return query.lower() in map(str.lower, aliases(name))
 
 
 def _absent(source: Literal["record", "today"], host: str, why: Rejection) -> HostVerdict:
@@ -240,7 +240,7 @@ class Explainer:
         kind = self._kind(entry)
         if kind not in self._sandboxes and kind in self._inspector.kinds:
             try:
-                self._sandboxes[kind] = within(_READ_TIMEOUT, lambda: self._inspector.sandbox(kind))
+                self._sandboxes[kind] = with_timeout(_READ_TIMEOUT, lambda: self._inspector.sandbox(kind))
             except (ConfigError, Unavailable, TimeoutError, sa.exc.SQLAlchemyError) as error:
                 self._mark_unreadable(kind, error)
         return self._sandboxes.get(kind)
@@ -253,8 +253,8 @@ class Explainer:
         """Return the rebuilt request, or None, and the parts of it that the record does not hold."""
         try:
             if sandbox := self._current_state(entry):
-                request, missing = sandbox.recall(entry)
-                return sandbox.informed(request), missing
+                request, missing = sandbox.request_from_entry(entry)
+                return sandbox.with_lookups(request), missing
         except (CaseError, InvalidRequest, LookupError):
             pass
         return None, []
@@ -272,7 +272,7 @@ class Explainer:
         request, missing = self._rebuild_request(entry)
         sandbox, noun = self._current_state(entry), self.noun(entry)
         try:
-            return within(
+            return with_timeout(
                 _READ_TIMEOUT, lambda: hints.for_refusal(entry, noun, sandbox, None if missing else request)
             )
         except TimeoutError as error:
@@ -296,8 +296,8 @@ class Explainer:
         if query in verdicts:
             return [verdicts[query]], []
         sandbox, (request, missing) = self._current_state(entry), self._rebuild_request(entry)
-        present = [host.name for host in sandbox.members()] if sandbox else []
-        absent = sandbox.absences() if sandbox else {}
+        present = [host.name for host in sandbox.host_views()] if sandbox else []
+        absent = sandbox.excluded() if sandbox else {}
         # If a whole backend was unusable at the time, that is the answer for each of its pools.
         for verdict in recorded:
             if verdict.outcome == "absent" and names.covers(verdict.host, query):
@@ -316,7 +316,7 @@ class Explainer:
             return list(verdicts.values())[:_MAX_HOSTS], missing if others else []
         if others or sandbox is None:
             raise NotFound(f"the record does not name {plain(query)}, and the request cannot be replayed")
-        known = [form for name in (*present, *absent) for form in spellings(name)]
+        known = [form for name in (*present, *absent) for form in aliases(name)]
         close = hints.near_match(query, known)
         raise NotFound(
             f"no {sandbox.noun} is named {quoted(query)}" + f"; did you mean {close}?" * bool(close)

@@ -64,13 +64,9 @@ def _conf(inspector: Inspector, kind: str) -> dict[str, object]:
     return {section: redacted(options) for section, options in sections.items()}
 
 
-def take(inspector: Inspector, kind: str) -> Snapshot:
+def snapshot(inspector: Inspector, kind: str) -> Snapshot:
     sandbox = inspector.sandbox(kind)
     sandbox.load_inventories()
     items = {name: shareable(kind, item) for name, item in inspector.flavors_or_types(kind).items()}
     now, conf = sandbox.environment.now, _conf(inspector, kind)
     return Snapshot(kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export())
-
-
-pick = case_requests.find
-MENUS = case_requests.SECTION_OF

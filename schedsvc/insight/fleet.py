@@ -31,7 +31,7 @@ class FleetView:
 
 
 def _capacity(host: HostView) -> CapacityView:
-    resources = [{**asdict(usage), "free": usage.free} for usage in host.gauges]
+    resources = [{**asdict(usage), "free": usage.free} for usage in host.usages]
     age = round(seconds_since(host.reported_at), 1) if host.reported_at else None
     return CapacityView(host.name, host.zone, resources, host.reported_at, age)
 
@@ -45,12 +45,12 @@ class Fleet:
         self.claims = inspector.claims(kind)
         self.inventory_error: Unavailable | None = None
         try:
-            sandbox.take_stock()
+            sandbox.load_inventories()
         except Unavailable as error:
             self.inventory_error = error
-        self.hosts, self.unusable_hosts = sandbox.members(), sandbox.unusable_members()
-        self.unusable: dict[str, Rejection] = dict(sandbox.absences())
-        self.unusable.update((host.name, host.trouble) for host in self.hosts if host.trouble)
+        self.hosts, self.unusable_hosts = sandbox.host_views(), sandbox.excluded_pool_views()
+        self.unusable: dict[str, Rejection] = dict(sandbox.excluded())
+        self.unusable.update((host.name, host.problem) for host in self.hosts if host.problem)
         self.kept = inspector.kept_allocations()
 
     def view(self) -> FleetView:

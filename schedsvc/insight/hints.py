@@ -124,7 +124,7 @@ class _HintFinder(Generic[R]):
 
     @cached_property
     def traits(self) -> Mapping[str, Mapping[str, object]]:
-        return self.sandbox.traits() if self.sandbox else {}
+        return self.sandbox.capabilities() if self.sandbox else {}
 
     @cached_property
     def replay(self) -> Entry | None:
@@ -167,7 +167,7 @@ class _HintFinder(Generic[R]):
             yield from self._spec_hints(why, wanted, record)
         elif why.code == "wrong_zone":
             zones = (
-                [host.zone for host in self.sandbox.members()]
+                [host.zone for host in self.sandbox.host_views()]
                 if self.sandbox
                 else _recorded_values(record, why)
             )
@@ -182,7 +182,7 @@ class _HintFinder(Generic[R]):
         host_values = {name: traits[key] for name, traits in self.traits.items() if key in traits}
         if suitable := [name for name, value in host_values.items() if _matches(wanted, value)]:
             # The spec is right, so the hosts that satisfy it were rejected for another reason.
-            absent = self.sandbox.absences() if self.sandbox else {}
+            absent = self.sandbox.excluded() if self.sandbox else {}
             backends = map(backend_of, suitable)
             if down := [
                 name for name in backends if name in absent and _was_absent(record, name, absent[name])

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, TypeVar
@@ -20,11 +22,11 @@ from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import plain
 from schedsvc.insight.check.findings import Finding
 from schedsvc.insight.check.ineffective_options import OptionChecker
-from schedsvc.nova.reservations.kept import KeptAllocation as KeptAllocation
 from schedsvc.rpc import rabbit, sending
-from schedsvc.service.plugin_lookups import PluginLookups, awaited
+from schedsvc.service.plugin_lookups import PluginLookups
 from schedsvc.service.process import Process
 from schedsvc.service.threads import in_background
+from schedsvc.service.waiting import blocking
 from schedsvc.snapshot.redaction import shareable
 from schedsvc.snapshot.sandbox import Environment, FleetView, Sandbox
 from schedsvc.store import database, schema
@@ -44,6 +46,16 @@ class Image(TypedDict):
     id: str
     disk_format: str | None
     properties: dict[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class KeptAllocation:
+    server: str
+    host: str
+    created_at: datetime
+    reason: str
+    command: str
+    """It frees what we claimed, and leaves anything else that the server holds."""
 
 
 def with_timeout(seconds: float, work: Callable[[], T]) -> T:
@@ -82,7 +94,7 @@ def _run_lookups(fleet: FleetView, request: object) -> Mapping[object, object]:
         return sorted({name.partition("/")[0] for name in names}) if fleet.kind == "compute" else names
 
     lookups = PluginLookups()
-    return awaited(lambda: lookups.gathered(fleet.policy, request, host_names))
+    return blocking(lambda: lookups.gathered(fleet.policy, request, host_names))
 
 
 class Inspector(ABC):
@@ -212,22 +224,6 @@ class Inspector(ABC):
                 f"{self.own_table}, so it is not {self.name}'s database"
             )
 
-    def menu(self, kind: str) -> dict[str, dict[str, object]]:
-        return self.flavors_or_types(kind)
-
-    def completed(self, kind: str, request: dict[str, object]) -> dict[str, object]:
-        return self.with_api_defaults(kind, request)
-
-    def request_of(self, server: str) -> dict[str, object]:
-        return self.request_spec_of(server)
-
-    def require_ours(self, db: sa.Connection) -> None:
-        return self.require_schedsvc_tables(db)
-
-    @property
-    def hears_reports(self) -> bool:
-        return self.receives_reports
-
     def ask_for_reports(self) -> None:
         for method, version, topic in self.report_requests:
             sending.cast(self.transport, method, version, topic=topic, fanout=True)
@@ -242,9 +238,3 @@ class Inspector(ABC):
                 claims.load(db, None)
         holding = (claim for claim in loaded if claim and claim.amounts and claim.service == service)
         return sorted(holding, key=lambda claim: claim.created_at)
-
-
-within = with_timeout
-whereabouts = database_label
-is_unborn = is_missing_sqlite_file
-has_our_tables = has_schedsvc_tables

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain
-from schedsvc.insight.inspector import Inspector, Unavailable, has_our_tables, whereabouts
+from schedsvc.insight.inspector import Inspector, Unavailable, database_label, has_schedsvc_tables
 from schedsvc.shadow import comparison_file
 from schedsvc.shadow.verdicts import Verdict
 from schedsvc.store import decisions
@@ -122,14 +122,14 @@ def sources(inspector: Inspector, shadow_file: Path | None = None) -> list[Decis
     if shadow_file is not None:
         return [_ShadowFile(shadow_file)]
     with inspector.connection() as db:
-        available: list[DecisionSource] = [_DecisionTable(inspector)] if has_our_tables(db) else []
+        available: list[DecisionSource] = [_DecisionTable(inspector)] if has_schedsvc_tables(db) else []
         if "shadow_file" not in inspector.conf.schedsvc:
-            inspector.require_ours(db)
+            inspector.require_schedsvc_tables(db)
         elif os.path.isfile(path := Path(inspector.conf.schedsvc.shadow_file)):
             available.append(_ShadowFile(path))
         elif not available:
             raise Unavailable(
-                f"the database {whereabouts(inspector.engine)} has no schedsvc tables, which the "
+                f"the database {database_label(inspector.engine)} has no schedsvc tables, which the "
                 f"daemon creates when it first starts, and no shadow has written {plain(path)} "
                 "(see --shadow-file)"
             )

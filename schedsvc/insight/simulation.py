@@ -13,11 +13,11 @@ from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest, R
 from schedsvc.engine.fleet import Floats
 from schedsvc.engine.text import quoted
-from schedsvc.insight import explain, export, hints
+from schedsvc.insight import explain, hints
 from schedsvc.snapshot import case_keys, case_requests
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.hosts import HostSandbox
-from schedsvc.snapshot.sandbox import MAX_COUNT, Sandbox, spellings
+from schedsvc.snapshot.sandbox import MAX_COUNT, Sandbox, aliases
 
 MAX_ITEMS = 1000
 
@@ -122,11 +122,6 @@ class Run:
         )
 
 
-def templates(snapshot: Mapping[str, object], kind: str) -> dict[str, dict[str, object]]:
-    """Return the snapshot's volume types or flavors by name."""
-    return case_requests.menu(kind, snapshot.get(key := export.MENUS[kind]), key)
-
-
 def read_workload(
     workload: Mapping[str, object], snapshot: Mapping[str, object], kind: str
 ) -> list[WorkloadItem]:
@@ -135,7 +130,7 @@ def read_workload(
     key, what = _TEMPLATE_KEYS[kind]
     entries, known, items = (
         fields.sequence(workload.get("requests"), "requests"),
-        templates(snapshot, kind),
+        case_requests.flavors_or_types(snapshot),
         [],
     )
     if not 0 < len(entries) <= MAX_ITEMS:
@@ -144,11 +139,11 @@ def read_workload(
         request = dict(fields.mapping(entry, path := f"requests[{index}]"))
         count = request.pop("count", 1)
         case_keys.require(
-            {name: None for name in request if case_keys.meant(name, ["count"])}, ["count"], path
+            {name: None for name in request if case_keys.closest(name, ["count"])}, ["count"], path
         )
         items.append(WorkloadItem(request, fields.whole(count, f"{path}.count", least=1)))
         if isinstance(name := request.get(key), str):
-            request[key] = export.pick(known, name.strip(), what)
+            request[key] = case_requests.find(known, name.strip(), what)
     if (total := sum(item.count for item in items)) > MAX_COUNT:
         raise CaseError(f"the counts add up to {total:,}, over the limit of {MAX_COUNT:,}")
     return items
@@ -156,7 +151,7 @@ def read_workload(
 
 def prepare(sandbox: Sandbox[R], without: Sequence[str]) -> None:
     """Remove the hosts that match a pattern in `without`, and derive any inventories that are missing."""
-    names = {host.name: spellings(host.name) for host in sandbox.members()}
+    names = {host.name: aliases(host.name) for host in sandbox.host_views()}
     for pattern in without:
         matches = [name for name, forms in names.items() if any(fnmatchcase(form, pattern) for form in forms)]
         if not matches:
@@ -181,8 +176,8 @@ def read_requests(sandbox: Sandbox[R], items: Sequence[WorkloadItem], seed: int)
 
 
 def _utilisation(sandbox: Sandbox[R], name: str) -> float:
-    host = sandbox.member(name)
-    return math.nan if host.trouble or host.fullness is None else host.fullness
+    host = sandbox.host_view(name)
+    return math.nan if host.problem or host.fullness is None else host.fullness
 
 
 def arrivals(items: Sequence[WorkloadItem], seed: int) -> list[int]:
@@ -195,7 +190,7 @@ def arrivals(items: Sequence[WorkloadItem], seed: int) -> list[int]:
 def run(
     label: str, sandbox: Sandbox[R], requests: list[R], order: Sequence[int], tick: Callable[[], object]
 ) -> Run:
-    names = [host.name for host in sandbox.members()]
+    names = [host.name for host in sandbox.host_views()]
     positions = {name: index for index, name in enumerate(names)}
     before = np.array([_utilisation(sandbox, name) for name in names], dtype=np.float64)
     filters = [name for name, _ in sandbox.policy.filters]
@@ -210,7 +205,7 @@ def run(
     causes: dict[tuple[int, str], str] = {}
     sample(0)
     for sent, index in enumerate(order, 1):
-        record, requests[index] = sandbox.take(requests[index])
+        record, requests[index] = sandbox.place(requests[index])
         if record.chosen:
             result.by_host[record.chosen] += 1
             result.after[positions[record.chosen]] = _utilisation(sandbox, record.chosen)

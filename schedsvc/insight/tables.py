@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.text import plain, quoted
-from schedsvc.insight.inspector import Inspector, is_unborn, whereabouts
+from schedsvc.insight.inspector import Inspector, database_label, is_missing_sqlite_file
 from schedsvc.store import daemons, migrate, migrations, schema
 
 _VERSION = sa.Table(migrate.VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32)))
@@ -31,8 +31,8 @@ class Status:
 
 def status(inspector: Inspector) -> Status:
     scripts = ScriptDirectory(Path(migrations.__file__).parent)
-    head, location = scripts.get_current_head(), whereabouts(inspector.engine)
-    if is_unborn(inspector.engine) and not inspector.own_table:
+    head, location = scripts.get_current_head(), database_label(inspector.engine)
+    if is_missing_sqlite_file(inspector.engine) and not inspector.own_table:
         return Status(location, "absent", None, head, {})
     with inspector.connection() as db:
         inspector.require_own_table(db)
@@ -59,7 +59,7 @@ def upgrade(inspector: Inspector) -> None:
 
 def running_daemons(inspector: Inspector) -> Collection[str]:
     """Return the hosts on which a daemon runs. A shadow writes no heartbeat, so it is not included."""
-    if is_unborn(inspector.engine):
+    if is_missing_sqlite_file(inspector.engine):
         return ()
     with inspector.connection() as db:
         return daemons.running(db) if sa.inspect(db).has_table(schema.journal.name) else ()

@@ -12,6 +12,7 @@ from oslo_utils.uuidutils import is_uuid_like
 from schedsvc.compute import reading
 from schedsvc.compute.nova_objects import OBJECTS
 from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.rpc.messages import Message
 
@@ -34,7 +35,7 @@ class Call:
 
     @property
     def is_move(self) -> bool:
-        """The server exists already."""
+        """Whether the server exists already."""
         return bool(self.request.destination.cell or self.request.ignore_hosts)
 
     @property
@@ -47,25 +48,18 @@ class Call:
 
 
 def _from_older_arguments(args: Mapping[str, Any]) -> dict[str, Any]:
-    """Before version 4.3 a request came as two plain dicts."""
-    old = reading.mapping(args.get("request_spec"), "request_spec")
-    server = reading.mapping(old.get("instance_properties"), "request_spec.instance_properties")
-    given = reading.mapping(args.get("filter_properties"), "filter_properties")
+    """Convert the two plain dicts in which a request came before RPC version 4.3."""
+    old = fields.optional_mapping(args.get("request_spec"), "request_spec")
+    server = fields.optional_mapping(old.get("instance_properties"), "request_spec.instance_properties")
+    given = fields.optional_mapping(args.get("filter_properties"), "filter_properties")
     group = given.get("instance_group")
     if not group and given.get("group_updated"):
         group = {key: given.get(f"group_{key}") for key in ("uuid", "policies", "hosts", "members")}
     from_server = ("numa_topology", "pci_requests", "project_id", "user_id", "availability_zone")
-    from_given = (
-        "ignore_hosts",
-        "force_hosts",
-        "force_nodes",
-        "scheduler_hints",
-        "requested_destination",
-        "retry",
-    )
+    about_hosts = ("ignore_hosts", "force_hosts", "force_nodes", "requested_destination")
     return {
         **{key: server.get(key) for key in from_server},
-        **{key: given.get(key) for key in from_given},
+        **{key: given.get(key) for key in (*about_hosts, "scheduler_hints", "retry")},
         "instance_uuid": server.get("uuid"),
         "instance_group": group,
         "num_instances": old.get("num_instances"),
@@ -75,7 +69,7 @@ def _from_older_arguments(args: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _without_secrets(value: Any) -> Any:
-    """Errors quote the values at fault, wherever they stand."""
+    """Remove the cells' URLs at any depth, because an error message may quote any value."""
     if isinstance(value, dict):
         return {key: _without_secrets(item) for key, item in value.items() if key not in _CELL_SECRETS}
     return [_without_secrets(item) for item in value] if isinstance(value, list) else value
@@ -84,18 +78,18 @@ def _without_secrets(value: Any) -> Any:
 def decode(message: Message) -> Call:
     args = message.args
     given = OBJECTS.fields(args["spec_obj"]) if "spec_obj" in args else _from_older_arguments(args)
-    fields = reading.mapping(given, "spec_obj")
+    spec_obj = fields.optional_mapping(given, "spec_obj")
     try:
-        spec = _without_secrets(OBJECTS.flattened(fields))
+        spec = _without_secrets(OBJECTS.flattened(spec_obj))
     except (AttributeError, RecursionError):
         raise InvalidRequest("spec_obj holds an object with no fields, or is nested too deeply") from None
-    request = replace(reading.read_request(spec, fields), seed=random.getrandbits(48))
-    named = reading.texts(args.get("instance_uuids"), "instance_uuids")
-    count = len(named) or reading.whole(spec.get("num_instances"), "num_instances", 1, least=1)
+    request = replace(reading.read_request(spec, spec_obj), seed=random.getrandbits(48))
+    named = fields.texts(args.get("instance_uuids"), "instance_uuids")
+    count = len(named) or fields.whole(spec.get("num_instances"), "num_instances", 1, least=1)
     if count > MAX_SERVERS:
         raise InvalidRequest(f"one request may place at most {MAX_SERVERS} servers, not {count}")
     if not all(len(each) == 36 and is_uuid_like(each) for each in named) or len(set(named)) < len(named):
-        raise reading.BadField("instance_uuids", "a list of different UUIDs", list(named))
+        raise fields.BadField("instance_uuids", "a list of different UUIDs", list(named))
     objects = bool(args.get("return_objects"))
     return Call(
         message,

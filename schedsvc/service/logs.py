@@ -1,4 +1,4 @@
-"""Set up oslo.log so that a configuration written for the stock scheduler gets our messages too."""
+"""Set up oslo.log and change its levels, so that settings meant for the stock scheduler apply to us too."""
 
 import configparser
 import logging
@@ -12,6 +12,8 @@ from schedsvc.config.loading import ConfigError, option_label
 from schedsvc.engine.text import describe, plain, quoted
 
 LOG = logging.getLogger(__name__)
+
+LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 
 _LOG_CONFIG = option_label("log_config_append")
 _LOG_CONFIG_SECTIONS = ("loggers", "handlers", "formatters")
@@ -78,3 +80,31 @@ def follow_stocks_logger(project: str) -> None:
     if project != ours.name:
         ours.parent = logging.root if ours.handlers else logging.getLogger(f"{project}.scheduler")
         ours.setLevel(ours.level)  # This makes every logger work out its effective level again.
+
+
+def _loggers(prefix: str, alias: str) -> list[logging.Logger]:
+    """A prefix that would select the stock scheduler's loggers, under `alias`, selects ours too."""
+    ours = alias.startswith(prefix) or prefix.startswith(alias)
+    return [
+        logger
+        for name, logger in list(logging.root.manager.loggerDict.items())
+        if isinstance(logger, logging.Logger)
+        and (name.startswith("schedsvc") if ours and not name.startswith(prefix) else name.startswith(prefix))
+        and (prefix or _is_service_logger(name))
+    ]
+
+
+def _is_service_logger(name: str) -> bool:
+    # Libraries that log whole statements or HTTP headers are changed only when asked for by name.
+    return name.startswith(("schedsvc", "oslo"))
+
+
+def get_levels(prefix: str, alias: str) -> dict[str, str]:
+    return {
+        logger.name: logging.getLevelName(logger.getEffectiveLevel()) for logger in _loggers(prefix, alias)
+    }
+
+
+def set_levels(prefix: str, alias: str, level: str) -> None:
+    for logger in _loggers(prefix, alias):
+        logger.setLevel(level)

@@ -35,8 +35,8 @@ from schedsvc.service.operation import (
     Operation,
     Retry,
 )
-from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.recovery import Attempt, Recovery
+from schedsvc.service.threads import DaemonExecutor
 from schedsvc.service.waiting import Wait, WaitingOperations
 
 LOG = logging.getLogger(__name__)

@@ -1,57 +1,24 @@
 """Run the look-ups of filters and weighers outside the scheduling thread."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.text import describe
-from schedsvc.service.waiting import Wait, blocking
+from schedsvc.service.threads import DaemonExecutor
+from schedsvc.service.waiting import Wait
 
 LOG = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 LONGEST_WAIT = 30.0
 
 
-class DaemonExecutor:
-    """A thread pool for blocking calls. Unlike ThreadPoolExecutor, it never delays the process's exit."""
-
-    def __init__(self, name: str, most: int) -> None:
-        self._name = name
-        self._unstarted = threading.Semaphore(most)
-        self._idle = threading.Semaphore(0)
-        self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-
-    def submit(self, work: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        self._queue.put((future, work))
-        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._loop, name=self._name, daemon=True).start()
-        return future
-
-    def _loop(self) -> None:
-        while True:
-            future, work = self._queue.get()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(work())
-                except Exception as error:
-                    future.set_exception(error)
-            del future, work
-            self._idle.release()
-
-
 _LOOKUPS = DaemonExecutor("lookups", 8)
-
-
-awaited = blocking
 
 
 class PluginLookups:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import tenacity
 
@@ -33,6 +33,34 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name=name, daemon=True).start()
     return future
+
+
+class DaemonExecutor:
+    """A thread pool for blocking calls. Unlike ThreadPoolExecutor, it never delays the process's exit."""
+
+    def __init__(self, name: str, max_workers: int) -> None:
+        self._name = name
+        self._unstarted = threading.Semaphore(max_workers)
+        self._idle = threading.Semaphore(0)
+        self._queue: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._queue.put((future, work))
+        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._loop, name=self._name, daemon=True).start()
+        return future
+
+    def _loop(self) -> None:
+        while True:
+            future, work = self._queue.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
+            del future, work
+            self._idle.release()
 
 
 def every(seconds: float, name: str, work: Callable[[], object], stopping: threading.Event) -> None:

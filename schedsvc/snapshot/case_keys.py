@@ -91,6 +91,3 @@ def require(keys: Iterable[str], known: Collection[str], path: str) -> None:
 def ignored(keys: Iterable[str], known: Collection[str], path: str) -> list[str]:
     """Return a warning for each unknown key, where people may keep notes. A misspelling still raises."""
     return [f"{problem}, which was ignored." for problem in _unknown(keys, known, path)]
-
-
-meant = closest

@@ -78,7 +78,3 @@ def server(document: Mapping[str, object]) -> dict[str, object]:
     if "is_bfv" in document:
         request["is_bfv"] = cases.flag(document["is_bfv"], "request.is_bfv")
     return request
-
-
-def menu(kind: str, value: object, key: str) -> dict[str, dict[str, object]]:
-    return flavors_or_types({"service": kind, key: value})

@@ -1,12 +1,10 @@
 """The case format: one decision's hosts, request and options in a JSON object. A snapshot is a case too."""
 
 import difflib
-import pkgutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from oslo_utils.strutils import bool_from_string
 
@@ -125,17 +123,3 @@ def no_such(what: str, name: str, known: Collection[str]) -> CaseError:
     some = ", ".join(map(quoted, sorted(known)[:_MAX_LISTED])) + " and more" * (len(known) > _MAX_LISTED)
     advice = f"did you mean {plain(by_lower[close[0]])}?" if close else f"there are {some or 'none'}"
     return CaseError(f"no {what} is named {quoted(name)}; {advice}")
-
-
-def expect(value: object, kind: type, path: str) -> Any:
-    if kind is int:
-        return whole(value, path)
-    return fields.sequence(value, path) if kind is list else fields.mapping(value, path)
-
-
-def load(path: str, what: str) -> dict[str, Any]:
-    return dict(pkgutil.resolve_name("schedsvc.frontends.case_files:load")(path, what))
-
-
-def configuration(case: dict[str, Any]) -> Any:
-    return pkgutil.resolve_name("schedsvc.frontends.case_files:configuration")(case)

@@ -55,14 +55,6 @@ class HostView:
     """Why it cannot take any request, if it cannot."""
 
     @property
-    def gauges(self) -> tuple[Usage, ...]:
-        return self.usages
-
-    @property
-    def trouble(self) -> Rejection | None:
-        return self.problem
-
-    @property
     def fullness(self) -> float | None:
         """Return the share in use of its scarcest resource."""
         return max((usage.share for usage in self.usages), default=None)
@@ -196,41 +188,7 @@ class Sandbox(FleetView, Generic[R]):
             tick()
         return placed, None
 
-    def members(self) -> list[HostView]:
-        return self.host_views()
-
-    def member(self, name: str) -> HostView:
-        return self.host_view(name)
-
-    def unusable_members(self) -> list[HostView]:
-        return self.excluded_pool_views()
-
-    def absences(self) -> Mapping[str, Rejection]:
-        return self.excluded()
-
-    def traits(self) -> Mapping[str, Mapping[str, object]]:
-        return self.capabilities()
-
-    def recall(self, entry: Entry) -> tuple[R, list[str]]:
-        return self.request_from_entry(entry)
-
-    def informed(self, request: R) -> R:
-        return self.with_lookups(request)
-
-    def take(self, request: R) -> tuple[Record, R]:
-        return self.place(request)
-
-    def take_stock(self) -> None:
-        return self.load_inventories()
-
-    def series(self, request: R, count: int, tick: Callable[[], object]) -> tuple[list[str], Entry | None]:
-        return self.place_many(request, count, tick)
-
     def _result(self, summary: Mapping[str, object], record: Record, passing: Iterable[str]) -> DryRunResult:
         cause = None if record.chosen else record.cause()
         entry = Entry(self.environment.now, "try", None, None, summary, record.chosen, cause, record)
         return DryRunResult(entry, sorted(passing))
-
-
-spellings = aliases
-Trial = DryRunResult

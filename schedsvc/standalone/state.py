@@ -10,8 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from schedsvc.compute.reading import BadField
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fields import BadField
 from schedsvc.engine.fleet import Fleet
 from schedsvc.engine.record import Miss, summarise
 from schedsvc.standalone import reports

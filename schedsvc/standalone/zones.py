@@ -13,8 +13,7 @@ from oslo_config import cfg
 from schedsvc.client import VERSION
 from schedsvc.engine.text import describe
 from schedsvc.rpc.rabbit import Transport
-from schedsvc.service.plugin_lookups import DaemonExecutor
-from schedsvc.service.threads import every
+from schedsvc.service.threads import DaemonExecutor, every
 from schedsvc.standalone import bus, options
 from schedsvc.standalone.settings import ZoneAddress
 

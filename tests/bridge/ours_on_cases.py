@@ -3,9 +3,9 @@
 import json
 import sys
 
-from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from tests.compute import compute_cases
+from tests.snapshot.deciding import decide_case
 
 
 def _reasons(record):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from tests.bridge.cases import BLAZAR, compute_case, host
 from tests.bridge.service_env import SITE
 from tests.bridge.test_cinder_plugins import volume_case
+from tests.snapshot.deciding import decide_case
 
 
 @pytest.mark.parametrize(

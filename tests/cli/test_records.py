@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
-from schedsvc.cli.decide import decide_case
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Leader, Miss, Record, Score, Stage
@@ -19,6 +18,7 @@ from schedsvc.store import database, decisions, migrate
 from schedsvc.store.database import utcnow
 from tests.cli.samples import volume_case
 from tests.lab.cinder.messages import pool
+from tests.snapshot.deciding import decide_case
 
 
 def entry(resource="v1", chosen=None, at=None, **more):

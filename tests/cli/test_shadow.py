@@ -3,7 +3,6 @@ from functools import partial
 
 import pytest
 
-from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from schedsvc.shadow import comparison_file, verdicts
 from schedsvc.shadow.verdicts import Assessment, Comparison, Verdict
@@ -12,6 +11,7 @@ from tests.cli.samples import volume_case
 from tests.lab.basics import write_ini
 from tests.lab.cinder.messages import pool
 from tests.lab.cinder.rows import Rows
+from tests.snapshot.deciding import decide_case
 
 UNEXPLAINED = Assessment(
     Verdict.UNKNOWN, "we rank stock's choice lower", "CapacityWeigher scores our choice 1 higher"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from schedsvc.cli import decide
 from schedsvc.config.loading import ConfigError
 from schedsvc.nova.db.cell_urls import expand
 from tests.compute.compute_cases import plan
+from tests.snapshot.deciding import decide_file
 
 CASES = Path(__file__).parents[1] / "cases"
 BASE = json.loads((CASES / "compute-default-architecture.json").read_text())
@@ -37,7 +37,7 @@ def winners(compute_case):
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("compute-*.json")), ids=lambda path: path.stem)
 def test_the_case_is_right(path):
-    verdict = decide.decide(str(path))
+    verdict = decide_file(str(path))
     assert {"passing": verdict.passing, "chosen": verdict.record.chosen} == json.loads(path.read_text())[
         "expect"
     ]

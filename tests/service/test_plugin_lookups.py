@@ -1,6 +1,6 @@
 import threading
 
-from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.threads import DaemonExecutor
 from tests.lab.basics import wait_for
 
 

@@ -43,10 +43,10 @@ CINDER = Daemon(
     exchange="openstack",
     topic="cinder-scheduler",
     rpc_version="3.12",
-    methods="""create_backup create_group create_snapshot create_volume do_cleanup extend_volume get_log_levels
-        get_pools manage_existing manage_existing_snapshot migrate_volume migrate_volume_to_host
-        notify_service_capabilities oslo_rpc_server_ping retype set_log_levels update_service_capabilities
-        validate_host_capacity work_cleanup""",
+    methods="""create_backup create_group create_snapshot create_volume do_cleanup extend_volume
+        get_log_levels get_pools manage_existing manage_existing_snapshot migrate_volume
+        migrate_volume_to_host notify_service_capabilities oslo_rpc_server_ping retype set_log_levels
+        update_service_capabilities validate_host_capacity work_cleanup""",
 )
 NOVA = Daemon(
     "schedsvc-nova",

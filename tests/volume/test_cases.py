@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from schedsvc.cli.decide import decide
+from tests.snapshot.deciding import decide_file
 
 CASES = sorted((Path(__file__).parents[1] / "cases").glob("volume-*.json"))
 
@@ -33,7 +33,7 @@ def passing(tmp_path):
                 {"service": "volume", "conf": {"DEFAULT": conf}, "hosts": hosts, "request": {"size": size}}
             )
         )
-        return [int(name[-1]) for name in decide(str(path)).passing]
+        return [int(name[-1]) for name in decide_file(str(path)).passing]
 
     return run
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from schedsvc.cli.decide import decide_case
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.specs import MAX_PATTERN, flavor_matcher, matcher
+from tests.snapshot.deciding import decide_case
 from tests.standalone.bench import pool
 
 

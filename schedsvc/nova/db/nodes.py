@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from schedsvc.compute import reading
 from schedsvc.compute.host import ComputeService, Host, host_name
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.text import plain
 from schedsvc.nova import wire
@@ -143,7 +144,7 @@ class Nodes:
         if service and record["free_disk_gb"] is not None:
             try:
                 parsed = reading.read_host(dict(record), self._ratios, service, cell=self._cell)
-            except reading.BadField as error:
+            except fields.BadField as error:
                 parsed = error.rejection
         if isinstance(parsed, Rejection) and (old is None or old.found != parsed):
             LOG.warning("Excluding host %s: invalid compute node record: %s", plain(name), parsed)

@@ -10,7 +10,7 @@ from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.compute.request import Candidate
 from schedsvc.nova.placement.candidates import SHARING, AllocationCandidates
 from schedsvc.nova.placement.client import Placement, Refused
-from schedsvc.service.plugin_lookups import DaemonExecutor
+from schedsvc.service.threads import DaemonExecutor
 
 # A request costs Placement about as much as listing this many providers does.
 _ROWS_PER_REQUEST = 150

@@ -28,7 +28,8 @@ from schedsvc.nova.placement.offers import Source
 from schedsvc.nova.request import Call
 from schedsvc.nova.scheduling import no_valid_host
 from schedsvc.nova.settings import Settings
-from schedsvc.service.plugin_lookups import PluginLookups, awaited
+from schedsvc.service.plugin_lookups import PluginLookups
+from schedsvc.service.waiting import blocking
 
 # Several request groups multiply a host's candidates, so those queries are limited, but generously.
 _CANDIDATES_PER_HOST = 32
@@ -197,7 +198,7 @@ class Gatherer:
         def hosts() -> list[str]:
             return sorted({host.host for cell in cells for host in cell.nodes.hosts()})
 
-        return awaited(partial(self._gathering.gathered, self._settings.policy, self._call.request, hosts))
+        return blocking(partial(self._gathering.gathered, self._settings.policy, self._call.request, hosts))
 
 
 def _wants_particular_hosts(request: ComputeRequest) -> bool:

@@ -25,8 +25,8 @@ from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message, RemoteError
 from schedsvc.service.operation_queue import OperationQueue
-from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.recorder import Recorder
+from schedsvc.service.threads import DaemonExecutor
 from schedsvc.store import database
 
 LOG = logging.getLogger(__name__)

@@ -27,8 +27,8 @@ from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.shadow import outcomes
 from schedsvc.nova.shadow.comparison import Comparator, InFlight, TrackedRequest
 from schedsvc.rpc.messages import Message
-from schedsvc.service.plugin_lookups import DaemonExecutor
 from schedsvc.service.process import Process
+from schedsvc.service.threads import DaemonExecutor
 from schedsvc.shadow import verdicts
 from schedsvc.shadow.history import HostHistory
 from schedsvc.shadow.service import LONGEST_LAG, LONGEST_WATCH, Shadow

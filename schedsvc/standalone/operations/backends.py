@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from schedsvc.compute.reading import BadField
 from schedsvc.engine.contracts import InvalidRequest
+from schedsvc.engine.fields import BadField
 from schedsvc.engine.text import plain, quoted
 from schedsvc.service.operation import Done
 from schedsvc.standalone import outcomes, reports, request

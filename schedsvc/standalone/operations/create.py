@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from schedsvc.client import VERSION
-from schedsvc.compute import reading
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.record import Record
@@ -182,8 +182,8 @@ class HandBack(_Placing):
     def decode(self, settings: Settings) -> None:
         self._id = orders.identifier(self.args.get("id"), "id")
         reports.host_of(self.args.get("host"))
-        self.args["attempt"] = reading.whole(self.args.get("attempt"), "attempt", least=1)
-        self._reason = plain(reading.text(self.args.get("reason"), "reason") or "no reason given")
+        self.args["attempt"] = fields.whole(self.args.get("attempt"), "attempt", least=1)
+        self._reason = plain(fields.optional_text(self.args.get("reason"), "reason") or "no reason given")
 
     def schedule(self, cycle: Cycle) -> Done:
         if (row := outcomes.find(cycle.db, [self._id]).get(self._id)) is None:

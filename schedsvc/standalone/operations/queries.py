@@ -4,8 +4,8 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
-from schedsvc.compute.reading import BadField, whole
 from schedsvc.engine.contracts import Rejection
+from schedsvc.engine.fields import BadField, whole
 from schedsvc.service.operation import Done
 from schedsvc.service.waiting import Wait
 from schedsvc.standalone import outcomes, zone_ranking

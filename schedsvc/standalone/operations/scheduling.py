@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from schedsvc.compute import reading
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.policy import Decision
@@ -66,7 +66,7 @@ class Deciding(StandaloneOperation):
         self._awaited_report: float | None = None
 
     def read_order(self, method: str, args: Mapping[str, Any], settings: Settings) -> Order:
-        self.depth = reading.whole(self.args.get("depth"), "depth", 0)
+        self.depth = fields.whole(self.args.get("depth"), "depth", 0)
         if self.depth > MAX_DEPTH:
             raise InvalidRequest(f"depth must be at most {MAX_DEPTH}")
         caller = orders.Caller(
