@@ -35,13 +35,13 @@ class CapacityEvents:
     def __init__(self) -> None:
         self._last_sent: dict[str, dict[str, list[object]]] = {}
 
-    def hear(self, backend: str, capabilities: object) -> None:
+    def note_report(self, backend: str, capabilities: object) -> None:
         """Forget the pools that changed. Another replica may notify of that, so a change back counts too."""
         if sent := self._last_sent.get(backend):
             current = _watched_values(capabilities)
             self._last_sent[backend] = {name: old for name, old in sent.items() if current.get(name) == old}
 
-    def announce(
+    def build(
         self, backend: str, capabilities: object, stamp: datetime, default_ratio: str
     ) -> list[tuple[str, dict[str, object]]]:
         before, current = self._last_sent.get(backend, {}), _watched_values(capabilities)

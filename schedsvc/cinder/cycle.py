@@ -22,7 +22,7 @@ HEARTBEAT_CHECK_SECONDS = 1
 
 
 class Cycle:
-    """Each look-up happens on first use, so a batch pays only for what it needs."""
+    """Each look-up happens on first use, so a batch reads only what it needs."""
 
     def __init__(self, state: State, db: sa.Connection, new_volume_ids: Iterable[str]) -> None:
         self.state = state
@@ -31,10 +31,10 @@ class Cycle:
         self.db = db
         self.now = utcnow()
         self.alive_since = self.now - state.settings.down_time
-        self.asked_about: set[str] = set()
-        """Backends for which this batch has seen to a fresh report."""
+        self.reports_requested: set[str] = set()
+        """The backends for which this batch has already requested a report."""
         self._new_volume_ids = list(new_volume_ids)
-        self._creations: NewVolumes | None = None
+        self._new_volumes: NewVolumes | None = None
         self._volume_counts: Counter[str] | None = None
         self._reviewed: set[str] = set()
 
@@ -49,7 +49,7 @@ class Cycle:
 
     @property
     def heartbeats_in_doubt(self) -> bool:
-        """After a database outage every service looks down, until it has had time to say otherwise."""
+        """Return whether the database was just down. Every service looks down until its next heartbeat."""
         return self.state.heartbeat.interrupted_within(self.settings.down_time.total_seconds())
 
     def service_id(self) -> int:
@@ -58,24 +58,24 @@ class Cycle:
         return self.state.service_id
 
     @property
-    def creations(self) -> NewVolumes:
-        if self._creations is None:
-            self._creations = NewVolumes(self.db, self._new_volume_ids, self.now, self.service_id)
-        return self._creations
+    def new_volumes(self) -> NewVolumes:
+        if self._new_volumes is None:
+            self._new_volumes = NewVolumes(self.db, self._new_volume_ids, self.now, self.service_id)
+        return self._new_volumes
 
-    def place(self, volume_id: str, creation: NewVolume | None, pool: Pool) -> None:
-        """`creation` is None if the volume's rows have not been read."""
-        if creation is None:
+    def place(self, volume_id: str, volume: NewVolume | None, pool: Pool) -> None:
+        """Assign the volume to the pool. `volume` is None if its rows have not been read."""
+        if volume is None:
             place_unread(self.db, volume_id, pool, self.now, self.service_id())
         else:
-            self.creations.place(creation, pool)
+            self.new_volumes.place(volume, pool)
         if self._volume_counts is not None:
             self._volume_counts[pool.host] += 1
 
     def flush(self) -> None:
         """Write this batch's placements, so that reads of the volumes table see them."""
-        if self._creations is not None:
-            self._creations.flush()
+        if self._new_volumes is not None:
+            self._new_volumes.flush()
 
     def volume_counts(self) -> Counter[str]:
         if self._volume_counts is None:
@@ -84,7 +84,7 @@ class Cycle:
         return self._volume_counts
 
     def review(self, claims: Iterable[Claim]) -> bool:
-        """Bring these claims up to date, once a batch. True if any was released."""
+        """Bring these claims up to date, once in each batch. Return whether any was released."""
         due = [claim for claim in claims if claim.id not in self._reviewed]
         if not due:
             return False

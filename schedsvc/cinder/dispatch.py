@@ -34,7 +34,7 @@ _CALLS_TO_NOVA = DaemonExecutor("nova", 8)
 
 
 def decode(operation: CinderOperation, nova: Compute | None) -> None:
-    """`nova` is given while a filter needs to know where servers are. It is asked on another thread."""
+    """Decode the arguments. If `nova` is given, also ask it on another thread where a hinted server is."""
     operation.decode()
     if nova and isinstance(operation, SchedulingOperation) and operation.request:
         server_id = operation.request.hints.get("local_to_instance", "")

@@ -19,7 +19,7 @@ from schedsvc.cinder.nova_client import compute_for
 from schedsvc.cinder.operations.base import CinderOperation, SchedulingOperation, Undeliverable
 from schedsvc.cinder.operations.create import CreateVolume
 from schedsvc.cinder.overdue import OverdueVolumes
-from schedsvc.cinder.publisher import BusOutlet
+from schedsvc.cinder.publisher import BusPublisher
 from schedsvc.cinder.state import State
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.text import plain
@@ -48,7 +48,7 @@ class CinderFrontend(Frontend[Cycle]):
         first_settings = settings.read(conf)
         super().__init__(conf, database.connect(conf))
         self.transport = rabbit.open_transport(conf)
-        self._publisher = BusOutlet(conf, self.transport, self.recorder)
+        self._publisher = BusPublisher(conf, self.transport, self.recorder)
         self.state = State(conf, first_settings, self.engine, self._publisher)
         self.ledger = self.state.ledger
         self._nova = compute_for(conf, first_settings.policy)

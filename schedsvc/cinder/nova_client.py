@@ -5,7 +5,7 @@ from keystoneauth1 import loading as keystone
 from keystoneauth1.plugin import BaseAuthPlugin
 from oslo_config import cfg
 
-from schedsvc.config.loading import ConfigError, validate
+from schedsvc.config.keystone import account
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import describe
 from schedsvc.rpc.messages import Message
@@ -21,11 +21,7 @@ class Compute:
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._section = conf.nova
-        try:
-            self._auth = keystone.load_auth_from_conf_options(conf, "nova")
-        except (exceptions.ClientException, cfg.Error) as error:
-            validate(conf)
-            raise ConfigError(f"[nova] auth_type: {describe(error)}") from None
+        self._auth = account(conf, "nova")
         self._session = keystone.load_session_from_conf_options(
             conf, "nova", timeout=conf.nova.timeout or _TIMEOUT_SECONDS
         )
@@ -38,8 +34,7 @@ class Compute:
                 service_type="compute",
                 interface=self._section.interface,
                 region_name=self._section.region_name,
-                global_request_id=message.caller_text("global_request_id")
-                or message.caller_text("request_id"),
+                global_request_id=message.global_request_id,
             )
             server = nova.get(f"/servers/{server_id}", log=False).json()["server"]
         except exceptions.NotFound:

@@ -19,14 +19,14 @@ class _Call:
 
 
 class QueueProbes:
-    """One call at a time to each backend, shared by all the requests that wait for it."""
+    """Sends one call at a time to each backend, shared by all the requests that wait for it."""
 
     def __init__(self, call_backend: Callable[[str], Future[object]]) -> None:
         self._call_backend = call_backend
         self._latest: dict[str, _Call] = {}
 
     def answered_since(self, backend: str, since: float) -> bool:
-        """Whether it has answered a call sent after that monotonic time. If not, a call is sent."""
+        """Return whether the backend has answered a call sent after `since`. If not, send one."""
         call, now = self._latest.get(backend), time.monotonic()
         if call is not None:
             if not call.reply.done():

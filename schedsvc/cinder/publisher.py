@@ -1,4 +1,4 @@
-"""Notifications, records and requests for reports, each on a thread of its own."""
+"""Send notifications, decision records and requests for reports, each on a thread of its own."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -22,14 +22,14 @@ _MOST_CALLS = 8
 _CALL_TIMEOUT_SECONDS = 30
 
 
-class BusOutlet:
+class BusPublisher:
     def __init__(self, conf: cfg.ConfigOpts, transport: Transport, recorder: Recorder) -> None:
         self._recorder = recorder
         self._host = conf.host
         self._transport = transport
         self._notifier = sending.Notifier(conf)
         self._notifications: Spool[Callable[[], None]] = Spool("notifications", call_each, limit=30_000)
-        self._questions: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
+        self._report_requests: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
         self._callers = DaemonExecutor("calls to backends", _MOST_CALLS)
         metrics.watch_losses("notifications", lambda: self._notifications.lost)
 
@@ -53,15 +53,15 @@ class BusOutlet:
             self._ask("2.2", topic=wire.BACKUP, fanout=True)
 
     def _ask(self, version: str, **target: object) -> None:
-        self._questions.put(partial(sending.cast, self._transport, _ASK, version, **target))
+        self._report_requests.put(partial(sending.cast, self._transport, _ASK, version, **target))
 
     def call_backend(self, topic: str, server: str) -> Future[object]:
-        """A call that cinder-volume answers from memory."""
+        """Make a call that cinder-volume answers from memory."""
         call = partial(sending.call, self._transport, "get_capabilities", "3.0", _CALL_TIMEOUT_SECONDS)
         return self._callers.submit(partial(call, {"discover": False}, topic=topic, server=server))
 
     def record(self, message: Message, subject: str, entry: Entry) -> None:
         self._recorder.record(message, subject, entry)
 
-    def drain(self, patience: float) -> None:
-        self._notifications.drain(patience)
+    def drain(self, timeout: float) -> None:
+        self._notifications.drain(timeout)

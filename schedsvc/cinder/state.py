@@ -1,4 +1,4 @@
-"""What the scheduler knows between batches. Only the deciding thread touches it."""
+"""The cached pools, reports and claims. Only the scheduling thread uses them."""
 
 import time
 from collections.abc import Mapping
@@ -29,8 +29,8 @@ GIGABYTES = "gb"
 _SERVICE_CHECK_SECONDS = 1
 
 
-class Outlet(Protocol):
-    """The ways out that belong to no transaction. None of them blocks."""
+class Publisher(Protocol):
+    """Sends messages and records outside the transaction. No method blocks."""
 
     @property
     def notifying(self) -> bool: ...
@@ -47,9 +47,11 @@ class Outlet(Protocol):
 
 
 class State:
-    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, engine: sa.Engine, outlet: Outlet) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts, settings: Settings, engine: sa.Engine, publisher: Publisher
+    ) -> None:
         self.settings = settings
-        self.outlet = outlet
+        self.publisher = publisher
         self.pool_cache = PoolCache(settings.default_ratio)
         self.service_cache = ServiceCache(self.pool_cache)
         self.backup_reports: dict[str, Mapping[str, Any]] = {}
@@ -57,7 +59,7 @@ class State:
         self.heartbeat = Heartbeat(conf)
         self.service_id: int | None = None
         self.pins = Pins()
-        self.queue_probes = QueueProbes(lambda name: outlet.call_backend(*self.pins.volume_target(name)))
+        self.queue_probes = QueueProbes(lambda name: publisher.call_backend(*self.pins.volume_target(name)))
         self.serving_since = time.monotonic()
         not_before = utcnow() - timedelta(seconds=conf.schedsvc.report_max_age)
         self.ledger = Ledger(engine, self._on_report, self._on_totals, not_before)
@@ -75,14 +77,14 @@ class State:
         return Wait(min(remaining, _SERVICE_CHECK_SECONDS), ledger=REPORT_OR_CLAIM)
 
     def report_times(self) -> list[tuple[str, str, datetime]]:
-        """Unlike the rest, safe from any thread."""
+        """Return when each backend last reported. Any thread may call this."""
         times = {name: self.ledger.reports.received_at("volume", name) for name in self.pool_cache.backends()}
         return [("volume", name, at) for name, at in times.items() if at is not None]
 
     def _on_report(self, service: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if service == "volume":
             self.pool_cache.set_report(backend, Report(capabilities, stamp) if stamp else None)
-            self.capacity_events.hear(backend, capabilities)
+            self.capacity_events.note_report(backend, capabilities)
         elif service == "backup":
             self.backup_reports[backend] = capabilities if isinstance(capabilities, dict) else {}
 

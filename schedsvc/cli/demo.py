@@ -19,7 +19,8 @@ from oslo_config import cfg
 from schedsvc.cli.main import main
 from schedsvc.client import Client, Flavor, Outcome, Reporter, ServerSpec, VolumeSpec
 from schedsvc.config.loading import ConfigError
-from schedsvc.standalone.frontend import Scheduler
+from schedsvc.service.runner import Runner
+from schedsvc.standalone.frontend import StandaloneFrontend
 from schedsvc.standalone.process import serve_process
 from schedsvc.standalone.simulated_backends import ComputeBackend, Simulated, VolumeBackend
 
@@ -91,8 +92,8 @@ def _backends() -> list[Simulated]:
 @contextmanager
 def _serving(conf_file: Path) -> Iterator[None]:
     process = serve_process(["--config-file", str(conf_file)])
-    scheduler = Scheduler(process, process.read_options(cfg.ConfigOpts()))
-    thread = threading.Thread(target=scheduler.run, name="decider", daemon=True)
+    scheduler = Runner(process, StandaloneFrontend(process.read_options(cfg.ConfigOpts())))
+    thread = threading.Thread(target=scheduler.run, name="scheduler", daemon=True)
     thread.start()
     try:
         deadline = time.monotonic() + _TIMEOUT

@@ -2,6 +2,8 @@
 
 import argparse
 
+from schedsvc.service.runner import Runner
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
@@ -22,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from schedsvc.standalone.frontend import Scheduler
+    from schedsvc.standalone.frontend import StandaloneFrontend
     from schedsvc.standalone.process import serve_process
 
     argv = [f"--config-file={path}" for path in args.config_file]
     argv += [f"--config-dir={path}" for path in args.config_dir]
     process = serve_process([*argv, "--debug"] if args.debug else argv)
-    return process.run_service(lambda conf: Scheduler(process, conf).run())
+    return process.run_service(lambda conf: Runner(process, StandaloneFrontend(conf)).run())

@@ -23,7 +23,7 @@ def diagnosed(
     assumed: dict[str, list[tuple[object, int]]] = {}
     for index, pick in enumerate(choices.picks):
         assumed.setdefault(pick.chosen.host.name, []).append((key, index))
-        host_cache.charge(
+        host_cache.assume(
             pick.chosen.host.name, (key, index), AssumedUsage.of(pick.request, pick.chosen.candidate)
         )
     try:
@@ -36,4 +36,4 @@ def diagnosed(
         return replace(choices.refusal, diagnosis=diagnose(choices.refusal, fleets, filters, request, "host"))
     finally:
         for name, keys in assumed.items():
-            host_cache.discharge(name, *keys)
+            host_cache.forget(name, *keys)

@@ -50,7 +50,7 @@ class HostCache:
             self.last_seen.remove(host.name)
         self.reported[host.name] = host
         for usage in self._assumed.get(host.name, {}).values():
-            host = self.charged(host, usage)
+            host = self.with_usage(host, usage)
         self.fleet.put(host, order)
 
     def remove(self, name: str, reason: Rejection | None = None) -> None:
@@ -65,14 +65,14 @@ class HostCache:
             if host is not None:
                 self.last_seen.put(host)
 
-    def charge(self, name: str, key: Hashable, usage: AssumedUsage) -> None:
+    def assume(self, name: str, key: Hashable, usage: AssumedUsage) -> None:
         """Count a server's usage on a host until `forget` is called with the same key."""
-        self.discharge(name, key)
+        self.forget(name, key)
         self._assumed.setdefault(name, {})[key] = usage
         if (host := self.fleet.get(name)) is not None:
-            self.fleet.put(self.charged(host, usage))
+            self.fleet.put(self.with_usage(host, usage))
 
-    def discharge(self, name: str, *keys: Hashable) -> None:
+    def forget(self, name: str, *keys: Hashable) -> None:
         assumed = self._assumed.get(name, {})
         if not [assumed.pop(key) for key in keys if key in assumed]:
             return
@@ -84,7 +84,7 @@ class HostCache:
     def absent(self) -> tuple[Miss, ...]:
         return summarise(self.excluded)
 
-    def charged(self, host: Host, usage: AssumedUsage) -> Host:
+    def with_usage(self, host: Host, usage: AssumedUsage) -> Host:
         if usage.request is not None:
             candidate = usage.candidate or {"allocations": {}, "mappings": {}}
             host = hardware.consume(host, usage.request, candidate, self.hardware_settings)

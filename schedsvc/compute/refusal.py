@@ -22,33 +22,33 @@ class Refusal(Exception):
         record: Record | None = None,
         *,
         code: str | None = None,
-        told: str = _NOT_ENOUGH,
+        tenant_message: str = _NOT_ENOUGH,
         query: Query | None = None,
-        plan: HostChoices | None = None,
+        choices: HostChoices | None = None,
     ) -> None:
         super().__init__(plain(cause, 2000))
         self.record = record
         self.code = code
-        self.told = told
+        self.tenant_message = tenant_message
         """The message for the tenant. It reveals no capacity, and no host that was not requested."""
         self.query = query
         """The query that Placement rejected, or returned no candidates for."""
-        self.plan = plan
+        self.choices = choices
         """The hosts chosen before the refusal, if the request reached the filters."""
 
     @classmethod
-    def by_prefilter(cls, code: str, cause: str, told: str) -> Refusal:
-        return cls(cause, code=code, told=f"Scheduling failed: {plain(told)}")
+    def by_prefilter(cls, code: str, cause: str, tenant_message: str) -> Refusal:
+        return cls(cause, code=code, tenant_message=f"Scheduling failed: {plain(tenant_message)}")
 
     @classmethod
-    def by_empty_answer(cls, query: Query) -> Refusal:
+    def by_no_candidates(cls, query: Query) -> Refusal:
         return cls(
             f"Placement has no candidate, for an unknown reason; the query was {query}",
             code=EMPTY,
-            told="",
+            tenant_message="",
             query=query,
         )
 
     @property
     def can_be_diagnosed(self) -> bool:
-        return self.plan is not None or self.code == EMPTY
+        return self.choices is not None or self.code == EMPTY

@@ -22,7 +22,7 @@ _FILLED_BY_REQUEST = Rejection("no_room_left", "after the request's earlier serv
 
 
 @dataclass(frozen=True, slots=True)
-class Option:
+class HostOption:
     """A host, with the allocation candidate and the limits that the filters accepted it with."""
 
     host: Host
@@ -31,19 +31,19 @@ class Option:
 
 
 @dataclass(slots=True)
-class Pick:
+class ServerChoice:
     request: ComputeRequest
     """The request as the filters saw it for this server, with the earlier servers in its group."""
-    chosen: Option
+    chosen: HostOption
     record: Record
-    alternates: list[Option] = field(default_factory=list)
+    alternates: list[HostOption] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class HostChoices:
     """The result for a whole request. With a `refusal`, nothing is placed and `picks` shows the progress."""
 
-    picks: list[Pick]
+    picks: list[ServerChoice]
     passing: Hosts[Host]
     """The hosts that passed the filters for the first server."""
     refusal: Record | None = None
@@ -96,11 +96,11 @@ def applies(plugin: Filter[Host, ComputeRequest], request: ComputeRequest) -> bo
     return plugin.on_rebuild or not request.is_rebuild
 
 
-def _selection(request: ComputeRequest, host: Host) -> Option | None:
+def _selection(request: ComputeRequest, host: Host) -> HostOption | None:
     if not (allowed := request.allowed_candidates(host)):
         return None
     terms = request.terms.get(host.name)
-    return Option(host, request.candidates(host)[allowed[0]], terms.limits if terms else {})
+    return HostOption(host, request.candidates(host)[allowed[0]], terms.limits if terms else {})
 
 
 def _with_member_on(request: ComputeRequest, host: Host) -> ComputeRequest:
@@ -121,7 +121,7 @@ class HostSelector:
     host_cache: HostCache
     observer: Observer | None = None
 
-    def plan(
+    def select(
         self,
         request: ComputeRequest,
         servers: Sequence[str],
@@ -133,12 +133,12 @@ class HostSelector:
         funnel = Funnel(self.host_cache.fleet.hosts(), self.observer, request.terms)
         admit(funnel)
         _restrict_hosts(funnel, request)
-        picks: list[Pick] = []
+        picks: list[ServerChoice] = []
         try:
             return self._place_all(funnel, request, servers, alternates, picks)
         finally:
             for name in {pick.chosen.host.name for pick in picks}:
-                self.host_cache.discharge(name, *((self, index) for index in range(len(picks))))
+                self.host_cache.forget(name, *((self, index) for index in range(len(picks))))
 
     def _place_all(
         self,
@@ -146,7 +146,7 @@ class HostSelector:
         request: ComputeRequest,
         servers: Sequence[str],
         alternates: int,
-        picks: list[Pick],
+        picks: list[ServerChoice],
     ) -> HostChoices:
         passing, several = funnel.hosts, len(servers) > 1
         for index, server in enumerate(servers):
@@ -157,9 +157,9 @@ class HostSelector:
             chosen, record = self._choose(ranking, request)
             if chosen is None:
                 return HostChoices(picks, passing, replace(record, absent=self.host_cache.absent()), request)
-            picks.append(Pick(request, chosen, replace(record, absent=self.host_cache.absent())))
+            picks.append(ServerChoice(request, chosen, replace(record, absent=self.host_cache.absent())))
             if several:
-                self.host_cache.charge(
+                self.host_cache.assume(
                     chosen.host.name, (self, index), AssumedUsage.of(request, chosen.candidate)
                 )
                 request.offer.take(chosen.candidate)
@@ -178,7 +178,7 @@ class HostSelector:
         )
         return self.policy.weigh(funnel, request, request.seed)
 
-    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
+    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[HostOption | None, Record]:
         """Pick the best host with capacity. As in Nova, hosts just filled still affect normalization."""
         decision = ranking.pick()
         if decision.host is not None and _selection(request, decision.host) is None:
@@ -189,10 +189,10 @@ class HostSelector:
         return None if decision.host is None else _selection(request, decision.host), decision.record
 
     def _add_alternates(
-        self, ranking: Ranking[Host], request: ComputeRequest, picks: list[Pick], count: int
+        self, ranking: Ranking[Host], request: ComputeRequest, picks: list[ServerChoice], count: int
     ) -> None:
         unchosen = ~ranking.hosts.named(pick.chosen.host.name for pick in picks)
-        by_cell: dict[str, list[Option]] = {}
+        by_cell: dict[str, list[HostOption]] = {}
         for pick in picks:
             if (cell := pick.chosen.host.cell) not in by_cell:
                 eligible = unchosen & ranking.hosts.among(CELL, [cell])

@@ -5,6 +5,7 @@ narrowed, or raises `BadField`. None stands for a missing value, which only `opt
 """
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.text import plain, quoted
@@ -143,3 +144,14 @@ def too_deep(values: Iterable[object], levels: int) -> bool:
         for value in values
         if isinstance(value, dict | list)
     )
+
+
+def timestamp(value: object, path: str) -> datetime | None:
+    """Return an optional ISO 8601 time as naive UTC, which is how the database tables hold times."""
+    if (given := optional_text(value, path)) is None:
+        return None
+    try:
+        at = datetime.fromisoformat(given.strip())
+        return at.astimezone(UTC).replace(tzinfo=None) if at.tzinfo else at
+    except (ValueError, OverflowError):
+        raise BadField(path, "a time such as 2026-01-31T12:00:00Z", value) from None

@@ -1,4 +1,4 @@
-"""The ways to the rest of the cloud. Safe from any thread; nothing connects until it is used."""
+"""The thread-safe clients of Nova's databases, Placement and Neutron. Each connects on first use."""
 
 import time
 from collections.abc import Callable
@@ -36,12 +36,12 @@ class NovaClients:
         self.aggregates = AggregateReader(self.api).latest
         self.servers = Servers(self.api, self.cells)
         self.placement = Placement(conf)
-        self.answers = CandidateCache(self.placement)
+        self.candidates = CandidateCache(self.placement)
         self.neutron = Neutron(conf, self.placement)
         self._recovery_seconds = _HEARTBEATS_TO_RECOVER * conf.report_interval
         self._recovered_at = 0.0
 
-    def patiently(self, work: Callable[[], T], check_interrupted: Callable[[], None]) -> T:
+    def retrying(self, work: Callable[[], T], check_interrupted: Callable[[], None]) -> T:
         """Repeat the work while the API database is away or busy, until `check_interrupted` raises."""
         outages = []
 

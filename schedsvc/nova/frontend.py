@@ -108,7 +108,7 @@ class NovaFrontend(Frontend[sa.Connection]):
 
     def start(self, process: Process) -> None:
         conf, stopping = self.conf, self.stopping
-        process.with_database(self._read_cloud)
+        process.with_database(self._load_hosts)
         if conf.report_interval:
             every(conf.report_interval, "heartbeat", self._send_heartbeat, stopping)
         if (seconds := conf.scheduler.discover_hosts_in_cells_interval) >= 0:
@@ -117,13 +117,13 @@ class NovaFrontend(Frontend[sa.Connection]):
         every(_PLACEMENT_CHECK_SECONDS, "check of Placement", self._clients.placement.check_health, stopping)
         self.transact_every(_PRUNE_SECONDS, "pruning of caches and releases", self._prune)
 
-    def _read_cloud(self) -> None:
+    def _load_hosts(self) -> None:
         clients, now = self._clients, time.monotonic()
         clients.cells.mappings.since(now).result()
         for cell, why in list_nodes(clients.cells.all(), now).items():
             LOG.warning("Starting without cell %s: %s", cell.name, why)
         self._heartbeat.beat()
-        self._state.take_in(clients.cells.all(), clients.aggregates.since(now).result())
+        self._state.apply_changes(clients.cells.all(), clients.aggregates.since(now).result())
 
     def _send_heartbeat(self) -> None:
         try:
@@ -144,8 +144,8 @@ class NovaFrontend(Frontend[sa.Connection]):
 
     def _prune(self, db: sa.Connection) -> None:
         max_age = self._settings.max_age + _PRUNE_SECONDS
-        self._clients.answers.forget_before(time.monotonic() - max_age)
-        self._state.reservations.forget_spending_before(database.utcnow() - timedelta(seconds=max_age))
+        self._clients.candidates.forget_before(time.monotonic() - max_age)
+        self._state.reservations.forget_usage_before(database.utcnow() - timedelta(seconds=max_age))
         self.ledger.prune_releases(db)
 
     def on_connected(self, first: bool) -> None:
@@ -169,12 +169,12 @@ class NovaFrontend(Frontend[sa.Connection]):
         if message.namespace is None and message.method in self.methods:
             return super().operation_for(message, receipt)
         try:
-            return Done(message.reply(self._answer_at_once(message)))
+            return Done(message.reply(self._reply_at_once(message)))
         except RemoteError as error:
             LOG.error("Request %s failed: %s", plain(message.method), error)
             return Done(message.reply_failure(error))
 
-    def _answer_at_once(self, message: Message) -> object:
+    def _reply_at_once(self, message: Message) -> object:
         method = message.method
         if (message.namespace, method) == ("baseapi", "ping"):
             message.check_version(_BASE_API_VERSION)

@@ -12,9 +12,9 @@ from oslo_config import cfg
 
 from schedsvc.compute.query.prefilters import Networking
 from schedsvc.compute.refusal import Refusal
+from schedsvc.config import keystone
 from schedsvc.engine import fields
 from schedsvc.engine.text import describe, plain
-from schedsvc.nova import rest
 from schedsvc.nova.placement.client import Placement
 from schedsvc.nova.request import Call
 
@@ -27,10 +27,10 @@ class Neutron:
 
     def __init__(self, conf: cfg.ConfigOpts, placement: Placement) -> None:
         self.placement = placement
-        self._client = rest.client(conf, "neutron", _TIMEOUT_SECONDS)
+        self._client = keystone.client(conf, "neutron", _TIMEOUT_SECONDS)
         self._retries = conf.neutron.http_retries
         sends_token = conf.service_user.send_service_user_token
-        self._service_user = rest.account(conf, "service_user") if sends_token else None
+        self._service_user = keystone.account(conf, "service_user") if sends_token else None
 
     def networking(self, call: Call, routed: bool) -> Networking:
         """Look up the requested networks. Segments are read only if the `routed` prefilter is enabled."""

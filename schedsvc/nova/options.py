@@ -3,9 +3,8 @@
 from oslo_config import cfg
 
 from schedsvc.compute.classic.location import DEFAULT_ZONE
-from schedsvc.config import compute
+from schedsvc.config import compute, keystone
 from schedsvc.config.loading import register_sections
-from schedsvc.nova import rest
 from schedsvc.nova.db import reads
 from schedsvc.service import metrics
 from schedsvc.service import options as common
@@ -123,6 +122,6 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_cli_opt(common.SHADOW)
     register_sections(conf, SECTIONS)
     compute.register(conf)
-    rest.register(conf, "placement", "placement")
-    rest.register(conf, "neutron", "network")
-    rest.register(conf, "service_user")
+    keystone.register(conf, "placement", "placement")
+    keystone.register(conf, "neutron", "network")
+    keystone.register(conf, "service_user")

@@ -44,7 +44,7 @@ class Call:
 
     @property
     def request_id(self) -> str | None:
-        return self.message.caller_text("global_request_id") or self.message.caller_text("request_id")
+        return self.message.global_request_id
 
 
 def _from_older_arguments(args: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_config import cfg
 
-from schedsvc.compute.query.prefilters import Switches
+from schedsvc.compute.query.prefilters import PrefilterOptions
 from schedsvc.compute.selector import ComputePolicy
 from schedsvc.config import compute
 from schedsvc.nova import options
@@ -17,7 +17,7 @@ class Settings:
     choices: compute.Choices
     policy: ComputePolicy
     hardware: Mapping[str, Any]
-    switches: Switches
+    switches: PrefilterOptions
     alternates: int
     least_limit: int
     default_zone: str
@@ -32,7 +32,7 @@ def read(conf: cfg.ConfigOpts) -> Settings:
         choices=choices,
         policy=compute.load_policy(conf, choices),
         hardware=compute.hardware_settings(conf),
-        switches=Switches(
+        switches=PrefilterOptions(
             **{option.dest: conf.scheduler[option.dest] for option in options.SWITCHES},
             disable_fallback_pcpu_query=conf.workarounds.disable_fallback_pcpu_query,
         ),

@@ -6,7 +6,7 @@ from typing import Any
 
 from schedsvc.compute import aggregates
 from schedsvc.compute.nova_objects import OBJECTS
-from schedsvc.compute.selector import Option
+from schedsvc.compute.selector import HostOption
 from schedsvc.engine.envelopes import Envelope
 
 EXCHANGE = "nova"
@@ -19,7 +19,7 @@ PLACEMENT_VERSION = "1.36"
 _LIMITS = ("numa_topology", "vcpu", "disk_gb", "memory_mb")
 
 
-def selection(option: Option, default_zone: str, with_candidate: bool) -> Envelope:
+def selection(option: HostOption, default_zone: str, with_candidate: bool) -> Envelope:
     host = option.host
     limits = {name: option.limits.get(name) for name in _LIMITS}
     return OBJECTS.make(

@@ -105,6 +105,10 @@ class Message:
         value = _text(self.caller(key))
         return value and plain(value, 250)
 
+    @property
+    def global_request_id(self) -> str | None:
+        return self.caller_text("global_request_id") or self.caller_text("request_id")
+
     def identity(self) -> RequestContext:
         """Return the caller's context without the token, for logs and notifications."""
         roles = self.caller("roles")

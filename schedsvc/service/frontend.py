@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Generic
 
 import sqlalchemy as sa
@@ -50,16 +51,8 @@ class Frontend(ABC, Generic[C]):
         self.redeliveries = Redeliveries(engine, self.closing)
 
     def make_server(self, receiver: Receiver) -> Server | MemoryServer:
-        prefetch = self.conf.schedsvc.prefetch
-        return Server(
-            self.transport,
-            self.topic,
-            self.conf.host,
-            prefetch,
-            receiver,
-            self.on_doubt,
-            self.on_undeliverable,
-        )
+        server = partial(Server, self.transport, self.topic, self.conf.host, self.conf.schedsvc.prefetch)
+        return server(receiver, self.on_doubt, self.on_undeliverable)
 
     @abstractmethod
     def log_settings(self) -> None: ...

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from oslo_utils.strutils import bool_from_string
 
@@ -99,17 +99,6 @@ def flag(value: object, path: str) -> bool:
         return value is not None and bool_from_string(value, strict=True)
     except ValueError:
         raise fields.BadField(path, "true or false", value) from None
-
-
-def parse_time(value: object, path: str) -> datetime | None:
-    """Return an optional ISO 8601 time as naive UTC, which is how the database tables hold times."""
-    if (text := fields.optional_text(value, path)) is None:
-        return None
-    try:
-        at = datetime.fromisoformat(text.strip())
-        return at.astimezone(UTC).replace(tzinfo=None) if at.tzinfo else at
-    except (ValueError, OverflowError):
-        raise fields.BadField(path, "a time such as 2026-01-31T12:00:00Z", value) from None
 
 
 def format_time(at: datetime | None) -> str | None:

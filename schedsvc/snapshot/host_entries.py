@@ -30,7 +30,7 @@ def _service(value: object, path: str) -> ComputeService:
         disabled_reason=fields.optional_text(entry.get("disabled_reason"), "service.disabled_reason"),
         forced_down=forced_down,
         up=cases.flag(entry.get("up", True), "service.up") and not forced_down,
-        last_seen=cases.parse_time(entry.get("last_seen"), "service.last_seen"),
+        last_seen=fields.timestamp(entry.get("last_seen"), "service.last_seen"),
         version=fields.whole(entry.get("version"), "service.version", 0),
     )
 
@@ -48,7 +48,7 @@ def _aggregates(value: object, path: str) -> tuple[Aggregate, ...]:
 def read(entry: Mapping[str, object], ratios: Mapping[str, float], path: str) -> Host:
     """Read one host. The path in a `BadField` is relative to the entry."""
     return reading.read_host(
-        {**entry, "updated_at": cases.parse_time(entry.get("updated_at"), "updated_at")},
+        {**entry, "updated_at": fields.timestamp(entry.get("updated_at"), "updated_at")},
         ratios,
         _service(entry.get("service"), f"{path}.service"),
         _aggregates(entry.get("aggregates"), f"{path}.aggregates"),

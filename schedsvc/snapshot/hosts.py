@@ -12,7 +12,7 @@ from schedsvc.compute.host import Host
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.compute.query import request_spec
-from schedsvc.compute.query.prefilters import Surroundings, Switches
+from schedsvc.compute.query.prefilters import PrefilterContext, PrefilterOptions
 from schedsvc.compute.query.request_spec import ApiSettings
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.compute.selector import ComputePolicy, HostChoices, HostSelector
@@ -43,8 +43,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
     inventories: Inventories = field(default_factory=Inventories)
     default_zone: str = "nova"
     api: ApiSettings = field(default_factory=ApiSettings)
-    switches: Switches = field(default_factory=Switches)
-    context: Surroundings = field(default_factory=lambda: Surroundings((), 0))
+    switches: PrefilterOptions = field(default_factory=PrefilterOptions)
+    context: PrefilterContext = field(default_factory=lambda: PrefilterContext((), 0))
     servers: dict[str, dict[str, Server]] = field(default_factory=dict)
     """The servers, by `Host.name` and server id."""
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         hosts = self.host_cache.fleet.hosts()
         known = {aggregate.uuid: aggregate for host in hosts for aggregate in host.aggregates}
         versions = {host.service.version for host in hosts} - {0}
-        self.context = Surroundings(
+        self.context = PrefilterContext(
             list(known.values()), min(versions, default=0), version=max(versions, default=SERVICE_VERSION)
         )
 
@@ -128,7 +128,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         document, missing = summaries.to_request(self.kind, entry.request)
         return self.read(document), missing
 
-    def plan(
+    def select(
         self,
         request: ComputeRequest,
         servers: Sequence[str],
@@ -136,10 +136,10 @@ class HostSandbox(Sandbox[ComputeRequest]):
         trace: DecisionTrace | None = None,
     ) -> HostChoices:
         selector = HostSelector(self.policy, self.host_cache, trace)
-        return selector.plan(request, servers, alternates, partial(self.inventories.admit, request=request))
+        return selector.select(request, servers, alternates, partial(self.inventories.admit, request=request))
 
     def decide(self, request: ComputeRequest, trace: DecisionTrace | None = None) -> DryRunResult:
-        choices = self.plan(request, [request.server or NEW_SERVER], trace=trace)
+        choices = self.select(request, [request.server or NEW_SERVER], trace=trace)
         if choices.refusal:
             placement_rules = self.inventories.requirements(self.host_cache.fleet.hosts(), request)
             record = diagnosed(choices, self.policy, self.host_cache, placement_rules)
@@ -150,7 +150,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def place(self, request: ComputeRequest) -> tuple[Record, ComputeRequest]:
         self._placed += 1
         server = f"(server {self._placed})"
-        choices = self.plan(request, [server])
+        choices = self.select(request, [server])
         following = replace(request, seed=request.seed + 1)
         if choices.refusal:
             return choices.refusal, following
@@ -158,7 +158,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         host = pick.chosen.host
         self.inventories.allocate(host.name, request)
         self.add_servers(host, {server: Server(request.flavor.id, request.image.properties)})
-        self.host_cache.charge(host.name, server, AssumedUsage.of(pick.request, pick.chosen.candidate))
+        self.host_cache.assume(host.name, server, AssumedUsage.of(pick.request, pick.chosen.candidate))
         finish_build(self.host_cache, host.name)
         if group := request.group:
             server_hosts = {**request.facts.whereabouts, server: {host.host}}

@@ -14,7 +14,7 @@ from schedsvc.compute.nova_objects import OBJECTS
 from schedsvc.compute.query import prefilters
 from schedsvc.compute.query.demands import DISABLED, STAGE, Supply, lack_of_room
 from schedsvc.compute.query.model import Query
-from schedsvc.compute.query.prefilters import Surroundings, Switches
+from schedsvc.compute.query.prefilters import PrefilterContext, PrefilterOptions
 from schedsvc.compute.refusal import Refusal
 from schedsvc.compute.request import ComputeRequest, Offer
 from schedsvc.engine import fields
@@ -97,7 +97,9 @@ class PlacementQueries(Offer):
     """This is set if a prefilter refuses the request before Placement is asked."""
 
 
-def build_queries(request: ComputeRequest, context: Surroundings, options: Switches) -> PlacementQueries:
+def build_queries(
+    request: ComputeRequest, context: PrefilterContext, options: PrefilterOptions
+) -> PlacementQueries:
     if request.is_rebuild:
         return PlacementQueries()
     spec = OBJECTS.flattened(request.spec)

@@ -192,7 +192,7 @@ def _pool_cache(case: Case, default_ratio: str) -> PoolCache:
         for pool, size in fields.optional_mapping(entry.get("in_flight_gb"), f"{path}.in_flight_gb").items():
             gigabytes = specs.size(size, f"{path}.in_flight_gb.{plain(pool)}")
             pool_cache.set_claimed(names.with_pool(service.backend, pool), gigabytes)
-        at = cases.parse_time(entry.get("reported_at"), f"{path}.reported_at") or _NEVER_REPORTED
+        at = fields.timestamp(entry.get("reported_at"), f"{path}.reported_at") or _NEVER_REPORTED
         pool_cache.set_report(service.backend, Report(entry.get("capabilities"), at))
     usable = [service for service in services.values() if service.backend not in case.excluded]
     unusable = [service for service in services.values() if service.backend in case.excluded]

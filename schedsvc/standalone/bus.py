@@ -1,4 +1,4 @@
-"""RabbitMQ, or the in-process bus."""
+"""Open the transport, which is RabbitMQ or in-process, and ask backends for reports."""
 
 from typing import Any
 
@@ -18,11 +18,11 @@ def is_in_process(conf: cfg.ConfigOpts) -> bool:
     try:
         return bool(oslo_messaging.TransportURL.parse(conf).transport == "fake")
     except Exception:
-        return False  # Opening it for RabbitMQ words the fault.
+        return False  # Opening it for RabbitMQ gives a clear error.
 
 
 def open_transport(conf: cfg.ConfigOpts) -> Transport:
-    """Checks the options; nothing connects yet."""
+    """Check the options. Nothing connects yet."""
     return oslo_messaging.get_rpc_transport(conf) if is_in_process(conf) else rabbit.open_transport(conf)
 
 

@@ -36,19 +36,19 @@ class ComputeHosts:
         self.host_cache = HostCache(hardware_settings)
         self.residents: dict[str, dict[str, object]] = {}
         """Maps `Host.host` to the flavor id of each server that the host reports."""
-        self.readings: dict[str, ComputeReport] = {}
+        self.reports: dict[str, ComputeReport] = {}
         """The last valid report of each node. It is kept while the node is down, as its servers remain."""
         self._hosts_of_server = _CountedSets()
         self._group_members = _CountedSets()
 
-    def take(self, backend: str, new: ComputeReport | None) -> None:
-        if (old := self.readings.pop(backend, None)) is not None:
+    def set_report(self, backend: str, new: ComputeReport | None) -> None:
+        if (old := self.reports.pop(backend, None)) is not None:
             residents = self.residents.get(old.host.host, {})
             for server_id, server in old.servers.items():
                 residents.pop(server_id, None)
                 self._count(server_id, old.host.host, server.group, -1)
         if new is not None:
-            self.readings[backend] = new
+            self.reports[backend] = new
             residents = self.residents.setdefault(new.host.host, {})
             for server_id, server in new.servers.items():
                 residents[server_id] = server.flavor.id
@@ -59,11 +59,11 @@ class ComputeHosts:
             if claim is not None and claim.detail is not None:
                 self._count(claim.resource_id, claim.detail["host"], claim.detail["group"], sign)
                 if sign < 0:
-                    self.host_cache.discharge(claim.target, claim.id)
+                    self.host_cache.forget(claim.target, claim.id)
                 else:
                     vcpus, memory_mb, disk_gb = (claim.amounts[key] for key in AMOUNTS)
                     usage = AssumedUsage(claim.resource_id, claim.detail["flavor"], vcpus, memory_mb, disk_gb)
-                    self.host_cache.charge(claim.target, claim.id, usage)
+                    self.host_cache.assume(claim.target, claim.id, usage)
 
     def _count(self, server_id: str, host: str, group: str | None, sign: int) -> None:
         self._hosts_of_server.count(server_id, host, sign)
@@ -72,7 +72,7 @@ class ComputeHosts:
     def host_of(self, server_id: str) -> str | None:
         return min(self._hosts_of_server[server_id], default=None)
 
-    def informed(self, request: ComputeRequest, needs: Collection[str]) -> ComputeRequest:
+    def with_facts(self, request: ComputeRequest, needs: Collection[str]) -> ComputeRequest:
         """Return the request with its facts, and with every known member added to its server group."""
         if (group := request.group) is not None:
             request = replace(
@@ -90,7 +90,7 @@ class ComputeHosts:
         """Count, by host and image property, the servers that have the same value as the request."""
         wanted = {(key, str(value)) for key, value in request.image.properties.items()}
         shared: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for report in self.readings.values() if wanted else ():
+        for report in self.reports.values() if wanted else ():
             for server in report.servers.values():
                 pairs = {(key, str(value)) for key, value in server.image_properties.items()}
                 shared[report.host.host].update(key for key, _ in pairs & wanted)

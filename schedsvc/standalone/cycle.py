@@ -15,47 +15,47 @@ from schedsvc.store.database import utcnow
 
 
 @dataclass
-class Surroundings:
-    """What belongs to no transaction. None of it blocks."""
+class Shared:
+    """The state and the clients that belong to no transaction. Nothing here blocks."""
 
     recorder: Recorder
     zones: Mapping[str, ChildZone]
     ask_for_report: Callable[[str, str], None]
-    """Takes the topic and the host."""
-    deaf_since: float = field(default_factory=time.monotonic)
+    """It takes the topic and the host."""
+    outage_began: float = field(default_factory=time.monotonic)
     """When we started, or else when the last report arrived before the broker went away."""
-    deaf_until: float = field(default_factory=time.monotonic)
+    outage_ended: float = field(default_factory=time.monotonic)
     """When reports last could not have reached us: at start, or while the broker was away."""
-    reports_heard: float = 0
+    last_report_arrived: float = 0
     """When the latest fanout report arrived."""
-    reports_applied: float = 0
-    asked: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    last_report_applied: float = 0
+    reports_requested: dict[tuple[str, str], datetime] = field(default_factory=dict)
 
     def note_no_broker(self) -> None:
-        self.deaf_since = max(self.deaf_since, self.reports_heard)
-        self.deaf_until = time.monotonic()
+        self.outage_began = max(self.outage_began, self.last_report_arrived)
+        self.outage_ended = time.monotonic()
 
 
 class Cycle:
-    def __init__(self, state: State, around: Surroundings, db: sa.Connection) -> None:
+    def __init__(self, state: State, shared: Shared, db: sa.Connection) -> None:
         self.state = state
-        self.around = around
+        self.shared = shared
         self.settings = state.settings
         self.claims = state.ledger.claims
         self.db = db
         self.now = utcnow()
 
     def hosts_may_be_reconnecting(self, topic: str) -> bool:
-        """Whether a host counts as down only since the broker went away, and may yet report."""
+        """Return whether a host counts as down only since the broker went away, and may yet report."""
         now, down_time = time.monotonic(), self.settings.down_time
-        if now > self.around.deaf_until + down_time.total_seconds():
+        if now > self.shared.outage_ended + down_time.total_seconds():
             return False
-        outage_began = self.now - timedelta(seconds=now - self.around.deaf_since)
+        outage_began = self.now - timedelta(seconds=now - self.shared.outage_began)
         reports = self.state.reports[topic].values()
         return any(outage_began <= received_at + down_time < self.now for _, received_at in reports)
 
 
 @contextmanager
-def begin(state: State, around: Surroundings) -> Iterator[Cycle]:
+def begin(state: State, shared: Shared) -> Iterator[Cycle]:
     with state.ledger.transaction() as db:
-        yield Cycle(state, around, db)
+        yield Cycle(state, shared, db)

@@ -19,10 +19,9 @@ from schedsvc.service import metrics
 from schedsvc.service.frontend import Frontend
 from schedsvc.service.operation import BaseOperation, BlockingOperation, Done, Operation
 from schedsvc.service.process import Process
-from schedsvc.service.runner import Runner
 from schedsvc.service.threads import Spool, call_each, every
 from schedsvc.standalone import bus, cycle, outcomes, request, settings
-from schedsvc.standalone.cycle import Cycle, Surroundings
+from schedsvc.standalone.cycle import Cycle, Shared
 from schedsvc.standalone.operations import backends, create, queries
 from schedsvc.standalone.operations.base import StandaloneOperation
 from schedsvc.standalone.state import State
@@ -59,7 +58,7 @@ class StandaloneFrontend(Frontend[Cycle]):
         self.ledger = self.state.ledger
         self._report_requests: Spool[Callable[[], None]] = Spool("requests for reports", call_each, limit=100)
         zones = {name: ChildZone(conf, name, at, self.transport) for name, at in first_settings.zones.items()}
-        self.around = Surroundings(self.recorder, zones, self._ask_for_report)
+        self.shared = Shared(self.recorder, zones, self._ask_for_report)
         self._last_arrival = time.monotonic()
 
     def make_server(self, receiver: Receiver) -> Server | MemoryServer:
@@ -95,11 +94,11 @@ class StandaloneFrontend(Frontend[Cycle]):
         every(_PRUNE_SECONDS, "pruning of outcomes", prune_outcomes, self.stopping)
         seconds = min(_CLAIM_EXPIRY_SECONDS, options.claim_max_age or _CLAIM_EXPIRY_SECONDS)
         self.transact_every(seconds, "expiry of claims", expire_claims)
-        for zone in self.around.zones.values():
+        for zone in self.shared.zones.values():
             zone.start_polling(options.zone_poll_interval, self.stopping)
 
     def on_disconnected(self) -> None:
-        self.around.note_no_broker()
+        self.shared.note_no_broker()
 
     def on_connected(self, first: bool) -> None:
         self._report_requests.put(partial(bus.ask_everyone_for_reports, self.transport))
@@ -123,16 +122,14 @@ class StandaloneFrontend(Frontend[Cycle]):
     ) -> Operation[Cycle] | BlockingOperation[Cycle] | Done:
         # After a long silence, as in a broker alarm, the hosts' reports may be just behind this message.
         if message.arrived - self._last_arrival > self.state.settings.down_time.total_seconds() / 2:
-            self.around.deaf_until = message.arrived
+            self.shared.outage_ended = message.arrived
         self._last_arrival = message.arrived
         operation = super().operation_for(message, receipt)
         if receipt is None:
             if not isinstance(operation, backends.UpdateServiceCapabilities):
-                LOG.error(
-                    "Dropped a fanout of %s: only reports may go to every replica", plain(message.method)
-                )
+                LOG.error("Dropped a fanout of %s: only reports may be fanouts", plain(message.method))
                 return Done()
-            self.around.reports_heard = message.arrived
+            self.shared.last_report_arrived = message.arrived
         return operation
 
     def decode(self, operation: BaseOperation[Cycle]) -> None:
@@ -140,7 +137,7 @@ class StandaloneFrontend(Frontend[Cycle]):
             operation.decode(self.state.settings)
 
     def begin(self, batch: Sequence[Operation[Cycle]]) -> AbstractContextManager[Cycle]:
-        return cycle.begin(self.state, self.around)
+        return cycle.begin(self.state, self.shared)
 
     def on_undeliverable(self, cast: Outgoing) -> None:
         """Hand the request back on behalf of the host that cannot be reached, so that another is tried."""
@@ -164,7 +161,3 @@ def expire_claims(current: Cycle) -> None:
         for claim in current.claims.next_unfinished(len(current.claims)):
             if claim.created_at < current.now - max_age:
                 current.claims.finish(claim, current.now)
-
-
-def Scheduler(process: Process, conf: cfg.ConfigOpts) -> Runner[Cycle]:
-    return Runner(process, StandaloneFrontend(conf))

@@ -119,7 +119,7 @@ def network(backend: str, capabilities: object, default_zone: str) -> NetworkHos
     return NetworkHost(backend, zone, fields.whole(networks, "networks", 0))
 
 
-def pool_flaw(report: Report, service: Service) -> str | None:
+def pool_error(report: Report, service: Service) -> str | None:
     """Describe the report's first invalid pool, if any. The backend's other pools stay usable."""
     for name, rejection in read_pools(report, service, "1").excluded.items():
         return f"{plain(name)}: {BadField(rejection.subject, str(rejection.wanted), rejection.found)}"

@@ -47,7 +47,7 @@ class Caller:
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class Resource:
     """One volume, server or network that a caller asks for."""
 
     id: str
@@ -57,12 +57,12 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Request:
     """A request for one or more resources, of which either all or none are placed."""
 
     method: str
     topic: str
-    items: Sequence[Item]
+    items: Sequence[Resource]
 
     @property
     def ids(self) -> list[str]:
@@ -146,7 +146,7 @@ def _volume_type(value: object, settings: Settings) -> _VolumeType | None:
     }
 
 
-def _read_volume(document: dict[str, object], settings: Settings) -> list[Item]:
+def _read_volume(document: dict[str, object], settings: Settings) -> list[Resource]:
     volume_type = document["volume_type"] = _volume_type(document.get("volume_type"), settings)
     specs = volume_type["extra_specs"] if volume_type else {}
     whole_drive = TYPE_SPEC in specs and isinstance(settings.drivers["volume"], VsaScheduler)
@@ -168,7 +168,7 @@ def _read_volume(document: dict[str, object], settings: Settings) -> list[Item]:
         hints=fields.optional_mapping(document.get("scheduler_hints"), "scheduler_hints"),
         forced_host=host,
     )
-    return [Item(identifier(document.get("id"), "id"), document, request)]
+    return [Resource(identifier(document.get("id"), "id"), document, request)]
 
 
 def _check_server(request: ComputeRequest) -> None:
@@ -182,7 +182,7 @@ def _check_server(request: ComputeRequest) -> None:
             raise BadField(f"flavor.{key}", f"at most {MAX_AMOUNT}", amount)
 
 
-def _read_servers(document: dict[str, object], settings: Settings) -> list[Item]:
+def _read_servers(document: dict[str, object], settings: Settings) -> list[Resource]:
     if "ids" not in document:
         ids = [identifier(document.get("id"), "id")]
     elif "id" in document:
@@ -193,12 +193,12 @@ def _read_servers(document: dict[str, object], settings: Settings) -> list[Item]
     zone, host = _zone_and_host(document)
     request = replace(reading.read_request(document), availability_zone=zone, destination=Destination(host))
     _check_server(request)
-    return [Item(id_, {**document, "id": id_}, replace(request, server=id_)) for id_ in ids]
+    return [Resource(id_, {**document, "id": id_}, replace(request, server=id_)) for id_ in ids]
 
 
-def _read_network(document: dict[str, object], settings: Settings) -> list[Item]:
+def _read_network(document: dict[str, object], settings: Settings) -> list[Resource]:
     request = NetworkRequest(*_zone_and_host(document))
-    return [Item(identifier(document.get("id"), "id"), document, request)]
+    return [Resource(identifier(document.get("id"), "id"), document, request)]
 
 
 def _nonempty_list(value: object, path: str) -> list[object]:
@@ -207,14 +207,14 @@ def _nonempty_list(value: object, path: str) -> list[object]:
     return value
 
 
-def read(method: str, args: Mapping[str, object], settings: Settings, caller: Caller) -> Order:
+def read_request(method: str, args: Mapping[str, object], settings: Settings, caller: Caller) -> Request:
     topic = TOPIC_OF[method]
     reader = {"volume": _read_volume, "compute": _read_servers, "network": _read_network}[topic]
     documents = {"request": args.get("request")}
     if method == "create_volumes":
         requests = _nonempty_list(args.get("requests"), "requests")
         documents = {f"requests[{index}]": request for index, request in enumerate(requests)}
-    items: dict[str, Item] = {}
+    items: dict[str, Resource] = {}
     for path, value in documents.items():
         try:
             for item in reader(_read_document(value, topic, caller), settings):
@@ -222,4 +222,4 @@ def read(method: str, args: Mapping[str, object], settings: Settings, caller: Ca
                     raise InvalidRequest(f"id {quoted(item.id)} is listed twice")
         except InvalidRequest as error:
             raise InvalidRequest(f"{path}{'' if str(error)[0] == ' ' else '.'}{error}") from None
-    return Order(method, topic, list(items.values()))
+    return Request(method, topic, list(items.values()))

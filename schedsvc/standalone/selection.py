@@ -8,7 +8,7 @@ from typing import Any
 
 from schedsvc.compute import causes as compute_causes
 from schedsvc.compute.request import ComputeRequest
-from schedsvc.compute.selector import HostChoices, HostSelector, Pick
+from schedsvc.compute.selector import HostChoices, HostSelector, ServerChoice
 from schedsvc.engine.diagnosis import diagnose
 from schedsvc.engine.driver import Filters
 from schedsvc.engine.filtering import Observer
@@ -19,7 +19,7 @@ from schedsvc.standalone.compute_hosts import AMOUNTS
 from schedsvc.standalone.drivers.baremetal import BareMetalScheduler, is_bare_metal
 from schedsvc.standalone.drivers.vsa import footprint
 from schedsvc.standalone.model import USED_BY_BACKEND, AnyRequest, SetRequest, forced_host, used_gb
-from schedsvc.standalone.request import Order
+from schedsvc.standalone.request import Request
 from schedsvc.standalone.request_filters import ForcedHostFilter, UntriedFilter
 from schedsvc.standalone.state import GIGABYTES, NETWORKS, State
 from schedsvc.volume import causes as volume_causes
@@ -49,7 +49,7 @@ class Choice:
     """The input for `diagnosed`: the refused request or, for servers, the selector's result."""
 
 
-def choose(state: State, create_request: Order, observer: Observer | None = None) -> Choice:
+def choose(state: State, create_request: Request, observer: Observer | None = None) -> Choice:
     by_topic = {"volume": _select_pools, "compute": _select_nodes, "network": _select_network_host}
     selected = by_topic[create_request.topic](state, create_request, observer)
     absent = state.absent(create_request.topic)
@@ -90,7 +90,7 @@ def _decide(state: State, topic: str, request: AnyRequest, observer: Observer | 
     return _policy(state, topic, request).rank(hosts, request, request.seed, observer, may_sample=True).pick()
 
 
-def _select_network_host(state: State, create_request: Order, observer: Observer | None) -> Choice:
+def _select_network_host(state: State, create_request: Request, observer: Observer | None) -> Choice:
     request = create_request.items[0].request
     decision = _decide(state, "network", request, observer)
     if decision.host is None:
@@ -99,18 +99,18 @@ def _select_network_host(state: State, create_request: Order, observer: Observer
     return Choice(request, [Destination(name, name, name, {NETWORKS: 1})], [decision.record])
 
 
-def _select_nodes(state: State, create_request: Order, observer: Observer | None) -> Choice:
+def _select_nodes(state: State, create_request: Request, observer: Observer | None) -> Choice:
     request = create_request.items[0].request
     assert isinstance(request, ComputeRequest)
     policy = _policy(state, "compute", request)
-    request = state.compute.informed(request, policy.needs)
-    chosen = HostSelector(policy, state.compute.host_cache, observer).plan(request, create_request.ids)
+    request = state.compute.with_facts(request, policy.needs)
+    chosen = HostSelector(policy, state.compute.host_cache, observer).select(request, create_request.ids)
     whole_nodes = isinstance(state.settings.drivers["compute"], BareMetalScheduler)
     destinations = [_node_destination(pick, whole_nodes) for pick in chosen.picks]
     return Choice(request, destinations, [pick.record for pick in chosen.picks], chosen.refusal, chosen)
 
 
-def _node_destination(pick: Pick, whole_nodes: bool) -> Destination:
+def _node_destination(pick: ServerChoice, whole_nodes: bool) -> Destination:
     host, flavor, group = pick.chosen.host, pick.request.flavor, pick.request.group
     amounts = flavor.vcpus, flavor.memory_mb, flavor.root_gb + flavor.ephemeral_gb
     if whole_nodes or is_bare_metal(host):
@@ -137,7 +137,7 @@ def _temporary_claims(state: State) -> Iterator[Callable[[Destination], None]]:
             state.pool_cache.set_claimed(name, gigabytes)
 
 
-def _select_pools(state: State, create_request: Order, observer: Observer | None) -> Choice:
+def _select_pools(state: State, create_request: Request, observer: Observer | None) -> Choice:
     selected, set_pools = Choice(create_request.items[0].request), dict[str, str]()
     with _temporary_claims(state) as claim:
         for item in create_request.items:

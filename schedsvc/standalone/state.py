@@ -1,4 +1,4 @@
-"""What the scheduler knows between batches. Only the deciding thread touches it."""
+"""The cached hosts, reports and claims. Only the scheduling thread uses them."""
 
 import zlib
 from collections import Counter
@@ -34,7 +34,7 @@ _FORGOTTEN_AFTER = timedelta(days=1)
 
 
 def _rank(backend: str) -> int:
-    """Breaks ties the same way on every replica."""
+    """Return a number that breaks ties the same way on every replica."""
     return zlib.crc32(backend.encode())
 
 
@@ -66,17 +66,16 @@ class State:
         self.compute = ComputeHosts(settings.hardware)
         self.networks = NetworkHosts()
         self.reports: dict[str, dict[str, tuple[Any, datetime]]] = {topic: {} for topic in TOPICS}
-        """By topic and backend, the capabilities and when they came."""
+        """The capabilities and their arrival time, by topic and backend."""
         self.unusable: dict[str, dict[str, Rejection]] = {topic: {} for topic in TOPICS}
         self.volumes_in_flight: Counter[str] = Counter()
         self.unsettled: dict[str, Claim] = {}
         """The claims whose work has finished, and that only a report can release."""
-        self.ledger = Ledger(
-            engine, self._on_report, self._on_totals, utcnow() - _FORGOTTEN_AFTER - settings.down_time
-        )
+        not_before = utcnow() - _FORGOTTEN_AFTER - settings.down_time
+        self.ledger = Ledger(engine, self._on_report, self._on_totals, not_before)
         self.ledger.claims.watchers.append(self._on_claim)
         self._services: dict[str, Service] = {}
-        self._flaws: dict[tuple[str, str], str] = {}
+        self._report_errors: dict[tuple[str, str], str] = {}
         self._services_changed = False
         self._oldest_live = datetime.max
 
@@ -88,24 +87,24 @@ class State:
     def absent(self, topic: str) -> tuple[Miss, ...]:
         return self.pool_cache.absent() if topic == "volume" else summarise(self.unusable[topic])
 
-    def flaw(self, topic: str, backend: str) -> str | None:
-        """What is wrong with the backend's report, or with one of its pools."""
-        return self._flaws.get((topic, backend))
+    def report_error(self, topic: str, backend: str) -> str | None:
+        """Return what is wrong with the backend's report, or with one of its pools."""
+        return self._report_errors.get((topic, backend))
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
         self.pool_cache.set_default_ratio(settings.thin_ratio)
         self.compute.host_cache.hardware_settings = settings.hardware
-        for topic, heard in self.reports.items():
-            for backend in heard:
+        for topic, by_backend in self.reports.items():
+            for backend in by_backend:
                 self._admit(topic, backend)
 
     def refresh(self, now: datetime) -> None:
-        """Before deciding: take out the hosts that have stopped reporting."""
+        """Exclude the hosts that have stopped reporting. Call this before deciding."""
         if self._oldest_live < (alive_since := now - self.settings.down_time):
             self._oldest_live = datetime.max
-            for topic, heard in self.reports.items():
-                for backend, (_, at) in heard.items():
+            for topic, by_backend in self.reports.items():
+                for backend, (_, at) in by_backend.items():
                     if at >= alive_since:
                         self._oldest_live = min(self._oldest_live, at)
                     else:
@@ -121,7 +120,7 @@ class State:
     def _on_report(self, topic: str, backend: str, capabilities: object, stamp: datetime | None) -> None:
         if topic not in TOPICS:
             return
-        self._flaws.pop((topic, backend), None)
+        self._report_errors.pop((topic, backend), None)
         if topic == "volume":
             self.pool_cache.set_report(backend, Report(capabilities, stamp) if stamp else None)
         if (at := self.ledger.reports.received_at(topic, backend)) is not None and stamp is not None:
@@ -131,7 +130,7 @@ class State:
         self.reports[topic].pop(backend, None)
         self._exclude(topic, backend, None)
         if topic == "compute":
-            self.compute.take(backend, None)
+            self.compute.set_report(backend, None)
 
     def _admit(self, topic: str, backend: str) -> None:
         capabilities, at = self.reports[topic][backend]
@@ -140,7 +139,7 @@ class State:
             standing = reports.standing(capabilities)
             if topic == "compute":
                 reading = reports.compute(backend, capabilities, self.settings.compute_ratios)
-                self.compute.take(backend, reading)
+                self.compute.set_report(backend, reading)
                 self.compute.host_cache.put(reading.host, (_rank(backend), 0))
             elif topic == "network":
                 self.networks.put(reports.network(backend, capabilities, self.settings.host_zone))
@@ -148,10 +147,10 @@ class State:
                 service = Service(_rank(backend), backend, standing.zone or self.settings.host_zone)
                 self._services_changed |= self._services.get(backend) != service
                 self._services[backend] = service
-                if flaw := reports.pool_flaw(Report(capabilities, at), service):
-                    self._flaws[topic, backend] = flaw
+                if report_error := reports.pool_error(Report(capabilities, at), service):
+                    self._report_errors[topic, backend] = report_error
         except BadField as error:
-            self._flaws[topic, backend] = str(error)
+            self._report_errors[topic, backend] = str(error)
             self._exclude(topic, backend, replace(error.rejection, code="bad_report"))
             return
         if self.unusable[topic].pop(backend, None) and topic == "volume":
@@ -192,7 +191,7 @@ class State:
 
 
 def load(conf: cfg.ConfigOpts, engine: sa.Engine) -> State:
-    """What a replica would believe now. Nothing is written."""
+    """Load the state that a replica would have now. Nothing is written."""
     state = State(settings_module.read(conf), engine)
     with engine.begin() as db:
         state.ledger.reports.load(db, None)

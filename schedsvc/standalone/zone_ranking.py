@@ -74,7 +74,7 @@ def offered(topic: str, zone: str, reply: Mapping[str, Any]) -> list[AnyHost]:
     return [_read_host(topic, zone, entry) for entry in reply["hosts"][:MAX_LEADERS]]
 
 
-def hold(state: State, topic: str, local: Choice, child_hosts: list[AnyHost]) -> Decision[AnyHost]:
+def rank(state: State, topic: str, local: Choice, child_hosts: list[AnyHost]) -> Decision[AnyHost]:
     """Weigh the best local hosts together with the child zones' hosts. A local host wins a tie."""
     fleet: Fleet[AnyHost] = Fleet()
     for leader in local.records[0].leaders if local.refusal is None else ():

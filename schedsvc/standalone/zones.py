@@ -35,20 +35,18 @@ class ChildZone:
         target = oslo_messaging.Target(topic=address.topic, version=VERSION)
         self._rpc = oslo_messaging.get_rpc_client(transport, target, timeout=self.timeout, retry=1)
         # Each zone has its own threads, so that a dead one holds up no other, and a busy one no poll.
-        self._errands, self._polls = (
-            DaemonExecutor(f"zone {name}", _CALLS_AT_ONCE),
-            DaemonExecutor(f"poll {name}", 1),
-        )
+        self._calls = DaemonExecutor(f"zone {name}", _CALLS_AT_ONCE)
+        self._polls = DaemonExecutor(f"poll {name}", 1)
 
     @property
     def online(self) -> bool:
         return self._failures < self._most_failures
 
     def call(self, context: Mapping[str, Any], method: str, **args: object) -> Future[Any]:
-        return self._errands.submit(partial(self._rpc.call, dict(context), method, **args))
+        return self._calls.submit(partial(self._rpc.call, dict(context), method, **args))
 
     def hand_over(self, context: Mapping[str, Any], method: str, **args: object) -> Future[Any]:
-        """The child's outcomes, or None where it did not answer and the request now waits in its queue.
+        """Send a request. The result is the child's outcomes, or None if it waits in the child's queue.
 
         A child decides an id once, so asking twice is safe. Giving the request to another zone would not be.
         """
@@ -59,7 +57,7 @@ class ChildZone:
             except oslo_messaging.MessagingTimeout:
                 return self._rpc.cast(dict(context), method, **args)
 
-        return self._errands.submit(send)
+        return self._calls.submit(send)
 
     def poll(self) -> None:
         answer = self._polls.submit(partial(self._rpc.call, {}, "get_summary"))

@@ -52,9 +52,9 @@ def servers(count, conf):
     request, planner = ComputeRequest(Flavor("small", 2, 4096, 20)), HostSelector(policy, host_cache)
 
     def decide(number):
-        (pick,) = planner.plan(replace(request, seed=number), [str(number)], alternates=2).picks
+        (pick,) = planner.select(replace(request, seed=number), [str(number)], alternates=2).picks
         assert (pick.record.considered, len(pick.alternates)) == (count, 2)
-        host_cache.charge(pick.chosen.host.name, number, AssumedUsage.of(pick.request))
+        host_cache.assume(pick.chosen.host.name, number, AssumedUsage.of(pick.request))
 
     return decide
 

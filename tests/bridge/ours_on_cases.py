@@ -18,7 +18,7 @@ def _volume(case):
 
 
 def _compute(case):
-    choices = compute_cases.plan(case, case["servers"])
+    choices = compute_cases.select(case, case["servers"])
     return {
         "passing": sorted(host.name for host in choices.passing),
         "picks": [

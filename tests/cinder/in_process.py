@@ -36,7 +36,7 @@ class Delivery:
         return json.loads(reply["failure"]) if reply["failure"] else reply["result"]
 
 
-class Outlet:
+class Publisher:
     notifying = True
 
     def __init__(self):
@@ -66,7 +66,7 @@ class Desk:
         usual = {"host": "lab", "claim_settle_timeout": 0, "report_overlap": 0, "rpc_ping_enabled": True}
         for name, value in {**usual, **given}.items():
             conf.set_override(name, value, "schedsvc" if name in conf.schedsvc else None)
-        self.rows, self.outlet = rows, Outlet()
+        self.rows, self.publisher = rows, Publisher()
         self.engine = database.create_engine(rows.engine.url)
         migrate.upgrade(self.engine)
         self._conf = conf
@@ -75,7 +75,7 @@ class Desk:
     def restart(self):
         """Forget all that is not in the database."""
         with (
-            mock.patch.object(frontend, "BusOutlet", return_value=self.outlet),
+            mock.patch.object(frontend, "BusOutlet", return_value=self.publisher),
             mock.patch.object(frontend.rabbit, "open_transport"),
             mock.patch.object(database, "connect", return_value=self.engine),
             mock.patch("schedsvc.service.frontend.Recorder"),
@@ -143,8 +143,8 @@ class Desk:
 
     @property
     def cause(self):
-        return self.outlet.entries[-1].cause
+        return self.publisher.entries[-1].cause
 
     @property
     def events(self):
-        return [event for _, event, _ in self.outlet.notifications]
+        return [event for _, event, _ in self.publisher.notifications]

@@ -138,7 +138,7 @@ def test_snapshots_take_room_on_their_volumes_pool(desk, rows, method, args, wor
     assert not desk.send(on_snapshot(method, volume, second, **args)).sent
     assert [rows.one("snapshots", id=each["id"]).status for each in (first, second)] == ["creating", "error"]
     assert [(worker.resource_type, worker.service_id) for worker in rows.all("workers")] == workers
-    ((_, event, payload),) = desk.outlet.notifications
+    ((_, event, payload),) = desk.publisher.notifications
     assert (event, payload["snapshot_id"]) == (f"scheduler.{method}", second["id"])
 
 

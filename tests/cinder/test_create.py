@@ -69,7 +69,7 @@ def test_a_retry_prefers_an_untried_pool_and_moves_the_claim(desk, rows):
     assert places == ["big", "small", "big"]
     assert not desk.send(create_volume(volume, retry=retry)).sent
     assert (rows.state(volume), rows.told(volume), desk.claimed()) == (("error", None), [NO_BACKEND], 0)
-    assert desk.cause == "all 3 attempts are spent; a@lvm#big failed with IOError: no disk"
+    assert desk.cause == "all 3 scheduling attempts have failed; a@lvm#big failed with IOError: no disk"
 
 
 def test_a_refusal_names_the_filter_and_is_notified(desk, rows):
@@ -84,7 +84,7 @@ def test_a_refusal_names_the_filter_and_is_notified(desk, rows):
     message = rows.one("messages")
     assert (message.project_id, message.request_id) == (messages.PROJECT, request["_context_request_id"])
     assert message.expires_at - message.created_at == timedelta(days=30)
-    ((priority, event, payload),) = desk.outlet.notifications
+    ((priority, event, payload),) = desk.publisher.notifications
     assert (priority, event, payload["state"]) == ("error", "scheduler.create_volume", "error")
     assert (payload["volume_id"], payload["volume_properties"]["size"]) == (volume["id"], 1)
     assert payload["reason"].startswith("NoValidBackend(")
@@ -262,4 +262,4 @@ def test_a_malformed_request_fails_alone(rows, spoil, cause):
     assert [len(delivery.sent) for delivery in deliveries] == [1, 0, 1]
     assert (rows.state(bad), rows.told(bad)) == (("error", None), [UNKNOWN_ERROR])
     assert rows.state(before) == rows.state(after) == ("creating", "a@lvm#main")
-    assert cause in desk.outlet.entries[1].cause
+    assert cause in desk.publisher.entries[1].cause

@@ -123,7 +123,7 @@ def test_a_retry_waits_until_the_rows_show_that_its_backend_let_go(desk, rows, b
     assert desk.finish(delivery)[0].cast["to"] == "cinder-volume.b@san.b"
 
 
-def handed_back(rows, stored, sent, size=1, host=None):
+def rescheduled(rows, stored, sent, size=1, host=None):
     volume = rows.volume(size, stored, host=host)
     rows.worker(volume, status=sent)
     return volume, create_volume({**volume, "status": sent}, retry=RETRY)
@@ -141,7 +141,7 @@ def handed_back(rows, stored, sent, size=1, host=None):
     ],
 )
 def test_a_retry_is_placed_whatever_status_the_failed_attempt_left(desk, rows, stored, sent, host):
-    volume, request = handed_back(rows, stored, sent, host=host)
+    volume, request = rescheduled(rows, stored, sent, host=host)
     cast = desk.send(request).cast
     assert (rows.state(volume), data(cast["args"]["volume"])["status"]) == (("creating", OTHER), "creating")
     desk.review()
@@ -149,7 +149,7 @@ def test_a_retry_is_placed_whatever_status_the_failed_attempt_left(desk, rows, s
 
 
 def test_a_retry_in_downloading_that_fits_nowhere_is_failed(desk, rows):
-    volume, request = handed_back(rows, "downloading", "downloading", size=500)
+    volume, request = rescheduled(rows, "downloading", "downloading", size=500)
     desk.send(request)
     assert (rows.state(volume), rows.told(volume)) == (("error", None), ["VOLUME_VOLUME_001_003"])
     assert not rows.all("workers")
@@ -157,5 +157,5 @@ def test_a_retry_in_downloading_that_fits_nowhere_is_failed(desk, rows):
 
 @pytest.mark.parametrize(("stored", "host"), [("error", None), ("deleting", None), ("available", HOME)])
 def test_a_retry_of_a_volume_that_was_reset_or_built_meanwhile_is_dropped(desk, rows, stored, host):
-    volume, request = handed_back(rows, stored, "creating", host=host)
+    volume, request = rescheduled(rows, stored, "creating", host=host)
     assert (desk.send(request).sent, rows.state(volume)) == ([], (stored, host))

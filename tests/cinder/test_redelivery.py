@@ -77,7 +77,7 @@ def beat(rows, backend, seconds_later):
 def test_a_cast_in_doubt_is_sent_again_once_its_backend_has_shown_that_it_never_came(
     desk, rows, backend, in_doubt
 ):
-    ((queue, reply),) = desk.outlet.calls
+    ((queue, reply),) = desk.publisher.calls
     beat(rows, backend, 100)
     assert (queue, desk.still_holds(in_doubt)) == (TO_BACKEND, True)
     reply.set_result({})
@@ -89,7 +89,7 @@ def test_a_cast_in_doubt_is_sent_again_once_its_backend_has_shown_that_it_never_
 
 
 def test_a_lost_cast_that_must_wait_for_a_backend_is_not_forgotten(desk, rows, backend, in_doubt):
-    desk.outlet.calls[0][1].set_result({})
+    desk.publisher.calls[0][1].set_result({})
     assert desk.still_holds(in_doubt)
     beat(rows, backend, 60)
     silent = rows.service("silent@lvm")
@@ -100,7 +100,7 @@ def test_a_lost_cast_that_must_wait_for_a_backend_is_not_forgotten(desk, rows, b
 
 
 def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backend, in_doubt):
-    desk.outlet.calls[0][1].set_exception(TimeoutError())
+    desk.publisher.calls[0][1].set_exception(TimeoutError())
     for seconds in (100, 200):
         assert desk.still_holds(in_doubt)
         beat(rows, backend, seconds)
@@ -109,7 +109,7 @@ def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backe
 
 @pytest.mark.parametrize("step", ["taken", "built", "handed back", "placed again"])
 def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, placed, in_doubt, step):
-    desk.outlet.calls[0][1].set_result({})
+    desk.publisher.calls[0][1].set_result({})
     assert desk.still_holds(in_doubt)
     if step == "taken":
         rows.change("workers", {}, service_id=backend["id"])

@@ -67,7 +67,7 @@ def test_claims_are_settled_against_fresh_reports_before_a_refusal(rows):
     desk.send(report("a@lvm", pool(free=50)))
     second = desk.submit(create_volume(rows.new_volume(50)))
     assert desk.holds(second)
-    assert desk.outlet.asked == ["cinder-volume.a@lvm.a"]
+    assert desk.publisher.asked == ["cinder-volume.a@lvm.a"]
     for _ in range(2):
         desk.send(report("a@lvm", pool(free=50)))
     assert desk.finish(second)[0].sent
@@ -99,7 +99,7 @@ def test_replicas_ask_a_backend_for_one_report_at_a_time(rows):
     replicas[0].review()
     for replica in replicas:
         assert replica.holds(replica.submit(create_volume(rows.new_volume())))
-    assert [len(replica.outlet.asked) for replica in replicas] == [1, 0]
+    assert [len(replica.publisher.asked) for replica in replicas] == [1, 0]
 
 
 def test_an_older_report_is_ignored(desk):
@@ -210,10 +210,12 @@ def test_capacity_is_announced_when_a_pool_changes(desk):
             "reserved_percentage": 10,
         }
         capabilities = {"pools": [pool("x", free, **figures), pool("y", 50, **figures)]}
-        desk.outlet.notifications.clear()
+        desk.publisher.notifications.clear()
         args = {"service_name": "volume", "backend": "a@lvm", "capabilities": capabilities}
         desk.send(messages.cast("notify_service_capabilities", "3.5", **args))
-        return [(e, p["name_to_id"], p["free"], p["virtual_free"]) for _, e, p in desk.outlet.notifications]
+        return [
+            (e, p["name_to_id"], p["free"], p["virtual_free"]) for _, e, p in desk.publisher.notifications
+        ]
 
     assert len(announce(80)) == 3
     assert announce(80) == []

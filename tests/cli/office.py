@@ -27,8 +27,8 @@ class Office:
 
     def send(self, message):
         self.desk.send(message)
-        decisions.write(self.desk.engine, "lab", self.desk.outlet.entries)
-        self.desk.outlet.entries.clear()
+        decisions.write(self.desk.engine, "lab", self.desk.publisher.entries)
+        self.desk.publisher.entries.clear()
 
     def create(self, size=1, **details):
         """Schedule a new volume, and return its id."""

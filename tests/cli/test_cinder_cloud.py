@@ -82,7 +82,7 @@ def test_spent_retries(api, explain):
     attempt, text = explain(api.volume(metadata={"fail_on": "all"}), attempts=4)
     assert attempt["code"] == "attempts_spent"
     assert all(f"Chosen: {pool}" in text for pool in (THICK, FAST, SLOW))
-    assert "all 3 attempts are spent" in text
+    assert "all 3 scheduling attempts have failed" in text
     assert "this backend was told to fail" in text
 
 

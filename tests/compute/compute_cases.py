@@ -7,8 +7,8 @@ from schedsvc.frontends import offline
 from schedsvc.snapshot.hosts import NEW_SERVER, HostSandbox
 
 
-def plan(case: dict[str, Any], servers: list[str] | None = None, alternates: int = 0) -> HostChoices:
+def select(case: dict[str, Any], servers: list[str] | None = None, alternates: int = 0) -> HostChoices:
     sandbox = offline.sandbox({**case, "service": "compute"})
     assert isinstance(sandbox, HostSandbox)
     request = offline.request_in(case, sandbox)
-    return sandbox.plan(request, servers or [request.server or NEW_SERVER], alternates)
+    return sandbox.select(request, servers or [request.server or NEW_SERVER], alternates)

@@ -9,7 +9,7 @@ import pytest
 
 from schedsvc.config.loading import ConfigError
 from schedsvc.nova.db.cell_urls import expand
-from tests.compute.compute_cases import plan
+from tests.compute.compute_cases import select
 from tests.snapshot.deciding import decide_file
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -28,11 +28,11 @@ def case(*changes, conf=None, **request):
 
 
 def passing(compute_case):
-    return [host.name for host in plan(compute_case).passing]
+    return [host.name for host in select(compute_case).passing]
 
 
 def winners(compute_case):
-    return Counter(plan({**compute_case, "seed": seed}).picks[0].chosen.host.name for seed in range(24))
+    return Counter(select({**compute_case, "seed": seed}).picks[0].chosen.host.name for seed in range(24))
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("compute-*.json")), ids=lambda path: path.stem)
@@ -71,7 +71,7 @@ def test_the_newer_option_comes_first_even_at_its_default_value():
 def test_an_unknown_weigher_is_refused_with_the_nearest_name():
     conf = {"filter_scheduler": {"weight_classes": "nova.scheduler.weights.ram.RamWeigher"}}
     with pytest.raises(ConfigError, match=r"weight_classes: 'RamWeigher' .* is RAMWeigher"):
-        plan(case({}, conf=conf))
+        select(case({}, conf=conf))
 
 
 def test_departure_a_host_that_breaks_a_rule_is_excluded_alone():

@@ -85,6 +85,6 @@ def test_the_example_filter_works_in_the_engine():
 
     def passing(extra_specs):
         request = ComputeRequest(Flavor(extra_specs=extra_specs))
-        return [host.name for host in selector.plan(request, ["s"]).passing]
+        return [host.name for host in selector.select(request, ["s"]).passing]
 
     assert (passing({}), passing({"site:rack": "r2"})) == (["r1", "r2"], ["r2"])

@@ -63,12 +63,12 @@ class Process:
         self._child.wait(timeout)
         return self.kill()
 
-    def stop(self, patience=30, number=SIGTERM):
-        """Ask the process to end, kill it after `patience` seconds, and give its exit status."""
+    def stop(self, timeout=30, number=SIGTERM):
+        """Ask the process to end, kill it after `timeout` seconds, and give its exit status."""
         if self.running:
             self.signal(number)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._child.wait(patience)
+                self._child.wait(timeout)
         return self.kill()
 
     def kill(self):

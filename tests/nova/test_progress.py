@@ -6,8 +6,9 @@ import pytest
 
 from schedsvc.nova.db.actions import MoveAction
 from schedsvc.nova.db.servers import Server
+from schedsvc.nova.reservations import progress
 from schedsvc.nova.reservations.model import Intent, Reservation
-from schedsvc.nova.reservations.progress import judge, proof_of_disuse
+from schedsvc.nova.reservations.progress import why_certainly_unused
 from schedsvc.store.claims import Claim
 
 MADE = datetime(2030, 1, 1)
@@ -56,7 +57,7 @@ def reservation(work, granted=True):
     ],
 )
 def test_the_progress(work, server, seconds, expected):
-    assert judge(reservation(work), server, MADE + timedelta(seconds=seconds)).name == expected
+    assert progress.of(reservation(work), server, MADE + timedelta(seconds=seconds)).name == expected
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_the_progress(work, server, seconds, expected):
     ],
 )
 def test_these_states_are_final(work, granted, server, action, expected):
-    assert expected in proof_of_disuse(reservation(work, granted), server, action)
+    assert expected in why_certainly_unused(reservation(work, granted), server, action)
 
 
 @pytest.mark.parametrize(
@@ -93,4 +94,4 @@ def test_these_states_are_final(work, granted, server, action, expected):
     ],
 )
 def test_these_states_prove_nothing(work, granted, server, action):
-    assert proof_of_disuse(reservation(work, granted), server, action) is None
+    assert why_certainly_unused(reservation(work, granted), server, action) is None

@@ -9,7 +9,8 @@ from oslo_config import cfg
 
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt, _Session
-from schedsvc.standalone.frontend import Scheduler, StandaloneFrontend
+from schedsvc.service.runner import Runner
+from schedsvc.standalone.frontend import StandaloneFrontend
 from schedsvc.standalone.process import serve_process
 from schedsvc.store import migrate
 from tests.lab.basics import wait_for, write_ini
@@ -69,10 +70,10 @@ class Bench:
         process = serve_process(["--config-file", str(self.conf_file)])
         self.conf = process.read_options(cfg.ConfigOpts())
         with mock.patch.object(StandaloneFrontend, "make_server", return_value=self):
-            self.scheduler = Scheduler(process, self.conf)
+            self.scheduler = Runner(process, StandaloneFrontend(self.conf))
         self.frontend = self.scheduler.frontend
         self.state, self.engine = self.frontend.state, self.frontend.engine
-        self.frontend.around.ask_for_report = lambda *whom: self.asked.append(whom)
+        self.frontend.shared.ask_for_report = lambda *whom: self.asked.append(whom)
         migrate.upgrade(self.engine)
 
     def rewrite(self, *layers):

@@ -21,7 +21,7 @@ def let_pass(monkeypatch):
 
 def request_after_an_outage(replica, let_pass):
     let_pass(300)
-    replica.frontend.around.note_no_broker()
+    replica.frontend.shared.note_no_broker()
     return replica.deliver(message("create_volume", {"request": {"id": "queued", "size": 1}}))
 
 
@@ -37,6 +37,6 @@ def test_a_refusal_waits_one_service_down_time_for_a_host_that_was_up(bench, let
 def test_it_does_not_wait_for_a_host_that_was_down_before(bench, let_pass):
     replica = bench(service_down_time=60).hosts("volume", v1=pool())
     let_pass(100)
-    around = replica.frontend.around
-    around.reports_heard = around.reports_applied = time.monotonic()
+    shared = replica.frontend.shared
+    shared.last_report_arrived = shared.last_report_applied = time.monotonic()
     assert replica.step(request_after_an_outage(replica, let_pass))

@@ -12,8 +12,9 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.client import Client, InvalidRequest, NoValidHost, Reporter
+from schedsvc.service.runner import Runner
 from schedsvc.standalone import settings
-from schedsvc.standalone.frontend import Scheduler
+from schedsvc.standalone.frontend import StandaloneFrontend
 from schedsvc.standalone.process import serve_process
 from tests.lab.basics import wait_for, write_ini
 from tests.standalone.bench import SMALL, node, pool
@@ -69,7 +70,7 @@ def client(tmp_path):
         "schedsvc": {"startup_grace": 0},
     }
     process = serve_process(["--config-file", str(write_ini(tmp_path / "schedsvc.conf", layer))])
-    scheduler = Scheduler(process, process.read_options(cfg.ConfigOpts()))
+    scheduler = Runner(process, StandaloneFrontend(process.read_options(cfg.ConfigOpts())))
     thread = threading.Thread(target=scheduler.run, daemon=True)
     thread.start()
     wait_for("the server", lambda: scheduler.listening)

@@ -47,7 +47,7 @@ def test_a_refusal_is_a_fault_with_its_cause_and_a_record(bench):
     )
     placed = b.volume(100, id=refused["id"])
     assert placed["host"] == "v1"
-    b.frontend.around.recorder.drain(60)
+    b.frontend.shared.recorder.drain(60)
     with b.engine.begin() as db:
         entries = decisions.about(db, refused["id"], 10)
     assert [(e.cause_code, e.chosen) for e in entries] == [("too_large", None), (None, "v1#_pool0")]
@@ -158,7 +158,7 @@ class TestEachKind:
         assert ([c.args["attempt"] for c in b.casts], b.claims) == ([1, 2, 3], 1)
         assert len({cast.queue for cast in b.casts}) == 3
         spent = b.hand_back(third)
-        assert spent["fault"]["message"].startswith("all 3 attempts are spent")
+        assert spent["fault"]["message"].startswith("all 3 scheduling attempts have failed")
         assert (len(b.casts), b.claims) == (3, 0)
 
     def test_a_hand_back_with_nowhere_else_to_go(self, bench, topic, capabilities, place):
@@ -284,6 +284,6 @@ def test_reload_takes_a_good_file_and_keeps_the_old_policy_after_a_bad_one(bench
 def test_no_token_is_stored(bench, tmp_path):
     b = bench().hosts("volume", v1=pool())
     b.hand_back(b.volume())
-    b.frontend.around.recorder.drain(60)
+    b.frontend.shared.recorder.drain(60)
     assert sql(b.conf.database.connection, "SELECT id FROM schedsvc_requests")
     assert b"secret-token" not in (tmp_path / "schedsvc.db").read_bytes()

@@ -47,10 +47,10 @@ def zone(tmp_path):
         (tmp_path / name).mkdir(exist_ok=True)
         sections = {f"zone:{child}": {"scheduler_topic": child} for child in children}
         made = Bench(tmp_path / name, PARENT if children else {}, sections, *layers)
-        made.zones = made.frontend.around.zones
+        made.zones = made.frontend.shared.zones
         made.wires = {child: Wire(bench) for child, bench in children.items()}
         for child, wire in made.wires.items():
-            made.zones[child]._rpc = made.zones[child]._errands = made.zones[child]._polls = wire
+            made.zones[child]._rpc = made.zones[child]._calls = made.zones[child]._polls = wire
         return made
 
     return make

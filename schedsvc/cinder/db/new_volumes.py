@@ -80,7 +80,7 @@ class NewVolume:
     worker_id: int | None
     race_preventer: int | None
     owner_binary: str | None
-    dealt_with: bool = False
+    handled: bool = False
     """An earlier request in this batch has already placed or failed the volume."""
 
     @property
@@ -107,11 +107,11 @@ class NewVolumes:
         return self._rows.get(volume_id)
 
     def place(self, volume: NewVolume, pool: Pool) -> None:
-        volume.dealt_with = True
+        volume.handled = True
         self._placed.append((volume, pool))
 
     def drop_worker(self, volume: NewVolume) -> None:
-        volume.dealt_with = True
+        volume.handled = True
         if volume.worker_id is not None and not volume.with_a_backend:
             self._db.execute(
                 worker_rows.delete().where(

@@ -48,11 +48,8 @@ class CreateBackup(Creating):
         if volume is None:
             raise Refusal("its volume was deleted")
         zone = self._backup.get("availability_zone") or volume["availability_zone"]
-        up = {
-            host
-            for host, its in services.backup_zones(cycle.db, cycle.alive_since).items()
-            if not zone or its == zone
-        }
+        zones = services.backup_zones(cycle.db, cycle.alive_since)
+        up = {host for host in zones if not zone or zones[host] == zone}
         if cycle.settings.backup_use_same_host and volume["host"]:
             if (own := names.node_of(volume["host"])) in up:
                 return own
@@ -74,18 +71,12 @@ class CreateBackup(Creating):
         # With none up, the request waits in a queue for one to come back.
         return random.Random(self.seed).choice(sorted(ready & up or ready))
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         self.set_status_error(cycle, resource_id, fail_reason=_FAIL_REASON)
         if snapshot_id := specs.identifier(self.given("backup", "snapshot_id")):
-            tables.update(
-                cycle.db,
-                tables.snapshots,
-                snapshot_id,
-                cycle.now,
-                {"status": "available"},
-                status="backing-up",
-            )
+            available = {"status": "available"}
+            tables.update(cycle.db, tables.snapshots, snapshot_id, cycle.now, available, status="backing-up")
         elif volume := self._volume(cycle):
             swapped = {"status": volume["previous_status"], "previous_status": volume["status"]}
             tables.update(cycle.db, tables.volumes, volume["id"], cycle.now, swapped, status="backing-up")
-        self.tell_user(cycle, user_messages.CREATE_BACKUP, user_messages.BACKUP_NOT_SCHEDULED)
+        self.add_user_message(cycle, user_messages.CREATE_BACKUP, user_messages.BACKUP_NOT_SCHEDULED)

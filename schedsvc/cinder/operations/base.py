@@ -1,4 +1,4 @@
-"""What the methods that place something have in common."""
+"""The base classes of Cinder's RPC methods: deciding, claiming, failing and handling redeliveries."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ from schedsvc.volume.request import Fact, Facts, VolumeRequest
 
 LOG = logging.getLogger(__name__)
 
-# The replica that last held a message needs a moment to note that its connection broke. That is counted
-# in our own transactions, five a second, because a database that stalls holds up its note as well.
-_LOOKS_FOR_PEERS_NOTE = 10
+# The replica that last held a message needs a moment to journal that its connection broke. That time is
+# counted in our own transactions, five a second, because a stalled database holds up its write as well.
+_JOURNAL_CHECKS = 10
 # Time for one transaction of ours to commit. Galera applies every earlier write before it lets that happen.
-_SECOND_LOOK_SECONDS = 0.5
+_RECHECK_SECONDS = 0.5
 _REPLICATION_CHECK_SECONDS = 0.2
 
 
@@ -51,27 +51,27 @@ class CinderOperation(Operation[Cycle]):
 
 
 class Refusal(Exception):
-    """Nowhere fits. Its text is for operators; a tenant gets only a code."""
+    """No valid backend was found. The message is for operators; a tenant gets only a code."""
 
     code: str | None = None
-    """For the metrics and `explain`, where no funnel tells the cause."""
+    """The cause for the metrics and `explain`, if no filter gives one."""
 
 
-class AttemptsSpent(Refusal):
+class MaxAttemptsExceeded(Refusal):
     code = "attempts_spent"
 
 
 class BadHint(Refusal):
-    """A filter could make nothing of the request."""
+    """A filter found the request invalid."""
 
 
-class Unwanted(Exception):
-    """The resource was deleted, or has moved on without us."""
+class Obsolete(Exception):
+    """The resource was deleted, or no longer needs this request."""
 
     log_level: ClassVar[int] = logging.INFO
 
 
-class Unresolved(Unwanted):
+class NeedsOperator(Obsolete):
     """The request cannot be carried out safely, and the resource may need an operator."""
 
     log_level = logging.WARNING
@@ -82,7 +82,7 @@ class Undeliverable(ValueError):
 
 
 class SchedulingOperation(CinderOperation):
-    """Ends in a cast to a backend, or in the resource being set back or failed."""
+    """An operation that ends in a cast to a backend, or else resets or fails its resource."""
 
     name: ClassVar[str]
     subject: ClassVar[str]
@@ -100,27 +100,26 @@ class SchedulingOperation(CinderOperation):
         """The call that asks Nova where the hinted server is."""
         self.seed = random.getrandbits(48)
         self._record: Record | None = None
-        self._looks_for_note = 0
+        self._journal_checks = 0
         self._row_first_missed: float | None = None
-        self._gatherings: defaultdict[int, PluginLookups] = defaultdict(PluginLookups)
+        self._lookups: defaultdict[int, PluginLookups] = defaultdict(PluginLookups)
 
     def given(self, argument: str, field: str) -> Any:
-        """A field of an argument, or None: the failure path must cope with any request."""
+        """Return a field of an argument, or None, because the failure path must cope with any request."""
         fields = OBJECTS.fields(self.args.get(argument))
         return fields.get(field) if isinstance(fields, dict) else None
 
     def find_resource_id(self) -> str | None:
-        return specs.identifier(self.given(self.subject, "id")) or specs.identifier(
-            self.given("request_spec", f"{self.subject}_id")
-        )
+        in_spec = self.given("request_spec", f"{self.subject}_id")
+        return specs.identifier(self.given(self.subject, "id")) or specs.identifier(in_spec)
 
     @abstractmethod
     def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         """Write the choice, and return it with the messages that act on it. Raise before writing anything."""
 
     @abstractmethod
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
-        """Write the failure, and add to `outcome` whatever tells of it."""
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
+        """Write the failure, and add its reply and notifications to `done`."""
 
     def schedule(self, cycle: Cycle) -> Done:
         if self.resource_id is None:
@@ -135,86 +134,83 @@ class SchedulingOperation(CinderOperation):
             chosen, send = self.assign(cycle, self.resource_id)
         except Refusal as refusal:
             return self.fail(cycle, refusal)
-        except Unwanted as reason:
+        except Obsolete as reason:
             return self._dropped(reason)
         return Done(send, [self._recording(cycle, chosen, None)])
 
     def fail(self, cycle: Cycle, error: Exception) -> Done:
-        outcome = Done()
+        done = Done()
         if self.resource_id is not None:
             if ended := self._ended_before(cycle):
                 return ended
             try:
-                self.give_up(cycle, self.resource_id, error, outcome)
-            except Unwanted as reason:
+                self.record_failure(cycle, self.resource_id, error, done)
+            except Obsolete as reason:
                 return self._dropped(reason)
             self.release_earlier_claims(cycle)
             if not self.message.call_id:
                 journal.note(cycle.db, self.message.id, journal.REFUSED, cycle.now)
         cause = str(error) if isinstance(error, Refusal) else database.brief(error)
         code = error.code if isinstance(error, Refusal) else code_of(error)
-        outcome.after_commit.append(self._recording(cycle, None, cause, code))
-        outcome.send = outcome.send or self.message.reply_failure(error)
-        return outcome
+        done.after_commit.append(self._recording(cycle, None, cause, code))
+        done.send = done.send or self.message.reply_failure(error)
+        return done
 
     def _ended_before(self, cycle: Cycle) -> Done | None:
-        """What is left to do where an earlier delivery has already had its effect, or may have."""
+        """Return the result if an earlier delivery has had its effect, or may have; otherwise None."""
         if not self.repeated:
             return None
         events = journal.events(cycle.db, self.message.id)
         if journal.REFUSED in events:
-            # The quota is back and the user knows, so a second opinion must not act.
+            # The quota is back and the user knows, so the request must not be placed after all.
             return Done()
         if journal.MAYBE_SENT in events:
             try:
                 self.require_cast_lost(cycle)
-            except Unwanted as reason:
+            except Obsolete as reason:
                 return self._dropped(reason)
             return None
         recent = time.monotonic() < self.message.arrived + tables.REPLICATION_LAG_SECONDS
         if self.message.redelivered and (recent or cycle.heartbeats_in_doubt) and self._own_claims(cycle):
-            self._looks_for_note += 1
-            if self._looks_for_note <= _LOOKS_FOR_PEERS_NOTE:
+            self._journal_checks += 1
+            if self._journal_checks <= _JOURNAL_CHECKS:
                 raise Wait(_REPLICATION_CHECK_SECONDS)
         return None
 
     def require_cast_lost(self, cycle: Cycle) -> None:
-        """The broker failed as we passed the request on. Return only if no backend has our cast."""
-        raise Unresolved(
+        """Handle a broker failure during our cast. Return only if no backend has the cast."""
+        raise NeedsOperator(
             "the broker failed as it was passed on, so the backend may have it already; "
             f"if the {self.subject}'s status does not change, reset it"
         )
 
     def wait_for_replication(self) -> None:
-        """A row is not as the request implies. Raises `Wait` while our database node may just be behind."""
+        """Raise `Wait` while an unexpected row may only mean that our database node is behind."""
         now = time.monotonic()
         self._row_first_missed = self._row_first_missed or now
-        if (
-            now < self.message.arrived + tables.REPLICATION_LAG_SECONDS
-            or now < self._row_first_missed + _SECOND_LOOK_SECONDS
-        ):
+        lag_ends = self.message.arrived + tables.REPLICATION_LAG_SECONDS
+        if now < max(lag_ends, self._row_first_missed + _RECHECK_SECONDS):
             raise Wait(_REPLICATION_CHECK_SECONDS)
 
-    def row_missing(self) -> Unresolved:
-        """Cinder only marks a row as deleted, so one that is not there at all is waited for first."""
+    def row_missing(self) -> NeedsOperator:
+        """Wait for a missing row, and then return the error. Cinder never removes a row that it deletes."""
         self.wait_for_replication()
-        return Unresolved(
+        return NeedsOperator(
             f"it is still not in the database after {tables.REPLICATION_LAG_SECONDS} s; "
             "check that cinder-api uses the same database, and that replication works"
         )
 
     def find_row(self, cycle: Cycle, table: sa.Table, row_id: str) -> sa.RowMapping:
-        """It may be marked as deleted."""
+        """Return the row, even if it is marked as deleted."""
         if (row := tables.find_even_deleted(cycle.db, table, row_id)) is None:
             raise self.row_missing()
         return row
 
     def _own_claims(self, cycle: Cycle) -> list[Claim]:
-        return [
-            c for c in cycle.claims.of_resource(self.resource_id or "") if c.message_id == self.message.id
-        ]
+        claims = cycle.claims.of_resource(self.resource_id or "")
+        return [claim for claim in claims if claim.message_id == self.message.id]
 
-    def _dropped(self, reason: Unwanted) -> Done:
+    def _dropped(self, reason: Obsolete) -> Done:
         details = (self.name, self.subject, self.resource_id, reason)
         extra = {"context": self.message.identity()}
         log = partial(LOG.log, reason.log_level, "Dropped %s of %s %s: %s", *details, extra=extra)
@@ -233,32 +229,24 @@ class SchedulingOperation(CinderOperation):
         entry = Entry(
             cycle.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
         )
-        return partial(cycle.state.outlet.record, self.message, subject, entry)
+        return partial(cycle.state.publisher.record, self.message, subject, entry)
 
-    def informed(self, cycle: Cycle, request: VolumeRequest | None = None) -> VolumeRequest:
-        """The request with the facts that the configured plugins need."""
+    def with_facts(self, cycle: Cycle, request: VolumeRequest | None = None) -> VolumeRequest:
+        """Return the request with the facts that the configured plugins need."""
         request = request or self.request
         assert request is not None
-        # A group has a request for each of its volume types.
-        gathering = self._gatherings[id(request)]
         needs, hinted = cycle.settings.policy.needs, {}
-        if Fact.HINTED_VOLUMES in needs:
-            ids = [
-                each for hint in ("same_host", "different_host") for each in request.hinted_ids(hint) or ()
-            ]
-            if ids:
-                cycle.flush()
-                project, is_admin = (
-                    self.message.caller_text("project_id"),
-                    bool(self.message.caller("is_admin")),
-                )
-                hinted = lookups.homes(cycle.db, ids, project, is_admin)
+        hints = ("same_host", "different_host") if Fact.HINTED_VOLUMES in needs else ()
+        if ids := [each for hint in hints for each in request.hinted_ids(hint) or ()]:
+            cycle.flush()
+            project_id = self.message.caller_text("project_id")
+            hinted = lookups.homes(cycle.db, ids, project_id, bool(self.message.caller("is_admin")))
         counts = cycle.volume_counts() if Fact.VOLUME_COUNTS in needs else {}
-        extra_specs = request.extra_specs
-        if "extra_specs" not in request.volume_type and (
-            type_id := specs.identifier(request.volume_type.get("id"))
-        ):
+        extra_specs, volume_type = request.extra_specs, request.volume_type
+        if "extra_specs" not in volume_type and (type_id := specs.identifier(volume_type.get("id"))):
             extra_specs = lookups.extra_specs(cycle.db, type_id)
+        # A group has a request for each of its volume types.
+        plugin_lookups = self._lookups[id(request)]
         request = replace(
             request,
             extra_specs=extra_specs,
@@ -267,19 +255,19 @@ class SchedulingOperation(CinderOperation):
             origin={**request.origin, "context": self.message.context},
             seed=self.seed,
         )
-        gathered = gathering.gathered(
+        gathered = plugin_lookups.gathered(
             cycle.settings.policy, request, lambda: [pool.name for pool in cycle.pool_cache.fleet.hosts()]
         )
         return replace(request, gathered=gathered) if gathered else request
 
-    def question(self, cycle: Cycle) -> scheduling.Question:
-        """It only reads."""
-        return scheduling.Question(self.informed(cycle), self.target)
+    def selection(self, cycle: Cycle) -> scheduling.Selection:
+        """Return what to ask the selector. This writes nothing, so a shadow uses it too."""
+        return scheduling.Selection(self.with_facts(cycle), self.target)
 
     def place(self, cycle: Cycle) -> Pool:
-        question = self.question(cycle)
+        selection = self.selection(cycle)
         self.release_earlier_claims(cycle)
-        decision = scheduling.decide(cycle, self.message, question)
+        decision = scheduling.decide(cycle, self.message, selection)
         self._record = decision.record
         if decision.host is not None:
             return decision.host
@@ -297,7 +285,7 @@ class SchedulingOperation(CinderOperation):
         goal: int | None = None,
         detail: Mapping[str, object] | None = None,
     ) -> None:
-        """`goal` is the size that the volume will have."""
+        """Claim space in the pool. `goal` is the size that the volume will have."""
         assert self.resource_id is not None
         if gigabytes > 0:
             claim = Claim(
@@ -314,50 +302,35 @@ class SchedulingOperation(CinderOperation):
             )
             cycle.claims.add(claim)
 
-    def tell_user(
+    def add_user_message(
         self, cycle: Cycle, action: user_messages.Action, detail: str, project_id: object = None
     ) -> None:
-        """`project_id` is for a caller that has none, such as a system administrator."""
-        project = (
-            self.message.caller_text("project_id") or project_id or self.given(self.subject, "project_id")
-        )
+        """Add a user message. `project_id` is for a caller that has none, such as a system administrator."""
+        caller = self.message.caller_text
+        project = caller("project_id") or project_id or self.given(self.subject, "project_id")
         if isinstance(project, str) and self.resource_id is not None:
-            user_messages.add(
-                cycle.db,
-                action,
-                detail,
-                self.resource_id,
-                project_id=project,
-                request_id=self.message.caller_text("request_id"),
-                now=cycle.now,
-                ttl=cycle.settings.message_ttl,
-            )
+            add = partial(user_messages.add, cycle.db, action, detail, self.resource_id, project_id=project)
+            add(request_id=caller("request_id"), now=cycle.now, ttl=cycle.settings.message_ttl)
 
     def notify_failure(
-        self, cycle: Cycle, outcome: Done, error: Exception, state: object, method: str = ""
+        self, cycle: Cycle, done: Done, error: Exception, state: object, method: str = ""
     ) -> None:
-        outlet, method = cycle.state.outlet, method or self.name
+        publisher, method = cycle.state.publisher, method or self.name
 
         def send() -> None:
             spec = OBJECTS.flattened(self.args.get("request_spec"))
             spec = spec if isinstance(spec, dict) else {}
             # Consumers of these events match on Cinder's name for the exception.
-            refused = isinstance(error, Refusal)
-            reason = (
-                f"NoValidBackend({f'No valid backend was found. {error}'!r})"
-                if refused
-                else database.brief(error)
-            )
-            payload = {"request_spec": spec, f"{self.subject}_id": self.resource_id}
+            no_valid_backend = f"NoValidBackend({f'No valid backend was found. {error}'!r})"
+            reason = no_valid_backend if isinstance(error, Refusal) else database.brief(error)
+            payload: dict[str, object] = {"request_spec": spec, f"{self.subject}_id": self.resource_id}
             if self.subject == "volume":
                 payload["volume_properties"] = spec.get("volume_properties", {})
-            rest = {"state": state, "method": method, "reason": reason}
-            outlet.notify(
-                self.message.identity(), "error", "scheduler", f"scheduler.{method}", {**payload, **rest}
-            )
+            payload |= {"state": state, "method": method, "reason": reason}
+            publisher.notify(self.message.identity(), "error", "scheduler", f"scheduler.{method}", payload)
 
-        if outlet.notifying:
-            outcome.after_commit.append(send)
+        if publisher.notifying:
+            done.after_commit.append(send)
 
 
 def detail_of(error: Exception) -> str:

@@ -10,7 +10,7 @@ from schedsvc.cinder.cycle import HEARTBEAT_CHECK_SECONDS, Cycle
 from schedsvc.cinder.db import services, tables, user_messages
 from schedsvc.cinder.db.new_volumes import NewVolume
 from schedsvc.cinder.db.progress import BACKUP_ID, Work
-from schedsvc.cinder.operations.base import AttemptsSpent, SchedulingOperation, Unwanted, detail_of
+from schedsvc.cinder.operations.base import MaxAttemptsExceeded, Obsolete, SchedulingOperation, detail_of
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.envelopes import object_time
 from schedsvc.engine.text import plain, quoted
@@ -24,7 +24,7 @@ from schedsvc.volume.pool import Pool
 LOG = logging.getLogger(__name__)
 
 # Well inside RabbitMQ's default consumer_timeout of 30 minutes.
-_LONGEST_DOUBT_SECONDS = 300
+_LOST_CAST_WAIT_SECONDS = 300
 
 
 class CreateVolume(SchedulingOperation):
@@ -37,9 +37,8 @@ class CreateVolume(SchedulingOperation):
     def decode(self) -> None:
         volume = specs.envelope(self.args.get("volume"), "volume")
         spec = self.args.get("request_spec") or specs.from_volume(volume)
-        self._properties = specs.fields(
-            self.args.get("filter_properties"), "filter_properties", optional=True
-        )
+        properties = self.args.get("filter_properties")
+        self._properties = specs.fields(properties, "filter_properties", optional=True)
         self.request = specs.request(self.name, spec, self._properties)
         source = specs.fields(spec, "request_spec").get("resource_backend")
         self.target = specs.name(source, "resource_backend") if source else None
@@ -52,58 +51,57 @@ class CreateVolume(SchedulingOperation):
             last_line = str(trace[-1] if isinstance(trace, list) else trace).strip()
             self._last_error = f"{plain(self.request.tried[-1])} failed with {plain(last_line, 400)}"
             extra = {"context": self.message.identity()}
-            LOG.warning("Volume %s came back: %s", self.resource_id, self._last_error, extra=extra)
+            LOG.warning("Rescheduling volume %s: %s", self.resource_id, self._last_error, extra=extra)
 
-    def _ours_to_place(self, cycle: Cycle, volume_id: str) -> NewVolume:
-        """cinder-volume would build a volume twice if told twice, so a repeat must stop here."""
-        creation = cycle.creations.get(volume_id)
-        if creation is None:
+    def _unplaced_volume(self, cycle: Cycle, volume_id: str) -> NewVolume:
+        """Return the volume if it still needs a backend. cinder-volume would build it once for each cast."""
+        volume = cycle.new_volumes.get(volume_id)
+        if volume is None:
             raise self.row_missing()
-        if creation.dealt_with:
-            raise Unwanted("it has been placed already")
+        if volume.handled:
+            raise Obsolete("it has been placed already")
         tried = self.request.tried if self.request else ()
-        handed_back = bool(tried) and (not creation.host or tried[-1] == creation.pool)
-        if creation.with_a_backend:
-            if tried and not creation.deleted:
+        rescheduled = bool(tried) and (not volume.host or tried[-1] == volume.pool)
+        if volume.with_a_backend:
+            if tried and not volume.deleted:
                 # cinder-volume lets go of the worker row before it sends a retry.
                 self.wait_for_replication()
-            raise Unwanted("it has been placed already")
-        if creation.deleted or not self._may_be_placed(creation, handed_back):
-            cycle.creations.drop_worker(creation)
-            raise Unwanted(
-                "it was deleted" if creation.deleted else f"its status is {quoted(creation.status)}"
-            )
-        if creation.host and not (self.repeated or handed_back):
-            raise Unwanted("it has been placed already")
-        return creation
+            raise Obsolete("it has been placed already")
+        if volume.deleted or not self._may_be_placed(volume, rescheduled):
+            cycle.new_volumes.drop_worker(volume)
+            why = "it was deleted" if volume.deleted else f"its status is {quoted(volume.status)}"
+            raise Obsolete(why)
+        if volume.host and not (self.repeated or rescheduled):
+            raise Obsolete("it has been placed already")
+        return volume
 
-    def _may_be_placed(self, creation: NewVolume, handed_back: bool) -> bool:
-        """cinder-volume hands a volume back with whatever status the failed attempt left.
+    def _may_be_placed(self, volume: NewVolume, rescheduled: bool) -> bool:
+        """Check the status. cinder-volume reschedules a volume with whatever status its attempt left.
 
         That is `downloading` after an image's download, `reserved` if Nova has begun to attach it meanwhile,
-        or anything that a driver wrote. An `error` that the request does not carry is an operator's.
+        or anything that a driver wrote. An `error` that the request does not carry was set by an operator.
         """
-        if not handed_back:
-            return creation.status == "creating" or (creation.status == "downloading" and not creation.host)
-        if creation.host:
-            return creation.status in ("creating", "downloading")
-        return creation.status not in {"deleting", "error"} - {self.given("volume", "status")}
+        if not rescheduled:
+            return volume.status == "creating" or (volume.status == "downloading" and not volume.host)
+        if volume.host:
+            return volume.status in ("creating", "downloading")
+        return volume.status not in {"deleting", "error"} - {self.given("volume", "status")}
 
     def require_cast_lost(self, cycle: Cycle) -> None:
-        """A backend's first act is to take the worker row, so a cast that arrived soon shows."""
+        """Watch the worker row, which a backend takes over as soon as it receives the cast."""
         assert self.resource_id is not None
-        creation = self._ours_to_place(cycle, self.resource_id)
+        volume = self._unplaced_volume(cycle, self.resource_id)
         retried = any(c.message_id != self.message.id for c in cycle.claims.of_resource(self.resource_id))
-        if retried or not creation.host:
-            raise Unwanted("its backend has received it already, and handed it back")
+        if retried or not volume.host:
+            raise Obsolete("its backend has received it already, and asked to reschedule it")
         if self._cast_was_lost:
             return None
-        backend = names.backend_of(creation.host)
+        backend = names.backend_of(volume.host)
         heartbeat = services.last_heartbeat(cycle.db, backend)
         is_up = heartbeat is not None and (heartbeat >= cycle.alive_since or cycle.heartbeats_in_doubt)
-        in_time = time.monotonic() < self.message.arrived + _LONGEST_DOUBT_SECONDS
+        in_time = time.monotonic() < self.message.arrived + _LOST_CAST_WAIT_SECONDS
         # In a cluster one member would answer, while another may hold the cast.
-        if heartbeat is None or not (is_up and in_time) or creation.cluster_name:
+        if heartbeat is None or not (is_up and in_time) or volume.cluster_name:
             return super().require_cast_lost(cycle)
         if self._heartbeat_at_answer is None:
             if cycle.state.queue_probes.answered_since(backend, self.message.arrived):
@@ -117,7 +115,7 @@ class CreateVolume(SchedulingOperation):
         LOG.warning(text, self.resource_id, plain(backend), extra={"context": self.message.identity()})
         return None
 
-    def has_spent(self, attempts: int) -> bool:
+    def has_used_up(self, attempts: int) -> bool:
         return 1 < attempts <= self._earlier_attempts
 
     def release_earlier_claims(self, cycle: Cycle) -> None:
@@ -130,19 +128,19 @@ class CreateVolume(SchedulingOperation):
         # With no batch to share the read, a first request is presumed new. If it is not, the next run reads.
         known = self._has_run or self.repeated or self.request.tried or cycle.claims.of_resource(resource_id)
         self._has_run = True
-        creation = None if cycle.is_one_create and not known else self._ours_to_place(cycle, resource_id)
-        if self.has_spent(most := cycle.settings.max_attempts):
-            raise AttemptsSpent("; ".join(filter(None, [f"all {most} attempts are spent", self._last_error])))
+        volume = None if cycle.is_one_create and not known else self._unplaced_volume(cycle, resource_id)
+        if self.has_used_up(most := cycle.settings.max_attempts):
+            causes = [f"all {most} scheduling attempts have failed", self._last_error]
+            raise MaxAttemptsExceeded("; ".join(filter(None, causes)))
         pool = self.place(cycle)
-        cycle.place(resource_id, creation, pool)
+        cycle.place(resource_id, volume, pool)
         backup_id = specs.identifier(self.given("request_spec", "backup_id"))
         detail = {BACKUP_ID: backup_id} if backup_id else None
         self.claim(cycle, pool, Work.CREATE, self.request.size, self.request.size, detail)
-        return pool.name, [
-            cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **self._cast(cycle, pool))
-        ]
+        args = self._cast_arguments(cycle, pool)
+        return pool.name, [cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", **args)]
 
-    def _cast(self, cycle: Cycle, pool: Pool) -> dict[str, Any]:
+    def _cast_arguments(self, cycle: Cycle, pool: Pool) -> dict[str, Any]:
         assert self.request is not None
         placed = partial(
             OBJECTS.saved,
@@ -160,23 +158,15 @@ class CreateVolume(SchedulingOperation):
             volume = placed(self.args["volume"])
         properties = {key: value for key, value in self._properties.items() if key != "retry"}
         if cycle.settings.max_attempts > 1:
-            tried = [*self.request.tried, pool.name]
-            properties["retry"] = {
-                "num_attempts": self._earlier_attempts + 1,
-                "backends": tried,
-                "hosts": tried,
-            }
-        return {
-            "volume": volume,
-            "request_spec": spec,
-            "filter_properties": properties,
-            "allow_reschedule": True,
-        }
+            tried, attempts = [*self.request.tried, pool.name], self._earlier_attempts + 1
+            properties["retry"] = {"num_attempts": attempts, "backends": tried, "hosts": tried}
+        placement = {"volume": volume, "request_spec": spec, "filter_properties": properties}
+        return {**placement, "allow_reschedule": True}
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
-        creation = self._ours_to_place(cycle, resource_id)
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
+        volume = self._unplaced_volume(cycle, resource_id)
         values = {"status": "error", "host": None, "cluster_name": None}
-        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, values, status=creation.status)
-        cycle.creations.drop_worker(creation)
-        self.tell_user(cycle, user_messages.SCHEDULE_VOLUME, detail_of(error), creation.project_id)
-        self.notify_failure(cycle, outcome, error, "error")
+        tables.update(cycle.db, tables.volumes, resource_id, cycle.now, values, status=volume.status)
+        cycle.new_volumes.drop_worker(volume)
+        self.add_user_message(cycle, user_messages.SCHEDULE_VOLUME, detail_of(error), volume.project_id)
+        self.notify_failure(cycle, done, error, "error")

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from schedsvc.cinder.cycle import Cycle
 from schedsvc.cinder.db import tables
-from schedsvc.cinder.operations.base import SchedulingOperation, Unwanted
+from schedsvc.cinder.operations.base import Obsolete, SchedulingOperation
 from schedsvc.engine.text import quoted
 
 
@@ -16,9 +16,9 @@ class Creating(SchedulingOperation):
     def check_wanted(self, cycle: Cycle, resource_id: str) -> None:
         row = self.find_row(cycle, self.table, resource_id)
         if row["deleted"]:
-            raise Unwanted("it was deleted")
+            raise Obsolete("it was deleted")
         if self.repeated and row["status"] != "creating":
-            raise Unwanted(f"its status is {quoted(row['status'])}")
+            raise Obsolete(f"its status is {quoted(row['status'])}")
 
     def set_status_error(self, cycle: Cycle, resource_id: str, **more: object) -> None:
         self.check_wanted(cycle, resource_id)

@@ -1,4 +1,4 @@
-"""Groups of volumes, which live on one backend."""
+"""create_group and validate_host_capacity. All the volumes of a group live on one backend."""
 
 from itertools import zip_longest
 
@@ -7,7 +7,7 @@ from schedsvc.cinder.db import tables
 from schedsvc.cinder.db.progress import Work
 from schedsvc.cinder.operations.base import Refusal, SchedulingOperation
 from schedsvc.cinder.operations.creating import Creating
-from schedsvc.cinder.scheduling import Question
+from schedsvc.cinder.scheduling import Selection
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.envelopes import object_time
 from schedsvc.rpc.messages import Outgoing
@@ -23,22 +23,19 @@ class CreateGroup(Creating):
 
     def decode(self) -> None:
         specs.envelope(self.args.get("group"), "group")
-        members, properties = (
-            self.args.get("request_spec_list"),
-            self.args.get("filter_properties_list") or [],
-        )
+        members = self.args.get("request_spec_list")
+        properties = self.args.get("filter_properties_list") or []
         if not (members and isinstance(members, list) and isinstance(properties, list)):
             raise InvalidRequest("request_spec_list must list at least one volume type")
         pairs = zip_longest(members, properties[: len(members)])
         self._members = [specs.request(self.name, spec, given) for spec, given in pairs]
-        self._whole = specs.request(
-            self.name, self.args.get("group_spec"), self.args.get("group_filter_properties")
-        )
+        group_properties = self.args.get("group_filter_properties")
+        self._whole = specs.request(self.name, self.args.get("group_spec"), group_properties)
         self.request = self._members[0]
 
-    def question(self, cycle: Cycle) -> Question:
-        first, *rest, whole = (self.informed(cycle, each) for each in (*self._members, self._whole))
-        return Question(first, method=lambda selector, request: selector.group([request, *rest], whole))
+    def selection(self, cycle: Cycle) -> Selection:
+        first, *rest, whole = (self.with_facts(cycle, each) for each in (*self._members, self._whole))
+        return Selection(first, method=lambda selector, request: selector.group([request, *rest], whole))
 
     def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         self.check_wanted(cycle, resource_id)
@@ -48,12 +45,12 @@ class CreateGroup(Creating):
         group = OBJECTS.saved(self.args["group"], updated_at=object_time(cycle.now), **where)
         return pool.name, [cycle.state.pins.to_volume(self.message, pool.name, self.name, "3.0", group=group)]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         self.set_status_error(cycle, resource_id)
 
 
 class ValidateHostCapacity(SchedulingOperation):
-    """The API asks before it copies a group, and then does the rest itself."""
+    """The API calls this before it copies a group, and then does the rest itself."""
 
     name = "validate_host_capacity"
     subject = "group"
@@ -64,9 +61,8 @@ class ValidateHostCapacity(SchedulingOperation):
 
     def decode(self) -> None:
         self.target = specs.name(self.args.get("backend"), "backend")
-        self.request = specs.request(
-            "create_group", self.args.get("request_spec"), self.args.get("filter_properties")
-        )
+        properties = self.args.get("filter_properties")
+        self.request = specs.request("create_group", self.args.get("request_spec"), properties)
 
     def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         assert self.request is not None
@@ -74,6 +70,6 @@ class ValidateHostCapacity(SchedulingOperation):
         self.claim(cycle, pool, Work.GROUP, self.request.size)
         return pool.name, self.message.reply(True)
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         if isinstance(error, Refusal):
-            outcome.send += self.message.reply(False)
+            done.send += self.message.reply(False)

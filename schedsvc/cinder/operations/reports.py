@@ -1,8 +1,9 @@
-"""Capability reports, and the list of pools that they add up to."""
+"""update_service_capabilities, notify_service_capabilities and get_pools."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from oslo_utils.strutils import bool_from_string
@@ -11,6 +12,7 @@ from schedsvc.cinder import usage
 from schedsvc.cinder.cycle import Cycle
 from schedsvc.cinder.db import lookups
 from schedsvc.cinder.operations.base import CinderOperation
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.sending import admin_context
@@ -36,16 +38,11 @@ class _Report(CinderOperation):
         self.series = self.message.method, str(self.service), self.backend, self.sender
 
     def _read_stamp(self, text: object) -> datetime | None:
-        if not text:
-            return None
-        try:
-            stamp = datetime.fromisoformat(str(text))
-            if not 1970 <= stamp.year < 9999:
-                raise ValueError
-        except ValueError:
-            LOG.warning("The report of %s is stamped %s, so its arrival counts", self.backend, quoted(text))
-            return None
-        return stamp.astimezone(UTC).replace(tzinfo=None) if stamp.tzinfo else stamp
+        with suppress(fields.BadField):
+            if (stamp := fields.timestamp(text or None, "timestamp")) is None or 1970 <= stamp.year < 9999:
+                return stamp
+        LOG.warning("Backend %s sent bad timestamp %s; using the arrival time", self.backend, quoted(text))
+        return None
 
 
 class UpdateServiceCapabilities(_Report):
@@ -65,28 +62,28 @@ class UpdateServiceCapabilities(_Report):
             arrival = replace(arrival, capabilities=counted)
         with usage.finishing_claims_shown(cycle, claims):
             cycle.state.ledger.accept(cycle.db, arrival)
-        LOG.debug("Took the %s report of %s", arrival.service, self.backend)
+        LOG.debug("Stored the %s report of %s", arrival.service, self.backend)
         return Done()
 
 
 class NotifyServiceCapabilities(_Report):
     def schedule(self, cycle: Cycle) -> Done:
-        wanted = self.service == "volume" and cycle.state.outlet.notifying
-        return Done(after_commit=[partial(self._announce, cycle)] if wanted else [])
+        wanted = self.service == "volume" and cycle.state.publisher.notifying
+        return Done(after_commit=[partial(self._notify, cycle)] if wanted else [])
 
-    def _announce(self, cycle: Cycle) -> None:
+    def _notify(self, cycle: Cycle) -> None:
         state, ratio = cycle.state, cycle.settings.default_ratio
-        for event, payload in state.capacity_events.announce(
-            self.backend, self.capabilities, self.stamp, ratio
-        ):
-            state.outlet.notify(admin_context(), "info", "capacity", event, payload)
+        for event, payload in state.capacity_events.build(self.backend, self.capabilities, self.stamp, ratio):
+            state.publisher.notify(admin_context(), "info", "capacity", event, payload)
 
 
-def _matches(reported: object, asked: object) -> bool:
-    """Filters come from a URL, so they are usually text."""
-    if reported is None or isinstance(asked, type(reported)):
-        return asked == reported
-    return reported == bool_from_string(asked) if isinstance(reported, bool) else str(asked) == str(reported)
+def _matches(reported: object, wanted: object) -> bool:
+    """Compare a capability with a filter's value, which comes from a URL and so is usually text."""
+    if reported is None or isinstance(wanted, type(reported)):
+        return wanted == reported
+    return (
+        reported == bool_from_string(wanted) if isinstance(reported, bool) else str(wanted) == str(reported)
+    )
 
 
 class GetPools(CinderOperation):
@@ -111,6 +108,6 @@ class GetPools(CinderOperation):
         listed = [
             {"name": pool.name, "capabilities": pool.capabilities}
             for pool in pools
-            if all(_matches(pool.capabilities.get(key), asked) for key, asked in filters.items())
+            if all(_matches(pool.capabilities.get(key), wanted) for key, wanted in filters.items())
         ]
         return Done(self.message.reply(listed))

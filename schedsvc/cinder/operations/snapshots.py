@@ -1,4 +1,4 @@
-"""A snapshot stays with its volume, so the only question is whether there is room."""
+"""create_snapshot and manage_existing_snapshot. A snapshot stays with its volume, if there is space."""
 
 from schedsvc.cinder.cycle import Cycle
 from schedsvc.cinder.db import tables, workers
@@ -16,8 +16,8 @@ class _OnSnapshot(Creating):
     def decode(self) -> None:
         specs.envelope(self.args.get("snapshot"), "snapshot")
         volume = specs.fields(self.args.get("volume"), "volume")
-        self.home = specs.queue_name(volume, "the volume")
-        self.target = specs.name(self.args.get("backend", self.home), "backend")
+        self.source = specs.queue_name(volume, "the volume")
+        self.target = specs.name(self.args.get("backend", self.source), "backend")
         spec = self.args.get("request_spec") or {"volume_properties": {"size": volume.get("size")}}
         self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
 
@@ -26,14 +26,12 @@ class _OnSnapshot(Creating):
         self.check_wanted(cycle, resource_id)
         pool = self.place(cycle)
         self.claim(cycle, pool, Work.SNAPSHOT, self.request.size)
-        snapshot = self.args["snapshot"]
-        return pool.name, [
-            cycle.state.pins.to_volume(self.message, self.home, self.name, "3.0", snapshot=snapshot, **args)
-        ]
+        args = {"snapshot": self.args["snapshot"], **args}
+        return pool.name, [cycle.state.pins.to_volume(self.message, self.source, self.name, "3.0", **args)]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         self.set_status_error(cycle, resource_id)
-        self.notify_failure(cycle, outcome, error, "error")
+        self.notify_failure(cycle, done, error, "error")
 
 
 class CreateSnapshot(_OnSnapshot):

@@ -10,8 +10,8 @@ from schedsvc.cinder import wire
 from schedsvc.cinder.cycle import Cycle
 from schedsvc.cinder.db import quota, tables, user_messages
 from schedsvc.cinder.db.progress import EARLIER_TARGETS, Work, migration_targets
-from schedsvc.cinder.operations.base import Refusal, SchedulingOperation, Unwanted, detail_of
-from schedsvc.cinder.scheduling import Question
+from schedsvc.cinder.operations.base import Obsolete, Refusal, SchedulingOperation, detail_of
+from schedsvc.cinder.scheduling import Selection
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.engine.text import quoted
 from schedsvc.rpc.messages import Outgoing
@@ -29,23 +29,21 @@ class _OnVolume(SchedulingOperation):
 
     def decode(self) -> None:
         self.volume = specs.envelope(self.args.get("volume"), "volume")
-        self.home = self.target = specs.queue_name(self.volume, "the volume")
-        spec = self.args.get("request_spec") or {
-            **specs.from_volume(self.volume),
-            "resource_properties": None,
-        }
+        self.source = self.target = specs.queue_name(self.volume, "the volume")
+        spec = self.args.get("request_spec")
+        spec = spec or {**specs.from_volume(self.volume), "resource_properties": None}
         self.request = specs.request(self.name, spec, self.args.get("filter_properties"))
 
     def row(self, cycle: Cycle, volume_id: str) -> sa.RowMapping:
         row = self.find_row(cycle, tables.volumes, volume_id)
         if row["deleted"]:
             self.roll_back_quota(cycle)
-            raise Unwanted("it was deleted")
+            raise Obsolete("it was deleted")
         column, values = self.pending
         if row[column] not in values:
             self.wait_for_replication()
             if self.repeated:
-                raise Unwanted(f"its {column} is {quoted(row[column])}")
+                raise Obsolete(f"its {column} is {quoted(row[column])}")
         return row
 
     def reservations(self) -> object:
@@ -59,9 +57,9 @@ class _OnVolume(SchedulingOperation):
             self.wait_for_replication()
         quota.roll_back(cycle.db, uuids, cycle.now)
 
-    def to_home(self, cycle: Cycle, method: str, version: str, /, **args: Any) -> Outgoing:
+    def to_source(self, cycle: Cycle, method: str, version: str, /, **args: Any) -> Outgoing:
         args = {"volume": self.args["volume"], **args}
-        return cycle.state.pins.to_volume(self.message, self.home, method, version, **args)
+        return cycle.state.pins.to_volume(self.message, self.source, method, version, **args)
 
     def claim_destination(self, cycle: Cycle, pool: Pool, work: Work, row: sa.RowMapping) -> None:
         assert self.request is not None
@@ -69,11 +67,11 @@ class _OnVolume(SchedulingOperation):
         self.claim(cycle, pool, work, self.request.size, detail={EARLIER_TARGETS: earlier})
 
     def move_to(self, cycle: Cycle, method: str, pool: Pool, /, **args: Any) -> Outgoing:
-        """A move is the source backend's work."""
+        """Build the cast for a move. It goes to the source backend, which does the work."""
         host = {"host": pool.host, "capabilities": pool.capabilities}
         if not cycle.state.pins.allow(wire.VOLUME, "3.5"):
-            return self.to_home(cycle, method, "3.0", host=host, **args)
-        return self.to_home(cycle, method, "3.5", host={**host, "cluster_name": pool.cluster_name}, **args)
+            return self.to_source(cycle, method, "3.0", host=host, **args)
+        return self.to_source(cycle, method, "3.5", host={**host, "cluster_name": pool.cluster_name}, **args)
 
 
 class ExtendVolume(_OnVolume):
@@ -96,16 +94,18 @@ class ExtendVolume(_OnVolume):
         self.row(cycle, resource_id)
         pool = self.place(cycle)
         self.claim(cycle, pool, Work.EXTEND, self.request.size, goal=self.new_size)
-        cast = self.to_home(cycle, self.name, "3.0", new_size=self.new_size, reservations=self.reservations())
+        cast = self.to_source(
+            cycle, self.name, "3.0", new_size=self.new_size, reservations=self.reservations()
+        )
         return pool.name, [cast]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         row = self.row(cycle, resource_id)
         state = {"status": row["previous_status"] or "available", "previous_status": None}
         self.roll_back_quota(cycle)
         tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state, status="extending")
-        self.tell_user(cycle, user_messages.EXTEND_VOLUME, detail_of(error), row["project_id"])
-        self.notify_failure(cycle, outcome, error, state)
+        self.add_user_message(cycle, user_messages.EXTEND_VOLUME, detail_of(error), row["project_id"])
+        self.notify_failure(cycle, done, error, state)
 
 
 class Retype(_OnVolume):
@@ -119,17 +119,16 @@ class Retype(_OnVolume):
             self.given("request_spec", "volume_type") and self.request.volume_type.get("id"), "the new type"
         )
         self._policy = self.given("request_spec", "migration_policy") or "never"
-        self.request = replace(self.request, operation="retype_volume", current_pool=self.home)
-        self.target = self.home if self._policy == "never" else None
+        self.request = replace(self.request, operation="retype_volume", current_pool=self.source)
+        self.target = self.source if self._policy == "never" else None
 
     def reservations(self) -> object:
-        """The second place is that of our own cast, should it prove undeliverable."""
+        """Return the quota reservations, from the request or from our own cast if that was undeliverable."""
         return self.given("request_spec", "quota_reservations") or self.args.get("reservations")
 
-    def question(self, cycle: Cycle) -> Question:
-        return Question(
-            self.informed(cycle), self.target, partial(PoolSelector.retype, may_move=not self.target)
-        )
+    def selection(self, cycle: Cycle) -> Selection:
+        retype = partial(PoolSelector.retype, may_move=not self.target)
+        return Selection(self.with_facts(cycle), self.target, retype)
 
     def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         row = self.row(cycle, resource_id)
@@ -139,7 +138,7 @@ class Retype(_OnVolume):
             if not self.target:
                 raise
             raise Refusal(f"the migration policy is never, and {refusal}") from None
-        if not names.covers(self.home, pool.name):
+        if not names.covers(self.source, pool.name):
             self.claim_destination(cycle, pool, Work.RETYPE, row)
         cast = self.move_to(
             cycle,
@@ -152,15 +151,15 @@ class Retype(_OnVolume):
         )
         return pool.name, [cast]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         state = {"status": self.row(cycle, resource_id)["previous_status"] or "available"}
         self.roll_back_quota(cycle)
         tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state, status="retyping")
-        self.notify_failure(cycle, outcome, error, state)
+        self.notify_failure(cycle, done, error, state)
 
 
 class MigrateVolume(_OnVolume):
-    """Also under its old name, migrate_volume_to_host, with `host` and `force_host_copy`."""
+    """It also serves the old name, migrate_volume_to_host, with `host` and `force_host_copy`."""
 
     name = "migrate_volume"
     pending = ("migration_status", ("starting",))
@@ -173,16 +172,16 @@ class MigrateVolume(_OnVolume):
     def assign(self, cycle: Cycle, resource_id: str) -> tuple[str, list[Outgoing]]:
         row = self.row(cycle, resource_id)
         pool = self.place(cycle)
-        if pool.name != self.home:
+        if pool.name != self.source:
             self.claim_destination(cycle, pool, Work.MIGRATE, row)
         return pool.name, [self.move_to(cycle, self.name, pool, force_host_copy=self._force_copy)]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         row, state = self.row(cycle, resource_id), {"migration_status": "error"}
         if row["status"] == "maintenance":
             state["status"] = row["previous_status"] or "maintenance"
         tables.update(cycle.db, tables.volumes, resource_id, cycle.now, state)
-        self.notify_failure(cycle, outcome, error, state, "migrate_volume_to_host")
+        self.notify_failure(cycle, done, error, state, "migrate_volume_to_host")
 
 
 class ManageExisting(_OnVolume):
@@ -194,12 +193,10 @@ class ManageExisting(_OnVolume):
         pool = self.place(cycle)
         where = {"host": pool.host, "cluster_name": pool.cluster_name}
         tables.update(cycle.db, tables.volumes, resource_id, cycle.now, where)
-        volume = OBJECTS.saved(self.args["volume"], **where)
-        return pool.name, [
-            self.to_home(cycle, self.name, "3.0", volume=volume, ref=self.given("request_spec", "ref"))
-        ]
+        volume, ref = OBJECTS.saved(self.args["volume"], **where), self.given("request_spec", "ref")
+        return pool.name, [self.to_source(cycle, self.name, "3.0", volume=volume, ref=ref)]
 
-    def give_up(self, cycle: Cycle, resource_id: str, error: Exception, outcome: Done) -> None:
+    def record_failure(self, cycle: Cycle, resource_id: str, error: Exception, done: Done) -> None:
         self.row(cycle, resource_id)
         tables.update(cycle.db, tables.volumes, resource_id, cycle.now, {"status": "error_managing"})
-        self.notify_failure(cycle, outcome, error, {"status": "error"})
+        self.notify_failure(cycle, done, error, {"status": "error"})

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
-from schedsvc.cinder.operations.base import AttemptsSpent, SchedulingOperation
-from schedsvc.cinder.scheduling import Question
+from schedsvc.cinder.operations.base import MaxAttemptsExceeded, SchedulingOperation
+from schedsvc.cinder.scheduling import Selection
 from schedsvc.cinder.shadow import pool_versions
 from schedsvc.cinder.shadow.outcomes import Outcome
 from schedsvc.cinder.shadow.pool_versions import StockPlacement
@@ -38,7 +38,7 @@ class TrackedRequest:
 
     operation: SchedulingOperation
     requested_at: datetime
-    question: Question | None = None
+    selection: Selection | None = None
     """This is None if we would refuse the request before looking at any pool."""
     claimed: dict[str, float] = field(default_factory=dict)
     reports_missing: bool = False
@@ -46,7 +46,7 @@ class TrackedRequest:
     single_scheduler: bool = True
     outcome: Outcome | None = None
     answered_at: datetime | None = None
-    later_question: Question | None = None
+    later_question: Selection | None = None
     """The same request, with its facts read again after stock answered."""
     not_compared: Assessment | None = None  # Why the request cannot be compared.
 
@@ -70,18 +70,20 @@ class Comparator:
         self, tracked: TrackedRequest, this: StockPlacement, others: Sequence[StockPlacement]
     ) -> Comparison:
         assert tracked.outcome is not None
-        stock, question = tracked.outcome.pool, tracked.question
-        if question is None:
+        stock, selection = tracked.outcome.pool, tracked.selection
+        if selection is None:
             error = tracked.operation.error
             refused = Assessment(Verdict.UNKNOWN, "we would refuse the request itself", str(error))
             comparison = tracked.comparison(refused if stock else verdicts.AGREED, stock)
             cause = database.brief(error) if error else "every attempt has failed on its backend"
-            return replace(comparison, cause=cause, code=code_of(error) if error else AttemptsSpent.code)
+            return replace(
+                comparison, cause=cause, code=code_of(error) if error else MaxAttemptsExceeded.code
+            )
         ours = self._our_pools(tracked, others)
         record, assessment = self._replay.assess(
             stock,
             ours,
-            partial(self._decide, question, stock),
+            partial(self._decide, selection, stock),
             partial(pool_versions.versions, this, others, self._history, ours),
             self._variants(tracked, stock),
             tracked.has_invalid_pools,
@@ -94,14 +96,14 @@ class Comparator:
         elif assessment.verdict is Verdict.UNKNOWN and unreported:
             assessment = _NO_REPORT
         if record.chosen is None:
-            record = self._diagnosed(question, ours)
+            record = self._diagnosed(selection, ours)
         return tracked.comparison(assessment, stock, record)
 
-    def _diagnosed(self, question: Question, ours: Mapping[str, Pool]) -> Record:
+    def _diagnosed(self, selection: Selection, ours: Mapping[str, Pool]) -> Record:
         self._replay.load_hosts(ours)
-        decision = question.ask(PoolSelector(self._policy, pools := self._fleet.hosts()))
-        record = replace(decision.record, absent=self._pool_cache.absent(question.target))
-        return diagnosed(record, self._policy, self._pool_cache, decision.request, question.target, pools)
+        decision = selection.run(PoolSelector(self._policy, pools := self._fleet.hosts()))
+        record = replace(decision.record, absent=self._pool_cache.absent(selection.target))
+        return diagnosed(record, self._policy, self._pool_cache, decision.request, selection.target, pools)
 
     def _our_pools(self, tracked: TrackedRequest, others: Sequence[StockPlacement]) -> Mapping[str, Pool]:
         """Return the pools as we would have seen them, with every earlier placement already claimed."""
@@ -112,23 +114,23 @@ class Comparator:
         reported = self._history.at(tracked.requested_at)
         return {name: pool.less(claimed.get(name, 0)) for name, pool in reported.items()}
 
-    def _decide(self, question: Question, stock: str | None, observer: Observer | None) -> ReplayResult:
-        decision = question.ask(PoolSelector(self._policy, self._fleet.hosts(), observer))
+    def _decide(self, selection: Selection, stock: str | None, observer: Observer | None) -> ReplayResult:
+        decision = selection.run(PoolSelector(self._policy, self._fleet.hosts(), observer))
         if stock and decision.host and names.covers(stock, decision.host.name):
             return ReplayResult(decision.record, matches_stock=True)
         return ReplayResult.of(self._policy, decision.record, decision.passing, decision.totals, stock)
 
     def _variants(self, tracked: TrackedRequest, stock: str | None) -> Iterator[Variant]:
-        question, later = tracked.question, tracked.later_question
-        assert question is not None
-        if question.request.tried:
-            question = replace(question, request=replace(question.request, tried=()))
-            yield _RETRY, partial(self._decide, question, stock)
-        if later is not None and later.request.facts != question.request.facts:
+        selection, later = tracked.selection, tracked.later_question
+        assert selection is not None
+        if selection.request.tried:
+            selection = replace(selection, request=replace(selection.request, tried=()))
+            yield _RETRY, partial(self._decide, selection, stock)
+        if later is not None and later.request.facts != selection.request.facts:
             yield _VOLUMES_CHANGED, partial(self._decide, later, stock)
 
         def with_stock_evaluator(observer: Observer | None) -> ReplayResult:
             with functions.read_as_stock():
-                return self._decide(question, stock, observer)
+                return self._decide(selection, stock, observer)
 
         yield _MISREAD_FUNCTION, with_stock_evaluator

@@ -150,9 +150,9 @@ class VolumeFollower:
             tracked.single_scheduler = (
                 db.scalar(_COUNT_SCHEDULERS, {"alive_since": cycle.alive_since}) or 0
             ) < 2
-            spent = isinstance(operation, CreateVolume) and operation.has_spent(cycle.settings.max_attempts)
+            spent = isinstance(operation, CreateVolume) and operation.has_used_up(cycle.settings.max_attempts)
             if not (spent or operation.error):
-                tracked.question = blocking(partial(operation.question, cycle))
+                tracked.selection = blocking(partial(operation.selection, cycle))
 
     def _handle_retry(self, retry: CreateVolume, failed_on: str) -> None:
         """Learn stock's previous choice from a retry, since the row may have shown it too briefly."""
@@ -183,10 +183,10 @@ class VolumeFollower:
         """Read the request's facts again, and claim the capacity on the pool that stock chose."""
         operation, placed = tracked.operation, _stock_placement(tracked)
         pool = self._state.pool_cache.reported.get(placed.pool or "")
-        if tracked.question and (needs := cycle.settings.policy.needs):
+        if tracked.selection and (needs := cycle.settings.policy.needs):
             if Fact.VOLUME_COUNTS in needs and pool and isinstance(operation, CreateVolume):
                 cycle.volume_counts()[pool.host] -= 1  # The count already includes this volume.
-            tracked.later_question = blocking(partial(operation.question, cycle))
+            tracked.later_question = blocking(partial(operation.selection, cycle))
         if pool and placed.gigabytes and (work := WORK[type(operation)]):
             ids = (operation.resource_id or "", operation.message.id)
             amounts, goal = {GIGABYTES: placed.gigabytes}, getattr(operation, "new_size", None)
@@ -208,7 +208,7 @@ def _stock_placement(tracked: TrackedRequest) -> StockPlacement:
     assert tracked.answered_at is not None
     operation, pool = tracked.operation, tracked.outcome.pool if tracked.outcome else None
     request, work = operation.request, WORK[type(operation)]
-    stays = work in (Work.RETYPE, Work.MIGRATE) and pool == getattr(operation, "home", None)
+    stays = work in (Work.RETYPE, Work.MIGRATE) and pool == getattr(operation, "source", None)
     size = request.size if request and not stays and work else 0
     times = tracked.requested_at, tracked.answered_at
     return StockPlacement(pool, size, *times, work is Work.CREATE, tracked.single_scheduler)

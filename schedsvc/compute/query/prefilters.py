@@ -40,7 +40,7 @@ _IMAGE_TRAITS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Switches:
+class PrefilterOptions:
     """The options that enable each prefilter. Each field has the name of its option."""
 
     limit_tenants_to_placement_aggregate: bool = False
@@ -62,7 +62,7 @@ class Networking:
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class PrefilterContext:
     aggregates: Sequence[Aggregate]
     oldest_compute: int
     """The lowest service version of any nova-compute."""
@@ -87,7 +87,9 @@ def _is_for_project(aggregate: Aggregate, project_id: str | None) -> bool:
     return any(k.startswith(TENANT_KEY) and _sql_equal(v, project_id) for k, v in aggregate.metadata.items())
 
 
-def _member_of(request: ComputeRequest, context: Surroundings, options: Switches) -> Iterator[list[str]]:
+def _member_of(
+    request: ComputeRequest, context: PrefilterContext, options: PrefilterOptions
+) -> Iterator[list[str]]:
     aggregates = context.aggregates
     if options.limit_tenants_to_placement_aggregate:
         for_project = [agg.uuid for agg in aggregates if _is_for_project(agg, request.project_id)]
@@ -110,7 +112,7 @@ def _isolated_aggregates(query: Query, aggregates: Sequence[Aggregate]) -> set[s
     }
 
 
-def _image_traits(request: ComputeRequest, options: Switches) -> Iterator[str]:
+def _image_traits(request: ComputeRequest, options: PrefilterOptions) -> Iterator[str]:
     image = request.image
     if options.query_placement_for_image_type_support and image.disk_format and not request.boots_from_volume:
         yield from {f"COMPUTE_IMAGE_TYPE_{image.disk_format.upper()}"} & _standard_traits()
@@ -165,7 +167,7 @@ def _require_owner(query: Query, spec: Mapping[str, object]) -> None:
 
 
 def queries(
-    request: ComputeRequest, spec: Mapping[str, object], context: Surroundings, options: Switches
+    request: ComputeRequest, spec: Mapping[str, object], context: PrefilterContext, options: PrefilterOptions
 ) -> list[Query]:
     """Return the query and, for dedicated CPUs, a fallback for hosts that still report them as VCPU."""
     features, built = Features(request.flavor, request.image), [builder.build(request, spec)]

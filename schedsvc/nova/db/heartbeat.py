@@ -52,7 +52,7 @@ class Heartbeat:
         oldest_compute = min(filter(None, cell_versions), default=None)
         lowest, highest = versions.of_control_plane(db)
         if (newest := highest or oldest_compute) != self._checked_version:
-            if warning := versions.judge(newest):
+            if warning := versions.check(newest):
                 LOG.warning("%s", warning)
             self._checked_version = newest
         return lowest or oldest_compute

@@ -22,7 +22,7 @@ def of_control_plane(db: sa.Connection) -> tuple[int | None, int | None]:
     return lowest, highest
 
 
-def judge(version: int | None) -> str | None:
+def check(version: int | None) -> str | None:
     """Return a warning if the version is untested, or else None. Raise ConfigError if it is too old."""
     if not version or _OLDEST_TESTED <= version <= SERVICE_VERSION:
         return None

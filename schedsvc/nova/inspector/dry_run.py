@@ -20,7 +20,7 @@ from schedsvc.nova.db.cells import Cell
 from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.scheduling import diagnosis, no_valid_host
 from schedsvc.nova.scheduling.gather import Gatherer
-from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.nova.scheduling.state import State
 from schedsvc.rpc.messages import Message
 from schedsvc.store import schema
@@ -35,22 +35,22 @@ class LiveResult:
     hints: tuple[str, ...] = ()
 
 
-class Preview:
+class DryRunner:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.settings = settings.read(conf)
-        self.cloud = NovaClients(conf)
+        self.clients = NovaClients(conf)
         self.state = State(self.settings, Claims(lambda *_: None))
-        self._diagnostician = diagnosis.Diagnostician(self.cloud.placement)
+        self._diagnoser = diagnosis.Diagnoser(self.clients.placement)
 
     def read(self) -> Mapping[Cell, str]:
         """Fill `state`, including work in flight. Return the cells that failed, each with the cause."""
-        clients, now = self.cloud, time.monotonic()
+        clients, now = self.clients, time.monotonic()
         with clients.api.connect() as db:
             if sa.inspect(db).has_table(schema.claims.name):
                 self.state.reservations.claims.load(db, None)
         clients.cells.mappings.since(now).result()
         failures = list_nodes(clients.cells.all(), now)
-        self.state.take_in(clients.cells.all(), clients.aggregates.since(now).result())
+        self.state.apply_changes(clients.cells.all(), clients.aggregates.since(now).result())
         return failures
 
     def try_request(
@@ -61,25 +61,25 @@ class Preview:
         call = request.decode(Message("select_destinations", {"spec_obj": spec, "instance_uuids": servers}))
         reads = CellReads(self.read())
         try:
-            facts = Gatherer(self.cloud, self.settings, call, reads).survey(call.message.arrived)
+            facts = Gatherer(self.clients, self.settings, call, reads).gather(call.message.arrived)
         except Unavailable as error:
             return LiveResult(None, no_valid_host.because_of_placement(error))
         except Refusal as refused:
             with suppress(Unavailable, Refused):
                 if refused.query is not None:
                     return LiveResult(
-                        None, refused, diagnosis.why_refused(self.cloud.placement, refused.query)
+                        None, refused, diagnosis.why_refused(self.clients.placement, refused.query)
                     )
             return LiveResult(None, refused)
-        chooser = Chooser(self.state, self.settings, call, facts)
-        choices = chooser.plan(chooser.offer(set()), observer)
-        refusal = chooser.refusal(choices) if choices.refusal else None
+        scheduler = CallScheduler(self.state, self.settings, call, facts)
+        choices = scheduler.select(scheduler.offer(set()), observer)
+        refusal = scheduler.refusal(choices) if choices.refusal else None
         if refusal or observer:
             with suppress(Unavailable, Refused):
                 picks = choices.picks if refusal else ()
-                findings = self._diagnostician.findings(facts, self.settings, call.message.arrived, picks)
+                findings = self._diagnoser.findings(facts, self.settings, call.message.arrived, picks)
                 for name, why in findings.not_offered.items():
                     if observer is not None:
                         observer.filtered(STAGE, name, why)
-                refusal = refusal and diagnosis.diagnosed(chooser, refusal, findings)
+                refusal = refusal and diagnosis.diagnosed(scheduler, refusal, findings)
         return LiveResult(choices, refusal)

@@ -5,18 +5,18 @@ from oslo_config import cfg
 from oslo_utils.uuidutils import is_uuid_like
 
 from schedsvc.compute.query import image_properties
+from schedsvc.config import keystone
 from schedsvc.engine.text import describe, quoted
 from schedsvc.insight.inspector import Image, Unavailable
-from schedsvc.nova import rest
 
 _TIMEOUT = 30
 
 
 def image(conf: cfg.ConfigOpts, name: str) -> Image:
     """Find an image by name or id, with the [placement] account, which is the scheduler's only one."""
-    rest.register(conf, "glance", "image")
+    keystone.register(conf, "glance", "image")
     session = loading.load_session_from_conf_options(
-        conf, "glance", auth=rest.account(conf, "placement"), timeout=conf.glance.timeout or _TIMEOUT
+        conf, "glance", auth=keystone.account(conf, "placement"), timeout=conf.glance.timeout or _TIMEOUT
     )
     client = loading.load_adapter_from_conf_options(conf, "glance", session=session, version="2")
     try:

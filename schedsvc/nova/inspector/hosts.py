@@ -23,7 +23,7 @@ from schedsvc.snapshot.sandbox import DryRunResult, ExportedFleet
 
 class LiveHostSandbox(HostSandbox):
     def __init__(
-        self, live: dry_run.Preview, request_spec_of: Callable[[str], dict[str, object]], api: ApiSettings
+        self, live: dry_run.DryRunner, request_spec_of: Callable[[str], dict[str, object]], api: ApiSettings
     ) -> None:
         super().__init__(live.settings.policy, live.state.host_cache, live_environment(), api=api)
         self.default_zone = live.settings.default_zone
@@ -71,20 +71,20 @@ class LiveHostSandbox(HostSandbox):
 
     def excluded(self) -> Mapping[str, Rejection]:
         failed = {f"cell {c.name}": Rejection("cell_unreachable", why) for c, why in self._failures.items()}
-        cells = self._live.cloud.cells.all()
+        cells = self._live.clients.cells.all()
         disabled = {cell.uuid: Rejection("cell_disabled", cell.name) for cell in cells if cell.disabled}
         in_disabled = {host.name: disabled[host.cell] for host in self.hosts() if host.cell in disabled}
         return {**failed, **in_disabled, **super().excluded()}
 
     def load_inventories(self) -> None:
         try:
-            trees = ProviderTrees(self._live.cloud.placement, most_read_singly=math.inf)
+            trees = ProviderTrees(self._live.clients.placement, most_read_singly=math.inf)
             self.inventories = Inventories({host.name: _summed(host, trees) for host in self.hosts()})
         except (client.Unavailable, client.Refused) as error:
             raise Unavailable(f"cannot read Placement's inventories: {error}") from None
 
     def export(self) -> ExportedFleet:
-        answering = [cell for cell in self._live.cloud.cells.all() if cell not in self._failures]
+        answering = [cell for cell in self._live.clients.cells.all() if cell not in self._failures]
         self.servers, left_out = servers.by_node(answering), self.excluded()
         exported = zip(self.hosts(), super().export()["hosts"], strict=True)
         return {"hosts": [columns for host, columns in exported if host.name not in left_out]}

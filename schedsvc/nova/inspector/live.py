@@ -24,7 +24,7 @@ from schedsvc.insight.inspector import Image, Inspector, KeptAllocation, NameSea
 from schedsvc.nova import options, wire
 from schedsvc.nova.db import cell_urls, tables, versions
 from schedsvc.nova.inspector import glance, kept
-from schedsvc.nova.inspector.dry_run import Preview
+from schedsvc.nova.inspector.dry_run import DryRunner
 from schedsvc.nova.inspector.hosts import LiveHostSandbox
 from schedsvc.nova.placement import client
 from schedsvc.nova.reservations import model
@@ -51,12 +51,12 @@ class NovaInspector(Inspector):
         return wire.TOPIC
 
     @cached_property
-    def preview(self) -> Preview:
-        return Preview(self.conf)
+    def dry_runner(self) -> DryRunner:
+        return DryRunner(self.conf)
 
     @property
     def policies(self) -> Mapping[str, ComputePolicy]:
-        return {"compute": self.preview.settings.policy}
+        return {"compute": self.dry_runner.settings.policy}
 
     def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:
         yield from (("DEFAULT", option) for option in compute.OLDER_OPTIONS)
@@ -71,7 +71,7 @@ class NovaInspector(Inspector):
     def sandbox(self, kind: str) -> LiveHostSandbox:
         with self.connection() as db:
             self.require_own_table(db)
-        return LiveHostSandbox(self.preview, self.request_spec_of, compute.api_settings(self.conf))
+        return LiveHostSandbox(self.dry_runner, self.request_spec_of, compute.api_settings(self.conf))
 
     def flavors_or_types(self, kind: str) -> dict[str, dict[str, object]]:
         with self.connection() as db:
@@ -111,7 +111,7 @@ class NovaInspector(Inspector):
         return [(f"cell {cell}", partial(search, url or "?")) for cell, url in cells]
 
     def kept_allocations(self) -> list[KeptAllocation]:
-        return list(kept.allocations(self.preview.state.reservations.kept()))
+        return list(kept.allocations(self.dry_runner.state.reservations.kept()))
 
     def check_files(self) -> Iterator[Finding]:
         database.connect(self.conf)  # This validates the [database] URL without connecting.
@@ -119,8 +119,8 @@ class NovaInspector(Inspector):
             detail = "[scheduler] workers has no effect: schedsvc runs one process"
             fix = "keep it for nova-scheduler; for more capacity, add replicas"
             yield Finding("options", "warn", detail, fix)
-        choices = self.preview.settings.choices
-        yield from as_warnings("going back", rollback.to_nova(self.conf, self.preview.settings.policy))
+        choices = self.dry_runner.settings.choices
+        yield from as_warnings("going back", rollback.to_nova(self.conf, self.dry_runner.settings.policy))
         for option in compute.OLDER_OPTIONS:
             if not is_set(self.conf, option.dest):
                 continue
@@ -135,14 +135,14 @@ class NovaInspector(Inspector):
                 yield Finding("options", "warn", f"{label} has no effect: a newer option is set", "remove it")
 
     def check_servers(self) -> Iterator[Finding]:
-        clients = self.preview.cloud
+        clients = self.dry_runner.clients
         try:
             clients.placement.get("/resource_classes/VCPU")
             yield Finding("placement", "ok", f"it accepts the account, at version {wire.PLACEMENT_VERSION}")
         except (client.Unavailable, client.Refused) as error:
             fix = "check the account and endpoint in [placement], and that Keystone and Placement are up"
             yield Finding("placement", "fail", str(error), fix)
-        failures, cells = self.preview.read(), clients.cells.all()
+        failures, cells = self.dry_runner.read(), clients.cells.all()
         working = [cell.name for cell in cells if cell not in failures]
         for cell, why in failures.items():
             fix = "check its database, and its URL in `nova-manage cell_v2 list_cells`"
@@ -151,7 +151,7 @@ class NovaInspector(Inspector):
             yield Finding("cells", "ok", f"read the hosts of {', '.join(working)}")
         try:
             with database.connect(self.conf).begin() as db:
-                warning = versions.judge(versions.of_control_plane(db)[1])
+                warning = versions.check(versions.of_control_plane(db)[1])
             yield from [Finding("versions", "warn", warning)] if warning else ()
         except sa.exc.SQLAlchemyError as error:
             fix = f"check {option_label('connection', 'database')}, where the scheduler's service row goes"

@@ -1,4 +1,4 @@
-"""One answer from Placement, and what has been claimed out of it since."""
+"""One response to GET /allocation_candidates, and what has been claimed from it since."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from schedsvc.compute.host import Host
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.request import Candidate
 from schedsvc.engine.fleet import Floats, Hosts, Mask
-from schedsvc.nova.placement.client import Allocations, Slim, amounts
+from schedsvc.nova.placement.client import Allocations, JsonHook, amounts
 
 SHARING = "MISC_SHARES_VIA_AGGREGATE"
 
@@ -22,7 +22,7 @@ _serials: dict[str, int] = {}
 
 
 def _serial(provider: str) -> int:
-    """A small number for life, which lines an answer's arrays up with the fleet's."""
+    """Return the provider's permanent index, which aligns a response's arrays with the fleet's."""
     found = _serials.get(provider)
     return _serials.setdefault(provider, next(_next_serial)) if found is None else found
 
@@ -35,11 +35,11 @@ def _watched(query: Query) -> frozenset[str]:
     return frozenset({*query.traits, SHARING})
 
 
-def slimmer(query: Query) -> Slim:
-    """A large cloud's answer is mostly traits that nobody asked about, and amounts that repeat."""
+def compacting_hook(query: Query) -> JsonHook:
+    """Return a JSON hook that saves memory: it drops unrequested traits, and shares equal amounts."""
     watched, shared = _watched(query), dict[object, Any]()
 
-    def slim(found: dict[str, Any]) -> Any:
+    def hook(found: dict[str, Any]) -> Any:
         if isinstance(traits := found.get("traits"), list) and "resources" in found:
             kept = watched.intersection(traits)
             found["traits"] = shared.setdefault(kept, kept)
@@ -47,14 +47,14 @@ def slimmer(query: Query) -> Slim:
             return shared.setdefault(tuple(found.items()), found)
         return found
 
-    return slim
+    return hook
 
 
 class AllocationCandidates:
-    """Built on any thread; after that only the deciding thread changes it.
+    """Any thread may build this, but only the scheduling thread changes it.
 
-    It is `flat` if each candidate is one whole host. Then no candidate is stored, and the answer
-    serves any amounts at least as large as those that were asked for.
+    It is `flat` if each candidate is one whole host. Then no candidate is stored, and it also serves queries
+    for larger amounts.
     """
 
     def __init__(self, query: Query, body: Mapping[str, Any], asked_at: float, asked_on: datetime) -> None:
@@ -68,8 +68,8 @@ class AllocationCandidates:
         classes = sorted({name for group in query.groups.values() for name in group.resources})
         self._column = {name: column for column, name in enumerate(classes)}
         self._free = np.zeros((len(classes), len(summaries)))
-        self._spent = np.zeros_like(self._free)
-        self._shunned: dict[str, set[str]] = {}
+        self._claimed = np.zeros_like(self._free)
+        self._refused: dict[str, set[str]] = {}
         self.watched_traits = _watched(query)
         self._traits: list[frozenset[str]] = []
         self._roots: dict[str, str] = {}
@@ -108,7 +108,7 @@ class AllocationCandidates:
         self._offered = {provider for each in candidates for provider in each["allocations"]}
 
     def traits(self, provider: str) -> frozenset[str]:
-        """Those among `watched_traits` that the provider had."""
+        """Return the provider's traits that are among `watched_traits`."""
         return self._traits[self._row[provider]]
 
     def root(self, provider: str) -> str:
@@ -122,28 +122,28 @@ class AllocationCandidates:
         resources = dict(sorted(wanted.amounts.items()))
         return [{"allocations": {host.uuid: {"resources": resources}}, "mappings": {"": [host.uuid]}}]
 
-    def room(self, provider: str, resource: str, count_spent: bool) -> float:
+    def room(self, provider: str, resource: str, count_claimed: bool) -> float:
         where = self._column[resource], self._row[provider]
-        return float(self._free[where] - (self._spent[where] if count_spent else 0))
+        return float(self._free[where] - (self._claimed[where] if count_claimed else 0))
 
-    def spend(self, allocations: Allocations, sign: int) -> None:
+    def add_usage(self, allocations: Allocations, sign: int) -> None:
         for provider, resources in allocations.items():
             for name, amount in resources.items() if provider in self._row else ():
                 if name in self._column:
-                    self._spent[self._column[name], self._row[provider]] += sign * amount
+                    self._claimed[self._column[name], self._row[provider]] += sign * amount
 
-    def shunned(self, wanted: Query) -> set[str]:
-        """The providers on which Placement has since refused a claim of this size."""
-        return self._shunned.get(str(wanted.amounts), set())
+    def refused_providers(self, wanted: Query) -> set[str]:
+        """Return the providers on which Placement has since refused an allocation of this size."""
+        return self._refused.get(str(wanted.amounts), set())
 
     def exclude(self, wanted: Query, providers: set[str]) -> None:
-        """From any thread."""
-        self._shunned[str(wanted.amounts)] = self.shunned(wanted) | providers
+        """Record that Placement refused an allocation on these providers. Any thread may call this."""
+        self._refused[str(wanted.amounts)] = self.refused_providers(wanted) | providers
 
-    def has_room(self, hosts: Hosts[Host], wanted: Query, count_spent: bool, barred: set[str]) -> Mask:
-        """True for the hosts with a candidate that fits and uses no `barred` provider."""
-        room: Floats = self._free - self._spent if count_spent else self._free
-        if rows := [self._row[provider] for provider in barred if provider in self._row]:
+    def has_room(self, hosts: Hosts[Host], wanted: Query, count_claimed: bool, avoid: set[str]) -> Mask:
+        """Return a mask of the hosts that have a candidate that fits and uses no `excluded` provider."""
+        room: Floats = self._free - self._claimed if count_claimed else self._free
+        if rows := [self._row[provider] for provider in avoid if provider in self._row]:
             room = room.copy()
             room[:, rows] = -1
         numbers, serials, host_rows = self._owners
@@ -155,7 +155,7 @@ class AllocationCandidates:
         else:
             of_entry, column, row, needed = self._entries
             fits = (np.bincount(of_entry[room[column, row] < needed], minlength=self.size) == 0).take(numbers)
-        asked = hosts.column(_host_serial).astype(np.intp)
-        by_serial = np.zeros(max(asked.max(initial=0), serials.max(initial=0)) + 1, dtype=np.bool_)
+        host_serials = hosts.column(_host_serial).astype(np.intp)
+        by_serial = np.zeros(max(host_serials.max(initial=0), serials.max(initial=0)) + 1, dtype=np.bool_)
         by_serial[serials.compress(fits)] = True
-        return by_serial.take(asked)
+        return by_serial.take(host_serials)

@@ -10,17 +10,18 @@ from typing import Any
 from keystoneauth1 import exceptions
 from oslo_config import cfg
 
+from schedsvc.config import keystone
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.text import describe, plain
-from schedsvc.nova import rest, wire
+from schedsvc.nova import wire
 from schedsvc.service.dependencies import Dependency
 
 LOG = logging.getLogger(__name__)
 
 Allocations = Mapping[str, Mapping[str, int]]
 """Amounts, by provider and resource class."""
-Slim = Callable[[dict[str, Any]], Any]
-"""Given each JSON object as it is parsed, and returns what to keep of it."""
+JsonHook = Callable[[dict[str, Any]], Any]
+"""A hook that gets each JSON object as it is parsed, and returns what to keep of it."""
 
 _TIMEOUT_SECONDS = 30
 _QUERY_SECONDS = 120
@@ -34,7 +35,7 @@ _REQUEST_ID = re.compile(f"req-{_UUID.pattern}")
 
 
 class Unavailable(Exception):
-    """No usable answer came. A write may or may not have happened."""
+    """No usable response came. A write may or may not have happened."""
 
 
 class ServerError(Unavailable):
@@ -46,7 +47,7 @@ class WrongVersion(Unavailable):
 
 
 class Refused(Exception):
-    """Placement understood, said no, and changed nothing."""
+    """Placement rejected the request, and changed nothing."""
 
     def __init__(self, status: int, detail: str, code: str) -> None:
         super().__init__(plain(detail, 400))
@@ -59,8 +60,8 @@ class Refused(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
-    """What Placement has for one consumer."""
+class ConsumerAllocations:
+    """The allocations that Placement has for one consumer."""
 
     allocations: Allocations
     generation: int | None = None
@@ -71,13 +72,9 @@ def amounts(allocations: Mapping[str, Any]) -> Allocations:
 
 
 def consumer(allocations: Allocations, generation: int | None, owner: Mapping[str, Any]) -> dict[str, Any]:
-    """One consumer's part of a write. `owner` has `project_id` and `user_id`."""
+    """Build one consumer's part of POST /allocations. `owner` has `project_id` and `user_id`."""
     body = {provider: {"resources": resources} for provider, resources in allocations.items()}
     return {"allocations": body, "consumer_generation": generation, **owner}
-
-
-def _kind(status: int) -> type[Unavailable]:
-    return ServerError if status >= 500 else Unavailable
 
 
 class Placement:
@@ -85,7 +82,7 @@ class Placement:
         if not (conf.placement.auth_type or conf.placement.auth_section):
             raise ConfigError("[placement] auth_type is not set")
         self._given_timeout: float | None = conf.placement.timeout
-        self._client = rest.client(conf, "placement", _TIMEOUT_SECONDS)
+        self._client = keystone.client(conf, "placement", _TIMEOUT_SECONDS)
         self.health = Dependency("placement", "Placement")
 
     def _send(self, method: str, path: str, request_id: str | None = None, **options: Any) -> Any:
@@ -102,7 +99,7 @@ class Placement:
         return body
 
     def _request(
-        self, method: str, path: str, request_id: str | None, slim: Slim | None = None, **options: Any
+        self, method: str, path: str, request_id: str | None, hook: JsonHook | None = None, **options: Any
     ) -> Any:
         headers = dict(_HEADERS)
         if request_id and _REQUEST_ID.fullmatch(request_id):
@@ -111,21 +108,18 @@ class Placement:
             reply = self._client.request(path, method, headers=headers, raise_exc=False, log=False, **options)
         except exceptions.ClientException as error:
             raise Unavailable(describe(error)) from error
+        failure = ServerError if (status := reply.status_code) >= 500 else Unavailable
         try:
             if reply.ok:
-                return reply.json(object_hook=slim) if reply.content else None
+                return reply.json(object_hook=hook) if reply.content else None
             problem = reply.json()["errors"][0]
             # The first paragraph only explains the status code.
             detail = " ".join(str(problem["detail"]).split("\n\n", 1)[-1].split())
         except (ValueError, LookupError, TypeError):
-            raise _kind(reply.status_code)(
-                f"HTTP {reply.status_code}, with a body that is not Placement's"
-            ) from None
-        if reply.status_code in (400, 404, 409):
-            raise Refused(reply.status_code, detail, str(problem.get("code")))
-        raise (WrongVersion if reply.status_code == 406 else _kind(reply.status_code))(
-            f"HTTP {reply.status_code}: {plain(detail)}"
-        )
+            raise failure(f"HTTP {status}, with a body that is not Placement's") from None
+        if status in (400, 404, 409):
+            raise Refused(status, detail, str(problem.get("code")))
+        raise (WrongVersion if status == 406 else failure)(f"HTTP {status}: {plain(detail)}")
 
     def get(self, path: str, request_id: str | None = None, **options: Any) -> Any:
         try:
@@ -137,7 +131,7 @@ class Placement:
         return self._send("GET", path, request_id, **options)
 
     def check_health(self) -> None:
-        """So that an idle scheduler, too, knows when Placement goes down and comes back."""
+        """Send a trivial request if idle, so that /readyz shows when Placement goes down or comes back."""
         if not self.health.ready or self.health.seconds_since_answer > _IDLE_SECONDS:
             with suppress(Unavailable, Refused):
                 self.get(_TRIVIAL_PATH)
@@ -153,9 +147,9 @@ class Placement:
                 raise ConfigError(f"[placement]: Keystone refuses the account: {error}") from None
             LOG.warning("Placement does not answer, so nothing can be placed yet: %s", error)
 
-    def candidates(self, query: str, request_id: str | None = None, slim: Slim | None = None) -> Any:
+    def candidates(self, query: str, request_id: str | None = None, hook: JsonHook | None = None) -> Any:
         timeout = self._given_timeout or _QUERY_SECONDS
-        return self.get(f"/allocation_candidates?{query}", request_id, slim=slim, timeout=timeout)
+        return self.get(f"/allocation_candidates?{query}", request_id, hook=hook, timeout=timeout)
 
     def providers(self, query: str) -> set[str]:
         return {each["uuid"] for each in self.get(f"/resource_providers?{query}")["resource_providers"]}
@@ -167,15 +161,15 @@ class Placement:
         return {each["name"] for each in self.get("/resource_classes")["resource_classes"]}
 
     def of_provider(self, provider: str, what: str, request_id: str | None = None) -> frozenset[str] | None:
-        """Its `traits` or its `aggregates`; None if there is no such provider."""
+        """Return a provider's `traits` or `aggregates`, or None if there is no such provider."""
         try:
             return frozenset(self.get(f"/resource_providers/{provider}/{what}", request_id)[what])
         except Refused:
             return None
 
-    def holding(self, server: str, request_id: str | None = None) -> Holding:
+    def allocations_of(self, server: str, request_id: str | None = None) -> ConsumerAllocations:
         body = self.get(f"/allocations/{server}", request_id)
-        return Holding(amounts(body["allocations"]), body.get("consumer_generation"))
+        return ConsumerAllocations(amounts(body["allocations"]), body.get("consumer_generation"))
 
     def has_empty_consumer(self, server: str, owner: Mapping[str, str]) -> bool:
         """Only a refused write shows one. No consumer has a negative generation, so this changes nothing."""
@@ -189,7 +183,6 @@ class Placement:
         return (self._given_timeout or _TIMEOUT_SECONDS) + _SECONDS_PER_CONSUMER * consumers
 
     def write(self, consumers: Mapping[str, Any], request_id: str | None = None) -> None:
-        """All of them or none."""
-        self._send(
-            "POST", "/allocations", request_id, json=consumers, timeout=self.write_timeout(len(consumers))
-        )
+        """Write the allocations of these consumers atomically."""
+        timeout = self.write_timeout(len(consumers))
+        self._send("POST", "/allocations", request_id, json=consumers, timeout=timeout)

@@ -8,12 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 
 from schedsvc.nova.placement.client import Placement, Refused
-from schedsvc.nova.reservations.changes import Base
+from schedsvc.nova.reservations.changes import ExistingAllocations
 from schedsvc.nova.reservations.model import Reservation
 
 
 class EmptyConsumers:
-    """Those of one call's servers."""
+    """Tracks the empty consumers among one call's servers."""
 
     def __init__(self, placement: Placement, lease_seconds: float) -> None:
         self._placement = placement
@@ -28,14 +28,14 @@ class EmptyConsumers:
         elif refusal.consumer_changed:
             self._first_seen = None
 
-    def reusing(self, bases: dict[str, Base]) -> dict[str, Base]:
+    def reusing(self, existing: dict[str, ExistingAllocations]) -> dict[str, ExistingAllocations]:
         """A write under way looks the same, so a consumer is reused only after a whole lease has passed."""
         if self._first_seen is None or time.monotonic() < self._first_seen + self._lease_seconds:
-            return bases
+            return existing
         return {
-            server: Base(generation=0) if self._is_empty(server, base) else base
-            for server, base in bases.items()
+            server: ExistingAllocations(generation=0) if self._is_empty(server, base) else base
+            for server, base in existing.items()
         }
 
-    def _is_empty(self, server: str, base: Base) -> bool:
+    def _is_empty(self, server: str, base: ExistingAllocations) -> bool:
         return base.generation is None and self._placement.has_empty_consumer(server, self._owner)

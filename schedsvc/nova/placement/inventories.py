@@ -17,7 +17,7 @@ _MOST_READ_SINGLY = 100
 
 
 class ProviderTrees:
-    """One reading of Placement. Its methods may ask for more, and remember the answers."""
+    """One read of all provider trees. Its methods may fetch more detail, which is then cached."""
 
     def __init__(self, client: Placement, most_read_singly: float = _MOST_READ_SINGLY) -> None:
         self._most_read_singly = most_read_singly
@@ -33,14 +33,14 @@ class ProviderTrees:
         self._trait_sets: dict[frozenset[str], frozenset[str]] = {}
         for number, name in enumerate(_COMMON_CLASSES):
             if not number or len(self._roots) - len(self._providers) > _WORTH_A_QUERY:
-                self._take(client.candidates(f"resources={name}:1")["provider_summaries"])
+                self._add_summaries(client.candidates(f"resources={name}:1")["provider_summaries"])
         for uuid in sorted(client.providers(f"required={SHARING}") & self._roots.keys()):
             self._read(uuid)
             reach = client.of_provider(uuid, "aggregates")
             for root in self.members(reach) - {self._roots[uuid]} if reach else ():
                 self._trees[root].append(uuid)
 
-    def _take(self, summaries: Mapping[str, Any]) -> None:
+    def _add_summaries(self, summaries: Mapping[str, Any]) -> None:
         for uuid, summary in summaries.items():
             resources = {
                 n: Supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()
@@ -64,14 +64,14 @@ class ProviderTrees:
         self._exact.add(uuid)
 
     def members(self, aggregates: Collection[str]) -> set[str]:
-        """The roots of the providers in any of these aggregates."""
+        """Return the roots of the providers in any of these aggregates."""
         if (key := frozenset(aggregates)) not in self._members:
             found = self._client.providers(f"member_of=in:{','.join(sorted(key))}")
             self._members[key] = {self._roots.get(uuid, uuid) for uuid in found}
         return self._members[key]
 
     def read_exactly(self, host: Host) -> bool:
-        """Three requests for each provider, which give `max_unit` too. False past the limit."""
+        """Read a host's providers one by one, which also gives `max_unit`. Return False past the limit."""
         unread = [uuid for uuid in self._trees.get(host.uuid, ()) if uuid not in self._exact]
         if unread and len(self._exact) >= self._most_read_singly:
             return False
@@ -80,14 +80,14 @@ class ProviderTrees:
         return True
 
     def of(self, host: Host) -> Tree | None:
-        """None if its figures are not known, and empty if Placement does not have the host."""
+        """Return a host's tree: None if it was not read, and empty if Placement does not have the host."""
         uuids = self._trees.get(host.uuid, [])
         if not all(uuid in self._providers for uuid in uuids) and not self.read_exactly(host):
             return None
         return [self._limited(self._providers[uuid], host) for uuid in uuids]
 
     def _limited(self, provider: Provider, host: Host) -> Provider:
-        """A summary lacks `max_unit`. Nova sets it to the host's physical size."""
+        """Add the `max_unit` that a summary lacks. Nova sets it to the host's physical size."""
         if provider.uuid in self._exact or provider.uuid != host.uuid:
             return provider
         physical = {"VCPU": host.vcpus, "MEMORY_MB": host.memory_mb, "DISK_GB": host.local_gb}

@@ -1,4 +1,4 @@
-"""What Placement's answers still offer one request."""
+"""Work out which of Placement's allocation candidates one request can still use."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import amounts
 
 Source = tuple[Query, AllocationCandidates]
-"""What the request wants, and the answer that serves it."""
+"""A query of the request, and the cached response that serves it."""
 
 # Computes set each inventory's `max_unit` to its total. Placement applied that only to the amounts asked.
 _TOTALS: dict[str, Callable[[Host], float]] = {
@@ -27,31 +27,35 @@ _TOTALS: dict[str, Callable[[Host], float]] = {
 
 
 class PlacementOffer(Offer):
-    def __init__(self, sources: Sequence[Source], barred: set[str], count_others: bool = True) -> None:
-        """Without `count_others`, claims and refusals that came after the answers are overlooked.
+    def __init__(self, sources: Sequence[Source], avoid: set[str], count_others: bool = True) -> None:
+        """Without `count_others`, ignore the claims and refusals that are newer than the responses.
 
-        A second source is the fallback for dedicated CPUs, which asks for them as VCPU.
+        A second source is the fallback query for dedicated CPUs, which asks for them as VCPU.
         """
         self._count_others = count_others
         self._sources = [
-            (wanted, answer, barred | answer.shunned(wanted) if count_others else barred)
-            for wanted, answer in sources
+            (
+                wanted,
+                response,
+                avoid | response.refused_providers(wanted) if count_others else avoid,
+            )
+            for wanted, response in sources
         ]
         self._taken: Counter[tuple[str, str]] = Counter()
 
     def is_fallback(self, wanted: Query) -> bool:
         return wanted is not self._sources[0][0]
 
-    def _not_offered(self, wanted: Query, answer: AllocationCandidates) -> set[str]:
-        """A host that has PCPU gives its dedicated CPUs only as that, even when they are all taken."""
-        return answer.with_pcpu if self.is_fallback(wanted) else set()
+    def _not_offered(self, wanted: Query, response: AllocationCandidates) -> set[str]:
+        """Return the hosts with PCPU for the fallback query: they never give dedicated CPUs as VCPU."""
+        return response.with_pcpu if self.is_fallback(wanted) else set()
 
     def _of(self, host: Host) -> list[tuple[Candidate, AllocationCandidates, set[str]]]:
         return [
-            (candidate, answer, barred)
-            for wanted, answer, barred in self._sources
-            if host.uuid not in self._not_offered(wanted, answer)
-            for candidate in answer.candidates(host, wanted)
+            (candidate, response, avoid)
+            for wanted, response, avoid in self._sources
+            if host.uuid not in self._not_offered(wanted, response)
+            for candidate in response.candidates(host, wanted)
         ]
 
     def candidates(self, host: Host) -> Sequence[Candidate]:
@@ -60,10 +64,10 @@ class PlacementOffer(Offer):
     def fitting(self, host: Host) -> Sequence[int]:
         return [
             index
-            for index, (candidate, answer, barred) in enumerate(self._of(host))
-            if barred.isdisjoint(candidate["allocations"])
+            for index, (candidate, response, avoid) in enumerate(self._of(host))
+            if avoid.isdisjoint(candidate["allocations"])
             and all(
-                answer.room(provider, name, self._count_others) >= self._taken[provider, name] + amount
+                response.room(provider, name, self._count_others) >= self._taken[provider, name] + amount
                 for provider, resources in amounts(candidate["allocations"]).items()
                 for name, amount in resources.items()
             )
@@ -74,22 +78,24 @@ class PlacementOffer(Offer):
             self._taken.update({(provider, name): amount for name, amount in resources.items()})
 
     def source_of(self, host: Host, candidate: Candidate) -> Source:
-        return next((w, answer) for w, answer, _ in self._sources if candidate in answer.candidates(host, w))
+        return next(
+            (w, response) for w, response, _ in self._sources if candidate in response.candidates(host, w)
+        )
 
-    def _with_room(self, hosts: Hosts[Host], as_answered: bool) -> Mask:
+    def _with_room(self, hosts: Hosts[Host], as_returned: bool) -> Mask:
         found = np.zeros(len(hosts), dtype=np.bool_)
-        for wanted, answer, barred in self._sources:
-            counting = self._count_others and not as_answered
-            excluded = self._not_offered(wanted, answer)
-            fits = answer.has_room(hosts, wanted, counting, excluded if as_answered else excluded | barred)
+        for wanted, response, avoid in self._sources:
+            counting = self._count_others and not as_returned
+            excluded = self._not_offered(wanted, response)
+            fits = response.has_room(hosts, wanted, counting, excluded if as_returned else excluded | avoid)
             for name, amount in wanted.amounts.items():
-                if amount > answer.query.amounts[name]:
+                if amount > response.query.amounts[name]:
                     fits &= hosts.column(_TOTALS[name]) >= amount
             found |= fits
         return found
 
     def admit(self, funnel: Funnel[Host]) -> None:
         unoffered = Rejection("not_offered_by_placement")
-        funnel.keep("Placement", self._with_room(funnel.hosts, as_answered=True), unoffered)
-        if not (room := self._with_room(funnel.hosts, as_answered=False)).all():
+        funnel.keep("Placement", self._with_room(funnel.hosts, as_returned=True), unoffered)
+        if not (room := self._with_room(funnel.hosts, as_returned=False)).all():
             funnel.keep("Placement", room, Rejection("full_with_claims_in_flight"))

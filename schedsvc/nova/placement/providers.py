@@ -1,4 +1,4 @@
-"""Whether chosen providers still have the traits and aggregates for which an older answer offered them."""
+"""Check that chosen providers still have the traits and aggregates that a cached response saw."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -22,20 +22,20 @@ _MOST_READS_AT_ONCE = 8
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Offered:
-    """A candidate in a reply, and why it was on offer."""
+    """A candidate in a reply, with the query and the response that offered it."""
 
     root: str
     candidate: Candidate
     wanted: Query
-    answer: AllocationCandidates
+    response: AllocationCandidates
     hosts: int
-    """In the whole cloud."""
+    """The number of hosts in the cloud."""
     request_id: str | None
 
 
-def _holds(client: Placement, offered: Offered) -> bool:
-    """What cannot be shown to hold counts as broken."""
-    root, candidate, answer = offered.root, offered.candidate, offered.answer
+def _still_matches(client: Placement, offered: Offered) -> bool:
+    """Return whether the candidate still matches its query. If in doubt, return False."""
+    root, candidate, response = offered.root, offered.candidate, offered.response
     read = cache(partial(client.of_provider, request_id=offered.request_id))
 
     def aggregates(provider: str) -> frozenset[str]:
@@ -45,12 +45,12 @@ def _holds(client: Placement, offered: Offered) -> bool:
     involved = {root, *candidate["allocations"]}.union(*mappings.values())
     for provider in involved:
         traits = read(provider, "traits")
-        if traits is None or traits & answer.watched_traits != answer.traits(provider):
+        if traits is None or traits & response.watched_traits != response.traits(provider):
             return False
-    in_tree = {provider for provider in involved if answer.root(provider) == root}
+    in_tree = {provider for provider in involved if response.root(provider) == root}
     for provider in involved - in_tree:
         reach = frozenset().union(*map(aggregates, in_tree))
-        if SHARING not in answer.traits(provider) or reach.isdisjoint(aggregates(provider)):
+        if SHARING not in response.traits(provider) or reach.isdisjoint(aggregates(provider)):
             return False
     for suffix, group in offered.wanted.groups.items():
         for provider in mappings.get(suffix, involved) if group.member_of or group.not_member_of else ():
@@ -63,7 +63,7 @@ def _holds(client: Placement, offered: Offered) -> bool:
 
 
 def list_filters(wanted: Query) -> tuple[str, list[str]]:
-    """For a plain query: the filter that lists the providers that suit it, and those that list the rest."""
+    """Return a filter for the providers that match a plain query, and the filters for all the others."""
     group = wanted.groups[UNSUFFIXED]
     has = [("required", trait, True) for trait in sorted(group.required | wanted.root_required)]
     has += [("required", trait, False) for trait in sorted(group.forbidden | wanted.root_forbidden)]
@@ -76,17 +76,17 @@ def list_filters(wanted: Query) -> tuple[str, list[str]]:
 
 
 class Providers:
-    """Many choices with the same query are checked against lists, where that costs Placement less."""
+    """Checks providers one by one, or against a list of providers if that costs Placement less."""
 
     def __init__(self, client: Placement) -> None:
         self._client = client
         self._readers = DaemonExecutor("providers", _MOST_READS_AT_ONCE)
         self._sizes: dict[str, int] = {}
 
-    def broken(self, choices: Iterable[Offered]) -> set[Offered]:
+    def changed(self, choices: Iterable[Offered]) -> set[Offered]:
         by_shape: defaultdict[object, list[Offered]] = defaultdict(list)
         for each in choices:
-            by_shape[each.wanted.shape if each.answer.flat else each].append(each)
+            by_shape[each.wanted.shape if each.response.flat else each].append(each)
         jobs = [job for alike in by_shape.values() for job in self._cheapest(alike)]
         if len(jobs) == 1:
             return set(jobs[0]())
@@ -98,22 +98,24 @@ class Providers:
             by_root[each.root].append(each)
         if len(by_root) > _ALWAYS_SINGLY:
             suiting, unsuited = list_filters(first.wanted)
-            of_suiting = self._cost(suiting, first.answer.size)
-            of_unsuited = sum(self._cost(each, max(first.hosts - first.answer.size, 0)) for each in unsuited)
+            of_suiting = self._cost(suiting, first.response.size)
+            of_unsuited = sum(
+                self._cost(each, max(first.hosts - first.response.size, 0)) for each in unsuited
+            )
             singly = _ROWS_PER_REQUEST * len(by_root) * (1 + first.wanted.names_aggregates)
             if of_unsuited < min(of_suiting, singly):
-                return [partial(self._by_list, alike, each, suit=False) for each in unsuited]
+                return [partial(self._check_by_list, alike, each, suit=False) for each in unsuited]
             if of_suiting < singly:
-                return [partial(self._by_list, alike, suiting, suit=True)]
-        return [partial(self._alone, same) for same in by_root.values()]
+                return [partial(self._check_by_list, alike, suiting, suit=True)]
+        return [partial(self._check_host, same) for same in by_root.values()]
 
     def _cost(self, query: str, likely_size: int) -> int:
         return _ROWS_PER_REQUEST + self._sizes.get(query, likely_size)
 
-    def _alone(self, on_one_host: list[Offered]) -> list[Offered]:
-        return [] if _holds(self._client, on_one_host[0]) else on_one_host
+    def _check_host(self, on_one_host: list[Offered]) -> list[Offered]:
+        return [] if _still_matches(self._client, on_one_host[0]) else on_one_host
 
-    def _by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
+    def _check_by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
         try:
             listed = self._client.providers(query)
         except Refused:

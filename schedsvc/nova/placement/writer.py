@@ -35,12 +35,12 @@ class LeaseTooShort(NotWritten):
     """The claim waited so long that its lease might end before Placement had finished."""
 
 
-class Overtaken(NotWritten):
+class ProviderChanged(NotWritten):
     """A provider has changed since it was offered, or that could not be ruled out."""
 
 
 @dataclass(slots=True, eq=False)
-class _Order:
+class _Write:
     reservations: Sequence[Reservation]
     request_id: str | None
     unconfirmed: Sequence[Offered]
@@ -54,19 +54,19 @@ class AllocationWriter:
     def __init__(self, client: Placement) -> None:
         self.providers = Providers(client)
         self._placement = client
-        self._orders: deque[_Order] = deque()
+        self._waiting: deque[_Write] = deque()
         self._wake = threading.Condition()
         threading.Thread(target=self._loop, name="claims", daemon=True).start()
 
     def claim(
         self, reservations: Sequence[Reservation], request_id: str | None, unconfirmed: Sequence[Offered] = ()
     ) -> None:
-        """All of them or none."""
-        order = _Order(reservations, request_id, unconfirmed)
+        """Write the reservations' allocations atomically, and wait for the result."""
+        write = _Write(reservations, request_id, unconfirmed)
         with self._wake:
-            self._orders.append(order)
+            self._waiting.append(write)
             self._wake.notify()
-        order.future.result()
+        write.future.result()
 
     def _loop(self) -> None:
         while True:
@@ -74,63 +74,63 @@ class AllocationWriter:
             try:
                 self._write(self._confirmed(batch))
             except Exception as error:
-                for order in batch:
-                    if not order.future.done():
-                        order.future.set_exception(error)
+                for write in batch:
+                    if not write.future.done():
+                        write.future.set_exception(error)
 
-    def _next_batch(self) -> list[_Order]:
+    def _next_batch(self) -> list[_Write]:
         with self._wake:
-            self._wake.wait_for(lambda: self._orders)
-            batch = [self._orders.popleft()]
+            self._wake.wait_for(lambda: self._waiting)
+            batch = [self._waiting.popleft()]
             servers = {each.server for each in batch[0].reservations}
-            while self._orders:
-                more = {each.server for each in self._orders[0].reservations}
+            while self._waiting:
+                more = {each.server for each in self._waiting[0].reservations}
                 if len(servers) + len(more) > MOST_PER_BATCH or servers & more:
                     break
-                batch.append(self._orders.popleft())
+                batch.append(self._waiting.popleft())
                 servers |= more
         return batch
 
-    def _confirmed(self, batch: list[_Order]) -> list[_Order]:
-        choices = [each for order in batch for each in order.unconfirmed]
+    def _confirmed(self, batch: list[_Write]) -> list[_Write]:
+        choices = [each for write in batch for each in write.unconfirmed]
         try:
-            broken = self.providers.broken(choices)
+            changed = self.providers.changed(choices)
         except Exception as error:
-            # The fresh look that follows needs no confirming, and reports an outage as such.
+            # The new query that follows needs no confirming, and reports an outage as such.
             LOG.warning("Cannot confirm the chosen providers: %s", describe(error))
-            broken = set(choices)
-        for order in batch:
-            if not broken.isdisjoint(order.unconfirmed):
-                order.future.set_exception(Overtaken())
-        return [order for order in batch if not order.future.done()]
+            changed = set(choices)
+        for write in batch:
+            if not changed.isdisjoint(write.unconfirmed):
+                write.future.set_exception(ProviderChanged())
+        return [write for write in batch if not write.future.done()]
 
-    def _in_time(self, batch: list[_Order]) -> list[_Order]:
-        timeout = self._placement.write_timeout(sum(len(order.reservations) for order in batch))
+    def _within_lease(self, batch: list[_Write]) -> list[_Write]:
+        timeout = self._placement.write_timeout(sum(len(write.reservations) for write in batch))
         done_by = utcnow() + timedelta(seconds=timeout)
-        for order in batch:
-            if order.reservations[0].lease_ends < done_by:
-                order.future.set_exception(LeaseTooShort())
-        return [order for order in batch if not order.future.done()]
+        for write in batch:
+            if write.reservations[0].lease_ends < done_by:
+                write.future.set_exception(LeaseTooShort())
+        return [write for write in batch if not write.future.done()]
 
-    def _write(self, batch: list[_Order], tries: int = _TRIES) -> None:
-        if not (batch := self._in_time(batch)):
+    def _write(self, batch: list[_Write], tries: int = _TRIES) -> None:
+        if not (batch := self._within_lease(batch)):
             return
-        consumers = {each.server: each.intent.consumer for order in batch for each in order.reservations}
+        consumers = {each.server: each.intent.consumer for write in batch for each in write.reservations}
         try:
             self._placement.write(consumers, batch[0].request_id if len(batch) == 1 else None)
         except Refused as refusal:
             metrics.CONFLICTS.inc()
             self._after_refusal(batch, refusal, tries - 1)
         else:
-            for order in batch:
-                order.future.set_result(None)
+            for write in batch:
+                write.future.set_result(None)
 
-    def _after_refusal(self, batch: list[_Order], refusal: Refused, tries: int) -> None:
-        """One refused claim must not fail the others."""
+    def _after_refusal(self, batch: list[_Write], refusal: Refused, tries: int) -> None:
+        """Split a refused batch and write the parts, so that one refused claim does not fail the others."""
         if len(batch) > 1:
-            named = [order for order in batch if order.is_named_in(refusal)]
+            named = [write for write in batch if write.is_named_in(refusal)]
             apart = named if 0 < len(named) < len(batch) else batch[len(batch) // 2 :]
-            self._write([order for order in batch if order not in apart])
+            self._write([write for write in batch if write not in apart])
             self._write(apart)
         elif refusal.worth_repeating and tries:
             time.sleep(random.uniform(0, 0.05))
@@ -140,4 +140,4 @@ class AllocationWriter:
 
 
 def is_held(client: Placement, reservation: Reservation, request_id: str | None = None) -> bool:
-    return client.holding(reservation.server, request_id).allocations == reservation.allocations
+    return client.allocations_of(reservation.server, request_id).allocations == reservation.allocations

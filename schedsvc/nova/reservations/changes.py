@@ -1,4 +1,4 @@
-"""One call's changes to the reservations. All of this runs on the deciding thread."""
+"""Make, grant and withdraw one call's reservations. All of this runs on the scheduling thread."""
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from schedsvc.compute.host_cache import AssumedUsage
 from schedsvc.compute.refusal import Refusal
-from schedsvc.compute.selector import HostChoices, Pick
+from schedsvc.compute.selector import HostChoices, ServerChoice
 from schedsvc.engine.envelopes import Envelope
 from schedsvc.nova import wire
 from schedsvc.nova.placement import client
@@ -17,7 +17,7 @@ from schedsvc.nova.placement.client import Allocations
 from schedsvc.nova.placement.offers import PlacementOffer
 from schedsvc.nova.request import Call
 from schedsvc.nova.reservations.model import SERVICE, Intent, Reservation, Reservations
-from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.service.recorder import observer_for
 from schedsvc.store import journal
 from schedsvc.store.claims import Claim
@@ -28,8 +28,8 @@ SLOW_LEASE = timedelta(seconds=2)
 
 
 @dataclass(frozen=True, slots=True)
-class Base:
-    """What a claim must start from, for a server that has allocations already."""
+class ExistingAllocations:
+    """The allocations that a server has already, to which a new write adds."""
 
     kept: Allocations = field(default_factory=dict)
     generation: int | None = None
@@ -37,33 +37,32 @@ class Base:
 
 @dataclass(frozen=True, slots=True)
 class Chosen:
-    plan: HostChoices
+    choices: HostChoices
     offer: PlacementOffer | None
     selections: list[list[Envelope]]
     reservations: list[Reservation]
     blockers: set[str]
-    """The earlier leases on the same providers. The claim waits its turn behind them."""
+    """The ids of earlier leases on the same providers, which the write must wait for."""
 
 
 @dataclass(frozen=True, slots=True)
-class NoRoom:
+class NoHost:
     refusal: Refusal
     doubtful: bool
-    """Claims that are still undecided, or are counted twice, may be all that is in the way."""
+    """Whether the only obstacle may be claims that are still pending or are counted twice."""
     awaits_rollback: bool = False
-    """Some of those claims are abandoned. They end by themselves, but only after their lease."""
+    """Whether some of those claims are abandoned. They end by themselves, but only after their lease."""
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class EarlierDeliveries:
     """What other deliveries of the same call have done. The broker and the conductor can both repeat one."""
 
     reservations: list[Reservation]
-    """In the servers' order."""
     answered: bool
-    """A reply may have left."""
+    """Whether a reply may have been sent."""
     busy: bool
-    """Another process is writing the claims now."""
+    """Whether another process is writing the allocations now."""
 
     def __bool__(self) -> bool:
         return self.answered or self.busy
@@ -86,22 +85,28 @@ class RequestReservations:
         return [each for each in pending if each.intent.owner == self._owner]
 
     def _leases(self, now: datetime) -> list[Reservation]:
-        """Of two writes for the same servers, Placement accepts only one, so the call's own do not count."""
+        """Return other calls' leases. Placement itself accepts only one of two writes for a server."""
         leases = self._all.leases_against(self._owner, now)
         return [each for each in leases if each.claim.message_id != self._call.message.id]
 
-    def earlier(self, db: sa.Connection) -> Earlier:
+    def earlier(self, db: sa.Connection) -> EarlierDeliveries:
         found, now = self._of_call(), utcnow()
         # The journal outlasts the reservations, but replicas of an older release do not write it.
         answered = any(each.granted for each in found) or journal.ANSWERED in journal.events(
             db, self._call.message.id
         )
         others = (each for each in found if each.intent.owner != self._owner and not each.intent.abandoned)
-        return Earlier(found, answered, not answered and any(now < each.lease_ends for each in others))
+        return EarlierDeliveries(
+            found, answered, not answered and any(now < each.lease_ends for each in others)
+        )
 
     def choose(
-        self, db: sa.Connection, chooser: Chooser, bases: Mapping[str, Base], barred: set[str]
-    ) -> Chosen | NoRoom | Earlier:
+        self,
+        db: sa.Connection,
+        scheduler: CallScheduler,
+        existing: Mapping[str, ExistingAllocations],
+        avoid: set[str],
+    ) -> Chosen | NoHost | EarlierDeliveries:
         now, call = utcnow(), self._call
         if call.claims:
             if earlier := self.earlier(db):
@@ -109,28 +114,30 @@ class RequestReservations:
             self.withdraw()
         leases = self._leases(now)
         slow = {p for each in leases if now > each.claim.created_at + SLOW_LEASE for p in each.intent.taken}
-        plan = chooser.plan(offer := chooser.offer(barred | slow), observer_for(call.message))
-        if plan.refusal is not None and slow:
-            plan = chooser.plan(offer := chooser.offer(barred))
-        if plan.refusal is not None:
-            undecided = any(not each.granted for each in chooser.relatives())
-            overlooking = chooser.offer(barred, count_others=False)
-            crowded_out = overlooking is not None and chooser.plan(overlooking).refusal is None
+        choices = scheduler.select(offer := scheduler.offer(avoid | slow), observer_for(call.message))
+        if choices.refusal is not None and slow:
+            choices = scheduler.select(offer := scheduler.offer(avoid))
+        if choices.refusal is not None:
+            undecided = any(not each.granted for each in scheduler.related_in_flight())
+            overlooking = scheduler.offer(avoid, count_others=False)
+            crowded_out = overlooking is not None and scheduler.select(overlooking).refusal is None
             awaits_rollback = crowded_out and self._all.any_awaits_rollback()
-            return NoRoom(chooser.refusal(plan), undecided or crowded_out, awaits_rollback)
-        zone = chooser.settings.default_zone
+            return NoHost(scheduler.refusal(choices), undecided or crowded_out, awaits_rollback)
+        zone = scheduler.settings.default_zone
         selections = [
             [wire.selection(option, zone, call.claims) for option in (pick.chosen, *pick.alternates)]
-            for pick in plan.picks
+            for pick in choices.picks
         ]
         made = [
-            self._reserve(pick, listed, bases.get(pick.request.server, Base()), now)
-            for pick, listed in zip(plan.picks, selections, strict=True)
+            self._reserve(pick, listed, existing.get(pick.request.server, ExistingAllocations()), now)
+            for pick, listed in zip(choices.picks, selections, strict=True)
             if call.claims
         ]
-        return Chosen(plan, offer, selections, made, _on_same_providers(made, leases))
+        return Chosen(choices, offer, selections, made, _on_same_providers(made, leases))
 
-    def _reserve(self, pick: Pick, selections: list[Envelope], base: Base, now: datetime) -> Reservation:
+    def _reserve(
+        self, pick: ServerChoice, selections: list[Envelope], base: ExistingAllocations, now: datetime
+    ) -> Reservation:
         call, request, host, candidate = self._call, pick.request, pick.chosen.host, pick.chosen.candidate
         # An evacuation keeps its source, and takes no more from a provider that both hosts share.
         taken = {
@@ -162,14 +169,14 @@ class RequestReservations:
         bare = Claim(
             SERVICE, host.cell, host.name[:255], amounts, call.operation, request.server, call.message.id, now
         )
-        self._all.local_charges[bare.id] = charge
+        self._all.local_usage[bare.id] = charge
         self._claims.add(Reservation(bare, intent).changed())
         return self._all.by_id[bare.id]
 
-    def take_over(self, db: sa.Connection, at_once: bool) -> tuple[Earlier, set[str]]:
-        """Make an earlier delivery's pending reservations ours, and give the leases in their way.
+    def take_over(self, db: sa.Connection, at_once: bool) -> tuple[EarlierDeliveries, set[str]]:
+        """Take over an earlier delivery's pending reservations, and return the leases they must wait for.
 
-        Without `at_once`, only if their own lease has ended.
+        Without `at_once`, this happens only after their own lease has ended.
         """
         now, earlier = utcnow(), self.earlier(db)
         if earlier.answered or (earlier.busy and not at_once):
@@ -179,7 +186,7 @@ class RequestReservations:
                 # The new id keeps the old owner from granting it, and puts it behind all present leases.
                 self._claims.release([each.claim])
                 self._claims.add(each.changed({"id": uuid.uuid4().hex, "created_at": now}, owner=self._owner))
-        taken = Earlier(self._of_call(), answered=False, busy=False)
+        taken = EarlierDeliveries(self._of_call(), answered=False, busy=False)
         return taken, _on_same_providers(taken.reservations, self._leases(now))
 
     def seconds_of_lease_left(self, lease_ids: Collection[str]) -> float:
@@ -189,7 +196,7 @@ class RequestReservations:
         return (max(ends, default=now) - now).total_seconds()
 
     def grant(self, db: sa.Connection, reservations: Sequence[Reservation]) -> bool:
-        """False if they are no longer ours, and then they must not go into a reply."""
+        """Mark the reservations granted. Return False if they are no longer ours, and must not be used."""
         current = {each.claim.id: each for each in self._of_call() if not each.intent.abandoned}
         if not all(each.claim.id in current for each in reservations):
             return False
@@ -203,11 +210,11 @@ class RequestReservations:
         return True
 
     def withdraw(self) -> None:
-        """For when Placement has certainly not granted the claim."""
+        """Release the pending reservations. Placement must certainly not have their allocations."""
         self._claims.release(each.claim for each in self._still_ours())
 
     def abandon(self) -> list[Reservation]:
-        """Returns all the call's abandoned reservations."""
+        """Mark the pending reservations abandoned, and return all the call's abandoned ones."""
         for each in self._still_ours():
             self._claims.add(each.changed({"amounts": {}}, abandoned=True))
         return [each for each in self._of_call() if each.intent.abandoned]

@@ -1,11 +1,12 @@
-"""Servers in flight, shared by all replicas.
+"""Reservations track the servers in flight, for all replicas.
 
-A reservation is a claim in the ledger. It is written before Placement is asked, and then it is
-- pending: its providers are leased, so that only one claim at a time reaches each;
-- granted: Placement has the allocation, and the reply may go out;
-- landed: the cell shows the server. It lingers for requests that read the cell just before.
-A pending one is abandoned if its claim may have been written, but will never be granted. One whose server
-stopped short of its host is kept for as long as Placement has the allocation.
+A reservation is a claim in the ledger, written before the allocation is. While `pending`, it leases its
+providers, so that only one write at a time reaches each. It is `granted` once Placement has the allocation,
+and the reply may then be sent. It has `landed` once the cell shows the server on its host, and then stays a
+little longer for requests that read the cell just before.
+
+A pending reservation is `abandoned` if its allocation may have been written but will never be granted. If a
+server never reaches its host, its reservation is `kept` for as long as Placement has the allocation.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ SERVICE = "nova"
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """Stored as a claim's detail: add fields with defaults, never rename them."""
+    """A claim's `detail`. It is stored, so add fields with defaults and never rename them."""
 
     owner: str
     """The process that is making the claim."""
@@ -38,15 +39,15 @@ class Intent:
     consumer: Mapping[str, Any]
     """The server's part of the write to Placement."""
     taken: Allocations
-    """What is new in that."""
+    """The allocations that this write adds."""
     previous: Allocations
-    """What to put back in order to undo it."""
+    """The allocations to restore in order to undo the write."""
     selections: list[Envelope]
     lease_seconds: float
     abandoned: bool = False
     landed_at: str | None = None
     request_id: str | None = None
-    """The conductor's, under which Nova records the server's action."""
+    """The conductor's request id, under which Nova records the server's action."""
     kept_because: str | None = None
     """Set while the allocation may be unused, but nothing proves it."""
 
@@ -79,17 +80,17 @@ class Reservation:
 
     @property
     def allocations(self) -> Allocations:
-        """All that the server holds once the claim is written."""
+        """Return all the allocations that the server has once the write is done."""
         return amounts(self.intent.consumer["allocations"])
 
     @property
     def owner(self) -> dict[str, str]:
-        """The server's project and user, as Placement wants them in a write."""
+        """Return the server's project and user, as Placement wants them in a write."""
         return {key: self.intent.consumer[key] for key in ("project_id", "user_id")}
 
     @property
     def written_by(self) -> datetime | None:
-        """From when Placement certainly counts the allocation. None while that is unknown."""
+        """Return the time from which Placement certainly counts the allocation, if that is known."""
         return self.claim.finished_at or (self.lease_ends if self.intent.kept_because else None)
 
     def is_part_of(self, allocations: Allocations) -> bool:
@@ -108,18 +109,20 @@ class Reservation:
 
 
 class Reservations:
-    """Keeps the census and Placement's answers in step with the claims, on the deciding thread."""
+    """Applies each change of a claim to the host cache and the cached allocation candidates."""
 
     def __init__(self, claims: Claims, host_cache: HostCache) -> None:
         self.claims = claims
         self.by_id: dict[str, Reservation] = {}
-        self.local_charges: dict[str, AssumedUsage] = {}
-        """By claim id, for the claims of this process. They know about NUMA and PCI."""
+        self.local_usage: dict[str, AssumedUsage] = {}
+        """The usage of this process's own claims, by claim id. It includes NUMA and PCI."""
         self._host_cache = host_cache
         self._by_group: dict[str, dict[str, Reservation]] = {}
         self._pending: dict[str, Reservation] = {}
-        self._spent: dict[str, tuple[Allocations, datetime | None]] = {}
-        self._answers: weakref.WeakKeyDictionary[AllocationCandidates, set[str]] = weakref.WeakKeyDictionary()
+        self._claimed: dict[str, tuple[Allocations, datetime | None]] = {}
+        self._responses: weakref.WeakKeyDictionary[AllocationCandidates, set[str]] = (
+            weakref.WeakKeyDictionary()
+        )
         claims.watchers.append(self._on_change)
 
     def of_servers(self, servers: Iterable[str]) -> list[Reservation]:
@@ -130,11 +133,11 @@ class Reservations:
         return list(self._by_group.get(group, {}).values())
 
     def kept(self) -> list[Reservation]:
-        """From any thread."""
+        """Return the reservations that are left for the operator. Any thread may call this."""
         return [each for each in list(self.by_id.values()) if each.intent.kept_because]
 
     def leases_against(self, owner: str, now: datetime) -> list[Reservation]:
-        """A process's own claims reach Placement one at a time anyway, unless it has lost track of one."""
+        """Return the leases that `owner` must wait for. Its own writes are serial, unless abandoned."""
         return [
             each
             for each in self._pending.values()
@@ -142,21 +145,21 @@ class Reservations:
         ]
 
     def any_awaits_rollback(self) -> bool:
-        """Whether an abandoned reservation is holding room that it will soon give up."""
+        """Return whether an abandoned reservation holds capacity that will soon be free."""
         return any(each.intent.abandoned and not each.intent.kept_because for each in self._pending.values())
 
-    def track(self, answer: AllocationCandidates) -> None:
-        """From now on, take from the answer whatever Placement may not have counted in it."""
-        if answer not in self._answers:
-            counted = self._answers[answer] = set()
-            for claim_id, (allocations, granted_at) in self._spent.items():
-                if granted_at is None or granted_at >= answer.asked_on:
+    def track(self, response: AllocationCandidates) -> None:
+        """From now on, subtract from the response every claim that Placement may not have counted in it."""
+        if response not in self._responses:
+            counted = self._responses[response] = set()
+            for claim_id, (allocations, granted_at) in self._claimed.items():
+                if granted_at is None or granted_at >= response.asked_on:
                     counted.add(claim_id)
-                    answer.spend(allocations, 1)
+                    response.add_usage(allocations, 1)
 
-    def forget_spending_before(self, moment: datetime) -> None:
-        self._spent = {key: each for key, each in self._spent.items() if not each[1] or each[1] >= moment}
-        self.local_charges = {key: each for key, each in self.local_charges.items() if key in self.by_id}
+    def forget_usage_before(self, moment: datetime) -> None:
+        self._claimed = {key: each for key, each in self._claimed.items() if not each[1] or each[1] >= moment}
+        self.local_usage = {key: each for key, each in self.local_usage.items() if key in self.by_id}
 
     def _on_change(self, old: Claim | None, new: Claim | None) -> None:
         if old is not None and old.service == SERVICE:
@@ -166,18 +169,18 @@ class Reservations:
 
     def _remove(self, old: Reservation, for_good: bool) -> None:
         key, group = old.claim.id, old.intent.group
-        self._host_cache.discharge(old.claim.target, key)
+        self._host_cache.forget(old.claim.target, key)
         self._pending.pop(key, None)
         if group is not None:
             del self._by_group[group][key]
             if not self._by_group[group]:
                 del self._by_group[group]
         if for_good and not old.granted:
-            self._spent.pop(key, None)
-            for answer, counted in self._answers.items():
+            self._claimed.pop(key, None)
+            for response, counted in self._responses.items():
                 if key in counted:
                     counted.remove(key)
-                    answer.spend(old.intent.taken, -1)
+                    response.add_usage(old.intent.taken, -1)
 
     def _add(self, new: Reservation) -> None:
         claim, intent = new.claim, new.intent
@@ -185,14 +188,14 @@ class Reservations:
         if claim.amounts:
             vcpus, memory_mb, disk_gb = (claim.amounts[key] for key in ("vcpus", "memory_mb", "disk_gb"))
             shared = AssumedUsage(new.server, intent.flavor_id, vcpus, memory_mb, disk_gb)
-            charge = self.local_charges.get(claim.id, shared)
-            self._host_cache.charge(claim.target, claim.id, charge)
+            charge = self.local_usage.get(claim.id, shared)
+            self._host_cache.assume(claim.target, claim.id, charge)
         if not new.granted:
             self._pending[claim.id] = new
         if intent.group is not None:
             self._by_group.setdefault(intent.group, {})[claim.id] = new
-        self._spent[claim.id] = (intent.taken, written_by := new.written_by)
-        for answer, counted in self._answers.items():
-            if claim.id not in counted and (written_by is None or written_by >= answer.asked_on):
+        self._claimed[claim.id] = (intent.taken, written_by := new.written_by)
+        for response, counted in self._responses.items():
+            if claim.id not in counted and (written_by is None or written_by >= response.asked_on):
                 counted.add(claim.id)
-                answer.spend(intent.taken, 1)
+                response.add_usage(intent.taken, 1)

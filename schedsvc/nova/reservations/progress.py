@@ -18,15 +18,15 @@ AWAITING_A_HOST = ("resize_prep", "migrating", "rebuilding", "unshelving")
 class Progress(enum.Enum):
     GOING_ON = enum.auto()
     COUNTED = enum.auto()
-    """Still moving, but the destination's own figures include it."""
+    """The server is still moving, but the destination's own usage includes it."""
     LANDED = enum.auto()
     STOPPED = enum.auto()
-    """The build or move seems to have ended short of its host. By itself that proves nothing."""
+    """The build or move seems to have ended before reaching its host. That alone proves nothing."""
     NOT_NOVAS = enum.auto()
-    """Nova has no such server, so its allocation is the caller's own affair."""
+    """Nova has no such server, so the caller is responsible for its allocation."""
 
 
-def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
+def of(reservation: Reservation, server: Server, now: datetime) -> Progress:
     age = now - reservation.claim.created_at
     if server.unsure:
         return Progress.GOING_ON
@@ -37,7 +37,7 @@ def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
     if not (server.exists or server.mapped):
         return Progress.NOT_NOVAS if age > _UNKNOWN_SERVER else Progress.GOING_ON
     if server.exists and reservation.is_move:
-        return _judge_move(reservation, server, age)
+        return _of_move(reservation, server, age)
     # A compute sets the host first, then updates its own row, and only then moves to the next task.
     if server.host and (server.vm_state != "building" or server.task_state not in (None, "scheduling")):
         return Progress.LANDED
@@ -45,7 +45,7 @@ def judge(reservation: Reservation, server: Server, now: datetime) -> Progress:
     return Progress.GOING_ON if building and age <= _STUCK else Progress.STOPPED
 
 
-def _judge_move(reservation: Reservation, server: Server, age: timedelta) -> Progress:
+def _of_move(reservation: Reservation, server: Server, age: timedelta) -> Progress:
     node, here = reservation.intent.node, is_at_destination(reservation, server)
     if server.task_state is None:
         if here:
@@ -58,10 +58,10 @@ def _judge_move(reservation: Reservation, server: Server, age: timedelta) -> Pro
     return Progress.STOPPED if rescheduled or (age > _STUCK and not here) else Progress.GOING_ON
 
 
-def proof_of_disuse(reservation: Reservation, server: Server, action: MoveAction) -> str | None:
-    """Why nothing can ever use the allocation. These are the only states in which one is removed.
+def why_certainly_unused(reservation: Reservation, server: Server, action: MoveAction) -> str | None:
+    """Return why nothing can ever use the allocation, or None. Only with a reason is one removed.
 
-    Nova never leaves any of them (see docs/reference/guarantees.md). It leaves ERROR and a cleared task.
+    Nova never leaves these states (see docs/reference/guarantees.md), unlike ERROR or a cleared task state.
     """
     if server.unsure:
         return None
@@ -81,7 +81,7 @@ def proof_of_disuse(reservation: Reservation, server: Server, action: MoveAction
 
 
 def describe_state(reservation: Reservation, server: Server) -> str:
-    """For the operator, who must decide about an allocation that we keep."""
+    """Describe the server for the operator, who must decide about an allocation that we keep."""
     if not server.exists:
         return "the server has not reached a cell"
     state = (server.vm_state or "unknown").upper() + (f" ({server.task_state})" if server.task_state else "")
@@ -94,7 +94,7 @@ def is_at_destination(reservation: Reservation, server: Server) -> bool:
 
 
 def is_on_its_way(reservation: Reservation, server: Server | None) -> bool:
-    """Whether to count the server at its destination. `server` may have been read before it landed."""
+    """Return whether to count the server at its destination. `server` may be older than its arrival."""
     intent = reservation.intent
     if intent.abandoned or (server is not None and server.gone):
         return False
@@ -108,7 +108,7 @@ def is_on_its_way(reservation: Reservation, server: Server | None) -> bool:
 
 
 def awaits_a_host(server: Server, is_move: bool) -> bool:
-    """False once the conductor has given up on the call, or has had its answer."""
+    """Return False once the conductor has given up on the call, or has had its reply."""
     if server.gone:
         return False
     if not server.exists:
@@ -117,7 +117,7 @@ def awaits_a_host(server: Server, is_move: bool) -> bool:
 
 
 def conductor_has_moved_on(servers: Collection[Server], is_move: bool) -> bool:
-    """For all the servers of one call. A new server gets its row only after the call has ended."""
+    """Return whether the call for these servers has ended. Only then does a new server get its row."""
     if not is_move and any(each.exists or each.buried for each in servers):
         return True
     return not any(awaits_a_host(each, is_move) for each in servers)

@@ -1,6 +1,6 @@
 """End reservations as their servers land, and deal with the allocations of those that do not.
 
-Once a reply may have left, the allocation is Nova's. It is removed only on `progress.proof_of_disuse`.
+Once a reply may have left, the allocation is Nova's. It is removed only on `progress.why_certainly_unused`.
 Any other that seems unused is kept, and its reservation stays so that the operator can see it.
 """
 
@@ -19,7 +19,7 @@ from schedsvc.nova.db.actions import MoveAction
 from schedsvc.nova.db.cell_reads import CellReads
 from schedsvc.nova.db.servers import Server
 from schedsvc.nova.placement import client
-from schedsvc.nova.placement.client import Holding, Refused, Unavailable
+from schedsvc.nova.placement.client import ConsumerAllocations, Refused, Unavailable
 from schedsvc.nova.reservations import progress
 from schedsvc.nova.reservations.model import Reservation, Reservations
 from schedsvc.nova.reservations.progress import Progress
@@ -38,7 +38,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 _PAUSE_BEFORE_LISTING = 8.0
 _MOST_CHECKS_PER_REVIEW = 50
 _MAPPINGS_GOOD_FOR = 60
-_REMOVED = metrics.counter("allocations_removed", "Allocations removed from Placement, on proof of disuse.")
+_REMOVED = metrics.counter(
+    "allocations_removed", "Allocations removed from Placement, because nothing can use them any more."
+)
 
 Change = tuple[Reservation, Claim | None]
 
@@ -56,10 +58,10 @@ class ReservationReconciler:
     """Every replica reviews every reservation, so those of a dead one end too."""
 
     def __init__(
-        self, cloud: NovaClients, reservations: Reservations, queue: OperationQueue[sa.Connection]
+        self, clients: NovaClients, reservations: Reservations, queue: OperationQueue[sa.Connection]
     ) -> None:
         self.latest = SharedRead("review", self._review_all)
-        self._cloud = cloud
+        self._clients = clients
         self._reservations = reservations
         self._queue = queue
         self._next_checks: dict[str, _NextCheck] = {}
@@ -80,14 +82,14 @@ class ReservationReconciler:
         self.review(due, expired)
 
     def review(self, reservations: Sequence[Reservation], other_changes: Sequence[Change] = ()) -> None:
-        """These now, whatever their leases."""
+        """Review these reservations now, even if their leases have not ended."""
         changes, unsettled = list(other_changes), []
         servers, now = self._look_up(reservations), utcnow()
         for each in reservations:
             if (server := servers.get(each.server, Server())).unsure:
                 continue
-            verdict = progress.judge(each, server, now)
-            if (changed := _as_of(verdict, each, now)) != each.claim:
+            verdict = progress.of(each, server, now)
+            if (changed := _claim_after(verdict, each, now)) != each.claim:
                 changes.append((each, changed))
             elif verdict is Progress.STOPPED or (verdict is Progress.GOING_ON and each.is_move):
                 unsettled.append((each, verdict))
@@ -97,11 +99,11 @@ class ReservationReconciler:
 
     def _look_up(self, reservations: Sequence[Reservation]) -> dict[str, Server]:
         if reservations:
-            self._cloud.cells.mappings.since(time.monotonic() - _MAPPINGS_GOOD_FOR).result()
-        return self._cloud.servers.look_up([each.server for each in reservations])
+            self._clients.cells.mappings.since(time.monotonic() - _MAPPINGS_GOOD_FOR).result()
+        return self._clients.servers.look_up([each.server for each in reservations])
 
     def _check_allocations(self, unsettled: Sequence[tuple[Reservation, Progress]]) -> list[Change]:
-        """The longest overdue go first, so one that always fails never keeps the others waiting."""
+        """Check the longest overdue first, so that one that always fails never holds up the others."""
         now, changes = time.monotonic(), []
         checks = [(self._next_check(each, verdict), each) for each, verdict in unsettled]
         for check, each in sorted(checks, key=lambda pair: pair[0].at)[:_MOST_CHECKS_PER_REVIEW]:
@@ -122,31 +124,33 @@ class ReservationReconciler:
         return check if check and check.progress is verdict else _NextCheck(verdict, 0, _FIRST_PAUSE)
 
     def _action(self, reservation: Reservation) -> MoveAction:
-        cell = self._cloud.cells.by_uuid.get(reservation.claim.backend) if reservation.is_move else None
+        cell = self._clients.cells.by_uuid.get(reservation.claim.backend) if reservation.is_move else None
         return actions.read(cell, reservation.server, reservation.intent.request_id, CellReads())
 
     def _settle(self, reservation: Reservation, overdue: bool) -> Claim | None:
-        """What the reservation becomes: None once Placement no longer has its allocation."""
+        """Return the reservation's new claim, or None once Placement no longer has its allocation."""
         # Placement is read before Nova. If Nova then puts the allocation to use, its generation moves on.
-        held = self._cloud.placement.holding(reservation.server)
+        held = self._clients.placement.allocations_of(reservation.server)
         if not reservation.is_part_of(held.allocations):
             return None
-        server = self._cloud.servers.look_up([reservation.server])[reservation.server]
-        proof = progress.proof_of_disuse(reservation, server, self._action(reservation))
+        server = self._clients.servers.look_up([reservation.server])[reservation.server]
+        proof = progress.why_certainly_unused(reservation, server, self._action(reservation))
         if proof and (server.gone or held.allocations == reservation.allocations):
             return self._remove(reservation, server, held, proof)
-        if not overdue or progress.judge(reservation, server, utcnow()) is not Progress.STOPPED:
+        if not overdue or progress.of(reservation, server, utcnow()) is not Progress.STOPPED:
             return reservation.claim
         return _kept(reservation, progress.describe_state(reservation, server))
 
-    def _remove(self, reservation: Reservation, server: Server, held: Holding, proof: str) -> Claim | None:
-        has_rival = partial(self._has_rival, reservation)
-        if not server.gone and self._queue.transact("check of reservations", has_rival).result():
+    def _remove(
+        self, reservation: Reservation, server: Server, held: ConsumerAllocations, proof: str
+    ) -> Claim | None:
+        has_other_claim = partial(self._has_other_claim, reservation)
+        if not server.gone and self._queue.transact("check of reservations", has_other_claim).result():
             return reservation.claim
         remaining = {} if server.gone else reservation.intent.previous
         left = client.consumer(remaining, held.generation, reservation.owner)
         try:
-            self._cloud.placement.write({reservation.server: left})
+            self._clients.placement.write({reservation.server: left})
         except Refused as refusal:
             if refusal.consumer_changed:
                 return reservation.claim
@@ -156,8 +160,8 @@ class ReservationReconciler:
         LOG.info("Removed the allocation of server %s on %s, because %s", reservation.server, where, proof)
         return None
 
-    def _has_rival(self, reservation: Reservation, _: sa.Connection) -> bool:
-        """Whether another claim for the same server is under way."""
+    def _has_other_claim(self, reservation: Reservation, _: sa.Connection) -> bool:
+        """Return whether another claim for the same server is in flight."""
         others = self._reservations.of_servers([reservation.server])
         return any(each.in_flight and each.claim.id != reservation.claim.id for each in others)
 
@@ -168,7 +172,7 @@ class ReservationReconciler:
         charged = [each.claim for each, _ in changes if each.claim.amounts]
         hosts, cells = {claim.target for claim in charged}, {claim.backend for claim in charged}
         CellReads().ask(
-            [cell for cell in self._cloud.cells.all() if cell.uuid in cells],
+            [cell for cell in self._clients.cells.all() if cell.uuid in cells],
             lambda cell: cell.ask(partial(cell.nodes.read, names=hosts)),
         )
         self._queue.transact("review of reservations", lambda _: self._write(changes)).result()
@@ -185,8 +189,8 @@ class ReservationReconciler:
                 reservations.claims.add(new)
 
 
-def _as_of(verdict: Progress, reservation: Reservation, now: datetime) -> Claim | None:
-    """What the reservation becomes, as far as Nova's rows alone can tell."""
+def _claim_after(verdict: Progress, reservation: Reservation, now: datetime) -> Claim | None:
+    """Return the reservation's new claim, as far as Nova's rows alone can tell, or None to end it."""
     if verdict is Progress.NOT_NOVAS or (verdict is Progress.LANDED and not reservation.granted):
         return None
     if verdict is Progress.LANDED:

@@ -65,7 +65,7 @@ class Binder:
         return self._components.transact("wait for leases", have_ended)
 
     def allocate(self, reservations: Sequence[Reservation], unconfirmed: Sequence[Offered]) -> None:
-        """After `Refused` or `NotWritten`, Placement has none of them. After other errors it may."""
+        """Write and grant. `Refused` and `NotWritten` mean nothing was written; other errors may not."""
         try:
             self._write(reservations, unconfirmed)
         except (Refused, NotWritten):
@@ -79,12 +79,12 @@ class Binder:
         self._grant(reservations)
 
     def finish_earlier_write(
-        self, reservations: Sequence[Reservation], still_suit: Callable[[], bool]
+        self, reservations: Sequence[Reservation], still_match: Callable[[], bool]
     ) -> bool:
         """Complete a write that may be done, under way or not begun. Return False if we must choose again."""
         try:
             # Written allocations were confirmed. A write that ends during the check fills its own host.
-            suitable = self._is_written(reservations) or still_suit() or self._is_written(reservations)
+            suitable = self._is_written(reservations) or still_match() or self._is_written(reservations)
             if not (suitable and self._write_unless_written(reservations)):
                 return False
         except LeaseTooShort:
@@ -135,7 +135,7 @@ class Binder:
             return False
 
     def abandon(self) -> None:
-        """The reconciler removes the allocations, once their write can no longer be under way."""
+        """Leave the allocations to the reconciler, which removes them once no write can be under way."""
         self._components.transact("abandoning of reservations", lambda _: self._reservations.abandon())
         LOG.warning(
             "Allocation result unknown: Placement did not answer the write. It will be rolled back",

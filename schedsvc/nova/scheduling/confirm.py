@@ -1,4 +1,4 @@
-"""Check a choice that was ranked on older state. A claim checks capacity, and nothing else."""
+"""Confirm hosts that were chosen on cached state. Placement checks only capacity when it allocates."""
 
 import json
 from collections import defaultdict
@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.nova_objects import OBJECTS
-from schedsvc.compute.selector import HostChoices, Option
+from schedsvc.compute.selector import HostChoices, HostOption
 from schedsvc.engine.envelopes import Envelope
 from schedsvc.nova.clients import NovaClients
 from schedsvc.nova.db.cell_reads import CellReads
@@ -22,53 +22,46 @@ from schedsvc.nova.scheduling.gather import GatheredFacts
 _PROPERTIES = attrgetter(
     "uuid", "service", "hypervisor_type", "hypervisor_version", "cpu_info", "supported_instances", "host_ip"
 )
+_HARDWARE = attrgetter("numa_topology", "pci_stats")
 
 
-def _in_reply(plan: HostChoices) -> list[Option]:
-    """The conductor uses an alternate without asking again, so those must be as legal as the chosen hosts."""
-    alternates = {option.host.name: option for pick in plan.picks for option in pick.alternates}
-    return [*(pick.chosen for pick in plan.picks), *alternates.values()]
+def _in_reply(choices: HostChoices) -> list[HostOption]:
+    """Return the chosen hosts and the alternates. The conductor uses an alternate without asking again."""
+    alternates = {option.host.name: option for pick in choices.picks for option in pick.alternates}
+    return [*(pick.chosen for pick in choices.picks), *alternates.values()]
 
 
-def hosts_hold(cloud: NovaClients, call: Call, plan: HostChoices, reads: CellReads) -> bool:
-    """Read the rows of all the hosts in the reply again, and see that nothing that matters has changed."""
+def hosts_are_unchanged(clients: NovaClients, call: Call, choices: HostChoices, reads: CellReads) -> bool:
+    """Read the rows of all the hosts in the reply again, and return whether they are unchanged."""
     by_cell: defaultdict[Cell, dict[str, Host]] = defaultdict(dict)
-    for option in _in_reply(plan):
-        if (cell := cloud.cells.by_uuid.get(option.host.cell)) is None:
+    for option in _in_reply(choices):
+        if (cell := clients.cells.by_uuid.get(option.host.cell)) is None:
             return False
         by_cell[cell][option.host.name] = option.host
     behind = [cell for cell in by_cell if cell.listing.began < call.message.arrived]
-    if len(reads.ask(behind, lambda cell: cell.ask(partial(cell.nodes.read, names=by_cell[cell])))) < len(
-        behind
-    ):
+    answered = reads.ask(behind, lambda cell: cell.ask(partial(cell.nodes.read, names=by_cell[cell])))
+    if len(answered) < len(behind):
         return False
-    fits_hardware = bool(
-        call.spec.get("numa_topology") or (call.spec.get("pci_requests") or {}).get("requests")
-    )
+    fits_hardware = call.spec.get("numa_topology") or (call.spec.get("pci_requests") or {}).get("requests")
     for cell, hosts in by_cell.items():
         for name, planned in hosts.items():
-            node = cell.nodes.get(name)
-            if (
-                node is None
-                or not isinstance(now := node.found, Host)
-                or _PROPERTIES(now) != _PROPERTIES(planned)
-            ):
+            now = node.found if (node := cell.nodes.get(name)) else None
+            if not isinstance(now, Host) or _PROPERTIES(now) != _PROPERTIES(planned):
                 return False
-            if fits_hardware and (now.numa_topology, now.pci_stats) != (
-                planned.numa_topology,
-                planned.pci_stats,
-            ):
+            if fits_hardware and _HARDWARE(now) != _HARDWARE(planned):
                 return False
     return True
 
 
-def from_older_answers(call: Call, plan: HostChoices, offer: PlacementOffer) -> list[Offered]:
-    """The hosts in the reply whose providers may have changed before the call was made."""
-    older, hosts = [], plan.picks[0].record.considered
-    for option in _in_reply(plan):
-        wanted, answer = offer.source_of(option.host, option.candidate)
-        if answer.asked_at < call.message.arrived:
-            older.append(Offered(option.host.uuid, option.candidate, wanted, answer, hosts, call.request_id))
+def from_cached_responses(call: Call, choices: HostChoices, offer: PlacementOffer) -> list[Offered]:
+    """Return the hosts in the reply that come from a Placement response older than the call."""
+    older, hosts = [], choices.picks[0].record.considered
+    for option in _in_reply(choices):
+        wanted, response = offer.source_of(option.host, option.candidate)
+        if response.asked_at < call.message.arrived:
+            older.append(
+                Offered(option.host.uuid, option.candidate, wanted, response, hosts, call.request_id)
+            )
     return older
 
 
@@ -77,11 +70,11 @@ def uses_older_fallback(older: Sequence[Offered], offer: PlacementOffer) -> bool
     return any(offer.is_fallback(each.wanted) for each in older)
 
 
-def still_suit(survey: GatheredFacts, selections: Sequence[Sequence[Envelope]]) -> bool:
-    """For hosts that an earlier delivery chose, and may have died before confirming."""
-    usable = (cell for cell in survey.cells if cell.uuid not in survey.left_out)
+def still_match(facts: GatheredFacts, selections: Sequence[Sequence[Envelope]]) -> bool:
+    """Confirm the hosts that an earlier delivery chose. Its process may have died before doing so."""
+    usable = (cell for cell in facts.cells if cell.uuid not in facts.left_out)
     nodes = {host.uuid: host for cell in usable for host in cell.nodes.hosts()}
-    offer = PlacementOffer(survey.sources, set(), count_others=False)
+    offer = PlacementOffer(facts.sources, set(), count_others=False)
     for selection in (OBJECTS.fields(each) for listed in selections for each in listed):
         host = nodes.get(selection["compute_node_uuid"])
         if host is None or not host.service.up or host.service.disabled:

@@ -10,10 +10,10 @@ from schedsvc.compute import causes
 from schedsvc.compute.host import Host
 from schedsvc.compute.host_cache import HostCache
 from schedsvc.compute.query import demands
-from schedsvc.compute.query.demands import STAGE, Demands, Tree
+from schedsvc.compute.query.demands import STAGE, Demands, Provider, Supply, Tree
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.refusal import NOT_OFFERED, Refusal
-from schedsvc.compute.selector import HostChoices, Pick
+from schedsvc.compute.selector import HostChoices, ServerChoice
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.diagnosis import Filters
 from schedsvc.engine.filtering import Funnel
@@ -25,7 +25,7 @@ from schedsvc.nova.placement.client import Placement, amounts
 from schedsvc.nova.placement.inventories import ProviderTrees
 from schedsvc.nova.placement.offers import PlacementOffer
 from schedsvc.nova.scheduling.gather import GatheredFacts
-from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.nova.settings import Settings
 from schedsvc.service.shared_read import SharedRead
 
@@ -41,25 +41,25 @@ _SHARED_FOR = 10
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """What stands against each host before any filter runs. All is by host name."""
+    """The reasons against each host, by name, that apply before any filter runs."""
 
     filters: Filters
     offered: set[str]
     not_offered: Mapping[str, Rejection]
     """The worst obstacle of each host that Placement left out."""
 
-    def diagnosed(self, plan: HostChoices, settings: Settings, host_cache: HostCache) -> Record:
-        """This runs the filters, so it belongs on their thread."""
-        assert plan.refused is not None
+    def diagnosed(self, choices: HostChoices, settings: Settings, host_cache: HostCache) -> Record:
+        """Add the diagnosis to a refusal's record. This runs the filters, so use the scheduling thread."""
+        assert choices.refused is not None
         before = list(self.filters)
-        if isinstance(offer := plan.refused.offer, PlacementOffer):
+        if isinstance(offer := choices.refused.offer, PlacementOffer):
             offer.admit(funnel := Funnel(host_cache.fleet.hosts(), None))
             crowded_out = self.offered - {host.name for host in funnel.hosts}
             before.append((STAGE, Rejected(dict.fromkeys(crowded_out, _IN_FLIGHT))))
-        return self.with_real_reasons(causes.diagnosed(plan, settings.policy, host_cache, before))
+        return self.with_real_reasons(causes.diagnosed(choices, settings.policy, host_cache, before))
 
     def with_real_reasons(self, record: Record) -> Record:
-        """The funnel knows only that Placement left a host out."""
+        """Replace each "not offered by Placement" with the reason why."""
         stages = tuple(
             replace(stage, reasons=summarise(self.not_offered))
             if self.not_offered and any(miss.rejection.code == NOT_OFFERED for miss in stage.reasons)
@@ -70,42 +70,38 @@ class Findings:
         return replace(record, stages=stages, nearest=nearest)
 
 
-def _less(tree: Tree | None, taken: Counter[tuple[str, str]]) -> Tree | None:
+def _with_usage(tree: Tree | None, taken: Counter[tuple[str, str]]) -> Tree | None:
     if not (tree and taken):
         return tree
-    return [
-        replace(
-            provider,
-            resources={
-                name: replace(supply, used=supply.used + taken[provider.uuid, name])
-                for name, supply in provider.resources.items()
-            },
-        )
-        for provider in tree
-    ]
+
+    def resources(provider: Provider) -> dict[str, Supply]:
+        supplies = provider.resources.items()
+        return {name: replace(each, used=each.used + taken[provider.uuid, name]) for name, each in supplies}
+
+    return [replace(provider, resources=resources(provider)) for provider in tree]
 
 
-class Diagnostician:
-    """For one thread at a time."""
+class Diagnoser:
+    """Finds out why Placement left hosts out. Only one thread at a time may use it."""
 
     def __init__(self, client: Placement) -> None:
         self._trees = SharedRead("inventories", partial(ProviderTrees, client))
 
     def findings(
-        self, survey: GatheredFacts, settings: Settings, since: float, picks: Sequence[Pick] = ()
+        self, facts: GatheredFacts, settings: Settings, since: float, picks: Sequence[ServerChoice] = ()
     ) -> Findings:
-        """This asks Placement. `picks` are the request's servers that found a host before the refused one."""
+        """Query Placement. `picks` are the request's servers that found a host before the refused one."""
         hosts, left_out = [], {}
-        for cell in survey.cells:
+        for cell in facts.cells:
             for host in cell.nodes.hosts():
-                hosts.append(replace(host, aggregates=survey.aggregates.by_host.get(host.host, ())))
-                if cell.uuid in survey.left_out:
-                    left_out[host.name] = survey.left_out[cell.uuid]
-        offer = PlacementOffer(survey.sources, set())
+                hosts.append(replace(host, aggregates=facts.aggregates.by_host.get(host.host, ())))
+                if cell.uuid in facts.left_out:
+                    left_out[host.name] = facts.left_out[cell.uuid]
+        offer = PlacementOffer(facts.sources, set())
         offered = {host.name for host in hosts if offer.candidates(host)}
         unmet = {}
-        if survey.sources and (picks or len(offered) < len(hosts)):
-            unmet = self._unmet(survey, settings, since, picks, hosts, offered)
+        if facts.sources and (picks or len(offered) < len(hosts)):
+            unmet = self._unmet(facts, settings, since, picks, hosts, offered)
         worst = {
             name: min(failed.values(), key=lambda why: obstacle_of(why.code))
             for name, failed in unmet.items()
@@ -115,18 +111,17 @@ class Diagnostician:
 
     def _unmet(
         self,
-        survey: GatheredFacts,
+        facts: GatheredFacts,
         settings: Settings,
         since: float,
-        picks: Sequence[Pick],
+        picks: Sequence[ServerChoice],
         hosts: Sequence[Host],
         offered: set[str],
     ) -> dict[str, demands.Unmet]:
         took = self._trees.took
-        trees = self._trees.since(
-            since - (_SHARED_FOR * took if took > _SLOW_READING_SECONDS else 0)
-        ).result()
-        asked = Demands(survey.sources[0][0], survey.aggregates.all, settings.default_zone, trees.members)
+        max_age = _SHARED_FOR * took if took > _SLOW_READING_SECONDS else 0
+        trees = self._trees.since(since - max_age).result()
+        wanted = Demands(facts.sources[0][0], facts.aggregates.all, settings.default_zone, trees.members)
         taken: Counter[tuple[str, str]] = Counter()
         for pick in picks:
             for provider, resources in amounts(pick.chosen.candidate["allocations"]).items():
@@ -135,30 +130,27 @@ class Diagnostician:
         for host in hosts:
             if host.name in offered and not picks:
                 continue
-            failed = asked.unmet(host, _less(trees.of(host), taken))
+            failed = wanted.unmet(host, _with_usage(trees.of(host), taken))
             if not failed and host.name not in offered:
                 read = trees.read_exactly(host)
-                failed = asked.unmet(host, trees.of(host)) or {"offer": _UNEXPLAINED if read else _NOT_READ}
+                failed = wanted.unmet(host, trees.of(host)) or {"offer": _UNEXPLAINED if read else _NOT_READ}
             found[host.name] = failed
         return found
 
 
-def diagnosed(chooser: Chooser, refusal: Refusal, findings: Findings) -> Refusal:
-    """On the deciding thread. Where Placement offered nothing, there has been no plan so far."""
-    plan = refusal.plan or chooser.plan(chooser.offer(set()))
-    record = findings.diagnosed(plan, chooser.settings, chooser.state.host_cache)
-    return chooser.refusal(replace(plan, refusal=record))
+def diagnosed(scheduler: CallScheduler, refusal: Refusal, findings: Findings) -> Refusal:
+    """Add the diagnosis to a refusal, on the scheduling thread. Run the filters if they have not run."""
+    choices = refusal.choices or scheduler.select(scheduler.offer(set()))
+    record = findings.diagnosed(choices, scheduler.settings, scheduler.state.host_cache)
+    return scheduler.refusal(replace(choices, refusal=record))
 
 
 def why_refused(client: Placement, query: Query) -> tuple[str, ...]:
-    """Placement refuses a query that names a trait or a class that it has never heard of."""
+    """Return a hint for each trait or resource class in the query that Placement does not have."""
     classes = {name for group in query.groups.values() for name in group.resources}
     hints = []
-    for kind, asked, known in (
-        ("trait", query.traits, client.traits()),
-        ("class", classes, client.classes()),
-    ):
-        for name in sorted(asked - known):
+    for kind, named, known in ("trait", query.traits, client.traits()), ("class", classes, client.classes()):
+        for name in sorted(named - known):
             near = difflib.get_close_matches(name.upper(), known, n=1)
             hints.append(f"Placement has no {kind} {plain(name)}" + (f"; it has {near[0]}." if near else "."))
     return tuple(hints)

@@ -11,7 +11,7 @@ from schedsvc.compute.host import CELL, Host
 from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.compute.query import prefilters
 from schedsvc.compute.query.model import Query
-from schedsvc.compute.query.prefilters import Networking, Surroundings
+from schedsvc.compute.query.prefilters import Networking, PrefilterContext
 from schedsvc.compute.refusal import Refusal
 from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.engine.contracts import Rejection
@@ -24,7 +24,7 @@ from schedsvc.nova.db.cells import Cell
 from schedsvc.nova.db.servers import Server
 from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import Refused
-from schedsvc.nova.placement.offers import Source
+from schedsvc.nova.placement.offers import PlacementOffer, Source
 from schedsvc.nova.request import Call
 from schedsvc.nova.scheduling import no_valid_host
 from schedsvc.nova.settings import Settings
@@ -40,82 +40,83 @@ _NO_SUCH_HOST = "no_such_host"
 @dataclass(frozen=True, slots=True)
 class GatheredFacts:
     request: ComputeRequest
-    """With its facts, though not yet those of work in flight."""
+    """The request with its facts, though not yet those of work in flight."""
     cells: Sequence[Cell]
     left_out: Mapping[str, Rejection]
     """By cell id, why its hosts cannot be used."""
     aggregates: Aggregates
     sources: Sequence[Source]
-    """Empty for a rebuild."""
+    """The allocation candidates. A rebuild has none."""
     servers: Mapping[str, Server]
     """The group's members and the hinted servers."""
     servers_read_at: float
 
     def check_for_candidates(self) -> None:
-        if self.sources and not any(answer.size for _, answer in self.sources):
-            raise Refusal.by_empty_answer(self.sources[0][0])
+        if self.sources and not any(response.size for _, response in self.sources):
+            raise Refusal.by_no_candidates(self.sources[0][0])
 
-    def leave_out_cells(self, funnel: Funnel[Host]) -> None:
+    def admit(self, offer: PlacementOffer | None, funnel: Funnel[Host]) -> None:
+        """Drop the hosts of the cells that are left out, and those that Placement does not offer."""
         if (left_out := self.left_out) and (hosts := funnel.hosts):
             numbers = {cell: number for number, cell in enumerate(left_out, 1)}
-            funnel.drop(
-                "Cell", hosts.looked_up(CELL, numbers).astype(np.intp), lambda i: left_out[hosts[i].cell]
-            )
+            cell_numbers = hosts.looked_up(CELL, numbers).astype(np.intp)
+            funnel.drop("Cell", cell_numbers, lambda index: left_out[hosts[index].cell])
+        if offer is not None:
+            offer.admit(funnel)
 
 
 class Gatherer:
-    """For one call. What cannot change within the call is looked up once."""
+    """Gathers one call's facts. What cannot change within the call is looked up once."""
 
     def __init__(
-        self, cloud: NovaClients, settings: Settings, call: Call, reads: CellReads | None = None
+        self, clients: NovaClients, settings: Settings, call: Call, reads: CellReads | None = None
     ) -> None:
-        self._cloud = cloud
+        self._clients = clients
         self._settings = settings
         self._call = call
         self._reads = reads or CellReads()
         self._networking: Networking | None = None
-        self._gathering = PluginLookups()
+        self._lookups = PluginLookups()
 
-    def survey(self, since: float) -> GatheredFacts:
-        """On state read at `since` or later. Aggregates and servers are always as new as the request."""
-        cloud, call, reads = self._cloud, self._call, self._reads
-        aggregates = cloud.aggregates.since(max(since, call.message.arrived))
-        cloud.cells.mappings.since(since).result()
-        cells = cloud.cells.all()
+    def gather(self, since: float) -> GatheredFacts:
+        """Use state read at `since` or later. Aggregates and servers are always as new as the request."""
+        clients, call, reads = self._clients, self._call, self._reads
+        aggregates = clients.aggregates.since(max(since, call.message.arrived))
+        clients.cells.mappings.since(since).result()
+        cells = clients.cells.all()
         eligible = self._eligible(cells)
         if len(eligible) == 1:
             reads.needed.add(eligible[0].uuid)
         reads.ask_skipped_again()
         reads.list_nodes(eligible, since)
         queries = [] if call.request.is_rebuild else self.queries(cells, aggregates.result())
-        sources = [(query, self._answer(query, since, sum(len(c.nodes) for c in cells))) for query in queries]
-        request = replace(
-            call.request, gathered=self._gathered([c for c in eligible if c not in reads.failures])
-        )
+        host_count = sum(len(cell.nodes) for cell in cells)
+        sources = [(query, self._candidates(query, since, host_count)) for query in queries]
+        reachable = [cell for cell in eligible if cell not in reads.failures]
+        request = replace(call.request, gathered=self._run_lookups(reachable))
         facts, read_at = self._facts(eligible), time.monotonic()
         if request.group is not None:
-            members = request.group.members | cloud.servers.members(request.group.uuid)
+            members = request.group.members | clients.servers.members(request.group.uuid)
             request = replace(request, group=replace(request.group, members=members))
         of_group = {*request.group.members, *call.servers} if request.group else set()
-        servers = cloud.servers.look_up(request.hinted_servers | of_group, reads)
+        servers = clients.servers.look_up(request.hinted_servers | of_group, reads)
         whereabouts = {uuid: server.hosts for uuid, server in servers.items() if server.hosts}
         request = replace(request, facts=replace(facts, whereabouts=whereabouts))
         if unlocated := self._unlocated_peers(request, servers):
             if reads.need_skipped(cells):
-                return self.survey(since)
+                return self.gather(since)
             _check_affinity_is_known(request, unlocated)
         # After every read: whatever a cell failed to tell is about its own hosts, so those are left out.
-        return GatheredFacts(
-            request, cells, self._left_out(cells), aggregates.result(), sources, servers, read_at
-        )
+        left_out = self._left_out(cells)
+        return GatheredFacts(request, cells, left_out, aggregates.result(), sources, servers, read_at)
 
     def wait_for_skipped_cells(self, refusal: Refusal) -> bool:
-        """Whether the next survey will wait for a cell that might have changed this refusal."""
+        """Make the next `gather` wait for skipped cells that might change this refusal, if there are any."""
         about_hosts = refusal.record is not None or refusal.code == _NO_SUCH_HOST
-        return about_hosts and self._reads.need_skipped(self._eligible(self._cloud.cells.all()))
+        return about_hosts and self._reads.need_skipped(self._eligible(self._clients.cells.all()))
 
     def _unlocated_peers(self, request: ComputeRequest, servers: Mapping[str, Server]) -> list[str]:
-        """The servers that this one should be beside, and that may be in a cell that did not answer."""
+        """Return the servers that this one should be beside, and whose cell may not have answered."""
         peers = set(request.hints.get("same_host", ()))
         if request.group is not None and request.group.policy in ("affinity", "soft-affinity"):
             peers |= request.group.members - {*self._call.servers}
@@ -144,23 +145,23 @@ class Gatherer:
         call, switches = self._call, self._settings.switches
         if self._networking is None:
             routed = switches.query_placement_for_routed_network_aggregates
-            self._networking = self._cloud.neutron.networking(call, routed)
+            self._networking = self._clients.neutron.networking(call, routed)
         oldest = min(filter(None, (cell.nodes.oldest_version for cell in cells)), default=0)
         version = max((cell.nodes.newest_version for cell in cells), default=0) or SERVICE_VERSION
-        around = Surroundings(aggregates.all, oldest, self._networking, self._named_node(cells), version)
-        return prefilters.queries(call.request, call.spec, around, switches)
+        context = PrefilterContext(aggregates.all, oldest, self._networking, self._named_node(cells), version)
+        return prefilters.queries(call.request, call.spec, context, switches)
 
-    def _answer(self, query: Query, since: float, hosts: int) -> AllocationCandidates:
+    def _candidates(self, query: Query, since: float, hosts: int) -> AllocationCandidates:
         call, settings = self._call, self._settings
         fresh = since >= call.message.arrived
-        ask = partial(
-            self._cloud.answers.get, query, since, settings.max_age, fresh, request_id=call.request_id
+        get = partial(
+            self._clients.candidates.get, query, since, settings.max_age, fresh, req_id=call.request_id
         )
         limited = query.is_granular and not _wants_particular_hosts(call.request)
         limit = max(settings.least_limit, _CANDIDATES_PER_HOST * hosts) if limited else None
         try:
-            answer = ask(limit)
-            return ask(None) if fresh and limit and answer.size >= limit else answer
+            response = get(limit)
+            return get(None) if fresh and limit and response.size >= limit else response
         except Refused as error:
             raise no_valid_host.because_of_placement(error, query) from None
 
@@ -181,34 +182,33 @@ class Gatherer:
         if not matches:
             named = f"host: {plain(host)} node: {plain(node)}"
             cause = f"no cell has a usable compute node with {named}"
-            raise Refusal(cause, code=_NO_SUCH_HOST, told=f"No such host - {named} ")
+            raise Refusal(cause, code=_NO_SUCH_HOST, tenant_message=f"No such host - {named} ")
         return matches[0] if len(matches) == 1 else None
 
     def _facts(self, cells: list[Cell]) -> ComputeFacts:
-        servers, needs, reads = self._cloud.servers, self._settings.policy.needs, self._reads
-        properties = (
-            self._call.request.image.properties if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
-        )
+        servers, needs, reads = self._clients.servers, self._settings.policy.needs, self._reads
+        image = self._call.request.image
+        properties = image.properties if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
         return ComputeFacts(
             residents=servers.residents_of(cells, reads) if ComputeFact.RESIDENTS in needs else {},
             shared_image_properties=servers.shared_image_properties(properties, cells, reads),
         )
 
-    def _gathered(self, cells: list[Cell]) -> dict[object, object]:
+    def _run_lookups(self, cells: list[Cell]) -> dict[object, object]:
         def hosts() -> list[str]:
             return sorted({host.host for cell in cells for host in cell.nodes.hosts()})
 
-        return blocking(partial(self._gathering.gathered, self._settings.policy, self._call.request, hosts))
+        return blocking(partial(self._lookups.gathered, self._settings.policy, self._call.request, hosts))
 
 
 def _wants_particular_hosts(request: ComputeRequest) -> bool:
-    """A limit on Placement's candidates could hide those hosts, so Nova sets none."""
+    """Return whether a limit on Placement's candidates could hide the wanted hosts. Nova then sets none."""
     named = request.destination.host or request.destination.node or request.force_hosts or request.force_nodes
     return bool(named or request.group or any(hint in request.hints for hint in _HINTS_NAMING_HOSTS))
 
 
 def _check_affinity_is_known(request: ComputeRequest, unlocated: list[str]) -> None:
-    """An affinity group with no known host would otherwise pass for an empty one."""
+    """Refuse if no member's host is known, because the affinity group would then look empty."""
     group = request.group
     if group is None or group.policy != "affinity" or group.hosts:
         return

@@ -33,12 +33,14 @@ _REASONS_BY_CODE = {
 
 def because_of_placement(error: Unavailable | Refused, query: Query | None = None) -> Refusal:
     if isinstance(error, Unavailable):
-        return Refusal(f"Placement is unreachable: {error}", code="placement_unreachable", told="")
-    return Refusal(f"Placement refused the request: {error}", code="placement_refused", told="", query=query)
+        return Refusal(f"Placement is unreachable: {error}", code="placement_unreachable", tenant_message="")
+    return Refusal(
+        f"Placement refused the request: {error}", code="placement_refused", tenant_message="", query=query
+    )
 
 
 def reason_for_tenant(refusal: Refusal) -> str:
-    """Empty where the cause is not known for sure."""
+    """Return the reason to show the tenant, or "" if the cause is not certain."""
     record = refusal.record
     code = refusal.code or (record.code if record else "")
     diagnosed = record is not None and record.diagnosis is not None
@@ -46,8 +48,8 @@ def reason_for_tenant(refusal: Refusal) -> str:
 
 
 def error_for_caller(refusal: Refusal, reason: str = "") -> RemoteError:
-    """`reason` comes after stock's words, which tenants' scripts may match."""
-    told = " ".join(filter(None, (refusal.told, reason)))
+    """Build the error. `reason` comes after stock's words, which tenants' scripts may match."""
+    told = " ".join(filter(None, (refusal.tenant_message, reason)))
     return RemoteError(
         "nova.exception", "NoValidHost", f"No valid host was found. {told}", reason=told, code=500
     )

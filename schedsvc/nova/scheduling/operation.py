@@ -16,8 +16,14 @@ from schedsvc.nova import request, wire
 from schedsvc.nova.db.cell_reads import CellReads
 from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.placement.providers import Offered
-from schedsvc.nova.placement.writer import MOST_PER_BATCH, NotWritten, Overtaken
-from schedsvc.nova.reservations.changes import Base, Chosen, Earlier, NoRoom, RequestReservations
+from schedsvc.nova.placement.writer import MOST_PER_BATCH, NotWritten, ProviderChanged
+from schedsvc.nova.reservations.changes import (
+    Chosen,
+    EarlierDeliveries,
+    ExistingAllocations,
+    NoHost,
+    RequestReservations,
+)
 from schedsvc.nova.reservations.reconciler import LINGER
 from schedsvc.nova.scheduling import confirm, no_valid_host
 from schedsvc.nova.scheduling.bind import Binder, OtherDelivery, WriteInDoubt
@@ -26,7 +32,7 @@ from schedsvc.nova.scheduling.conductor import Conductor
 from schedsvc.nova.scheduling.gather import GatheredFacts, Gatherer
 from schedsvc.nova.scheduling.repeats import AlreadyAnswered, Repeats, Selections
 from schedsvc.nova.scheduling.retries import Retries
-from schedsvc.nova.scheduling.schedule import Chooser
+from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt
@@ -53,10 +59,10 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
         # It is not a method, so that the helpers do not refer back to us and an ended call is freed at once.
         self._check_interrupted = partial(_check_interrupted, components.stopping, receipt)
         self._facts: GatheredFacts | None = None
-        self._decision: Chosen | NoRoom | Earlier | None = None
+        self._decision: Chosen | NoHost | EarlierDeliveries | None = None
         self._chosen: Chosen | None = None
         """It stays None if another delivery of the call chose the hosts."""
-        self._bases: dict[str, Base] | None = None
+        self._existing: dict[str, ExistingAllocations] | None = None
         """The allocations that the servers have already. None means that they must be read."""
         self._may_hold_reservations = False
 
@@ -82,61 +88,61 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
         self._retries.check_limit()
         self._facts = self._gather_facts(self._retries.fresh_since)
         self._facts.check_for_candidates()
-        if self._bases is None:
-            bases = self._clients.patiently(self._repeats.read_bases, self._check_interrupted)
-            self._bases = self._binder.empty_consumers.reusing(bases)
+        if self._existing is None:
+            existing = self._clients.retrying(self._repeats.read_existing, self._check_interrupted)
+            self._existing = self._binder.empty_consumers.reusing(existing)
         self._may_hold_reservations = self._call.claims
         return None
 
     def _check_history(self) -> Selections | None:
         """Return the hosts of an earlier delivery of this call, if they stand. Raise if nobody wants any."""
         self._must_check_history = self._may_hold_reservations = False
-        self._bases = None if self._call.is_move and self._call.claims else {}
+        self._existing = None if self._call.is_move and self._call.claims else {}
         if self._is_repeat:
-            selections = self._repeats.earlier_answer(self._still_suit)
+            selections = self._repeats.earlier_reply(self._still_match)
             if selections and self._chosen and self._chosen.selections != selections:
                 self._chosen = None
             return selections
         if self._call.claims and self._conductor.may_have_timed_out():
-            self._clients.patiently(self._conductor.check_is_waiting, self._check_interrupted)
+            self._clients.retrying(self._conductor.check_is_waiting, self._check_interrupted)
         return None
 
     def _gather_facts(self, since: float) -> GatheredFacts:
-        return self._clients.patiently(partial(self._gatherer.survey, since), self._check_interrupted)
+        return self._clients.retrying(partial(self._gatherer.gather, since), self._check_interrupted)
 
-    def _still_suit(self, selections: Selections) -> bool:
+    def _still_match(self, selections: Selections) -> bool:
         try:
-            return confirm.still_suit(self._gather_facts(self.message.arrived), selections)
+            return confirm.still_match(self._gather_facts(self.message.arrived), selections)
         except Refusal:
             return False
 
     def schedule(self, cycle: sa.Connection) -> None:
         facts, self._decision = self._facts, None
         assert facts is not None
-        assert self._bases is not None
+        assert self._existing is not None
         if not (facts.servers and time.monotonic() > facts.servers_read_at + _FACTS_GOOD_FOR):
-            chooser = Chooser(self._components.state, self._settings, self._call, facts)
-            self._decision = self._reservations.choose(cycle, chooser, self._bases, self._retries.barred)
+            scheduler = CallScheduler(self._components.state, self._settings, self._call, facts)
+            self._decision = self._reservations.choose(cycle, scheduler, self._existing, self._retries.avoid)
 
     def bind(self) -> Done | Retry:
         decision = self._decision
         if decision is None:
             return Retry()
-        if isinstance(decision, Earlier):
+        if isinstance(decision, EarlierDeliveries):
             raise OtherDelivery
-        if isinstance(decision, NoRoom):
+        if isinstance(decision, NoHost):
             self._may_hold_reservations = False
             return self._retries.before_refusing(decision) or self._end_without_hosts(decision.refusal)
-        if not confirm.hosts_hold(self._clients, self._call, decision.plan, self._reads):
+        if not confirm.hosts_are_unchanged(self._clients, self._call, decision.choices, self._reads):
             return self._retries.after_change()
         offer = decision.offer
-        unconfirmed = confirm.from_older_answers(self._call, decision.plan, offer) if offer else []
+        unconfirmed = confirm.from_cached_responses(self._call, decision.choices, offer) if offer else []
         if offer and confirm.uses_older_fallback(unconfirmed, offer):
             return self._retries.after_change(read_again=True)
         if self._call.claims:
             retry = self._allocate(decision, unconfirmed)
         else:
-            changed = self._components.writer.providers.broken(unconfirmed)
+            changed = self._components.writer.providers.changed(unconfirmed)
             retry = self._retries.after_change(read_again=True) if changed else None
         if retry:
             return retry
@@ -154,10 +160,10 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
             self._repeats.unanswered += chosen.reservations
             raise
         except NotWritten as reason:
-            return self._retries.after_change(read_again=isinstance(reason, Overtaken))
+            return self._retries.after_change(read_again=isinstance(reason, ProviderChanged))
         except Refused as refusal:
             if refusal.consumer_changed:
-                self._bases = None
+                self._existing = None
             sources = self._facts.sources if self._facts else ()
             return self._retries.after_refused_write(refusal, chosen.reservations, sources)
         return None

@@ -7,9 +7,9 @@ from functools import partial
 import sqlalchemy as sa
 
 from schedsvc.engine.envelopes import Envelope
-from schedsvc.nova.placement.client import Holding
+from schedsvc.nova.placement.client import ConsumerAllocations
 from schedsvc.nova.request import Call
-from schedsvc.nova.reservations.changes import Base, Earlier, RequestReservations
+from schedsvc.nova.reservations.changes import EarlierDeliveries, ExistingAllocations, RequestReservations
 from schedsvc.nova.reservations.model import Reservation
 from schedsvc.nova.scheduling.bind import Binder
 from schedsvc.nova.scheduling.components import Components
@@ -48,34 +48,34 @@ class Repeats:
         # A redelivery proves that the earlier holder has lost the call. A copy from the conductor does not.
         self._may_take_over = call.message.redelivered
 
-    def earlier_answer(self, still_suit: Callable[[Selections], bool]) -> Selections | None:
+    def earlier_reply(self, still_match: Callable[[Selections], bool]) -> Selections | None:
         """Return the hosts that this call was given before, or None if they must be chosen again."""
         earlier, leases = self._take_over()
         if earlier.answered:
-            return self._same_answer(earlier.reservations)
+            return self._same_reply(earlier.reservations)
         self.unanswered += earlier.reservations
         try:
-            self._clients.patiently(self._conductor.check_is_waiting, self._check_interrupted)
+            self._clients.retrying(self._conductor.check_is_waiting, self._check_interrupted)
         except TooLate:
             review = partial(self._components.reconciler.review, self._abandon())
-            self._clients.patiently(review, self._check_interrupted)
+            self._clients.retrying(review, self._check_interrupted)
             raise
         pending = [reservation for reservation in earlier.reservations if not reservation.intent.abandoned]
         if len(pending) == len(self._call.servers):
             selections = [reservation.intent.selections for reservation in pending]
             while not self._binder.wait_for_leases(leases):
                 pass
-            if self._binder.finish_earlier_write(pending, partial(still_suit, selections)):
+            if self._binder.finish_earlier_write(pending, partial(still_match, selections)):
                 return selections
         if pending:
             self._abandon()
         return None
 
-    def _take_over(self) -> tuple[Earlier, set[str]]:
+    def _take_over(self) -> tuple[EarlierDeliveries, set[str]]:
         """Unless the call was redelivered to us, this waits for another replica that is working on it."""
         at_once, self._may_take_over = self._may_take_over, False
 
-        def take_over(deadline: float, db: sa.Connection) -> tuple[Earlier, set[str]]:
+        def take_over(deadline: float, db: sa.Connection) -> tuple[EarlierDeliveries, set[str]]:
             earlier, leases = self._reservations.take_over(db, at_once)
             if earlier.busy and (seconds := deadline - time.monotonic()) > 0:
                 raise Wait(seconds, ledger=REPORT_OR_CLAIM)
@@ -91,7 +91,7 @@ class Repeats:
     def _abandon(self) -> list[Reservation]:
         return self._components.transact("abandoning of reservations", lambda _: self._reservations.abandon())
 
-    def _same_answer(self, reservations: list[Reservation]) -> Selections:
+    def _same_reply(self, reservations: list[Reservation]) -> Selections:
         by_server = {each.server: each.intent.selections for each in reservations if each.granted}
         if not by_server:
             raise AlreadyAnswered("it was answered before")
@@ -101,26 +101,26 @@ class Repeats:
         filler = next(iter(by_server.values()))
         return [by_server.get(server, filler) for server in self._call.servers]
 
-    def read_bases(self) -> dict[str, Base]:
-        """What the servers hold already. A claim adds to that, as an evacuation adds to its source."""
+    def read_existing(self) -> dict[str, ExistingAllocations]:
+        """Read the servers' allocations. A write adds to those, as an evacuation keeps its source."""
         call, placement = self._call, self._clients.placement
-        held = {server: placement.holding(server, call.request_id) for server in call.servers}
-        bases = {server: self._base(server, holding) for server, holding in held.items()}
+        held = {server: placement.allocations_of(server, call.request_id) for server in call.servers}
+        existing = {server: self._existing_of(server, holding) for server, holding in held.items()}
         if call.is_move:
             self._conductor.check_move_is_current()
-        if not any(base.kept for base in bases.values()):
-            return bases
+        if not any(base.kept for base in existing.values()):
+            return existing
         if not call.is_move:
             self._conductor.check_is_waiting()
             raise AlreadyAnswered("its servers have allocations from another call or another scheduler")
         for uuid, server in self._conductor.servers().items():
             # Only one unshelve runs at a time, and nothing else can use an offloaded server's allocation.
             if server.vm_state == "shelved_offloaded" and not (server.host or server.unsure):
-                bases[uuid] = Base({}, held[uuid].generation)
-        return bases
+                existing[uuid] = ExistingAllocations({}, held[uuid].generation)
+        return existing
 
-    def _base(self, server: str, held: Holding) -> Base:
+    def _existing_of(self, server: str, held: ConsumerAllocations) -> ExistingAllocations:
         for each in self.unanswered:
             if each.server == server and each.allocations == held.allocations:
-                return Base(each.intent.previous, held.generation)
-        return Base(held.allocations, held.generation)
+                return ExistingAllocations(each.intent.previous, held.generation)
+        return ExistingAllocations(held.allocations, held.generation)

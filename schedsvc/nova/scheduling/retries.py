@@ -1,4 +1,4 @@
-"""Whether a `select_destinations` call should try again, and how recent its state must then be."""
+"""Decide whether a `select_destinations` call tries again, and how recent its state must then be."""
 
 import time
 from collections import Counter
@@ -8,7 +8,7 @@ from schedsvc.compute.refusal import Refusal
 from schedsvc.nova.placement.client import Refused, ServerError, Unavailable
 from schedsvc.nova.placement.offers import Source
 from schedsvc.nova.request import Call
-from schedsvc.nova.reservations.changes import NoRoom
+from schedsvc.nova.reservations.changes import NoHost
 from schedsvc.nova.reservations.model import Reservation
 from schedsvc.nova.scheduling.components import Components
 from schedsvc.nova.scheduling.conductor import TooLate
@@ -28,7 +28,7 @@ _LONGEST_PLACEMENT_OUTAGE = 60
 
 class TooManyRetries(Refusal):
     def __init__(self) -> None:
-        cause = f"{_MOST_RETRIES} choices in a row were overtaken by changes or refused by Placement"
+        cause = f"{_MOST_RETRIES} choices in a row were made obsolete by changes or refused by Placement"
         super().__init__(cause, code="claims_keep_failing")
 
 
@@ -56,7 +56,7 @@ class Retries:
         self._placement_failed_at: float | None = None
 
     @property
-    def barred(self) -> set[str]:
+    def avoid(self) -> set[str]:
         """The providers on which Placement has refused this call more than once."""
         return {provider for provider, count in self._refusals_by_provider.items() if count > 1}
 
@@ -78,7 +78,7 @@ class Retries:
     def after_refused_write(
         self, refusal: Refused, reservations: Sequence[Reservation], sources: Sequence[Source]
     ) -> Retry:
-        """It raises the refusal if no other choice of hosts would help."""
+        """Retry with other hosts, or raise the refusal if no other choice would help."""
         if refusal.consumer_changed:
             return self.after_change(pause=_OUTAGE_PAUSE if refusal.consumer_is_empty else _CONFLICT_PAUSE)
         providers = {provider for reservation in reservations for provider in reservation.intent.taken}
@@ -95,7 +95,7 @@ class Retries:
 
     def after_error(self, error: Exception) -> Retry | None:
         if isinstance(error, Refusal) and not isinstance(error, TooLate | TooManyRetries):
-            return self.before_refusing(NoRoom(error, doubtful=False))
+            return self.before_refusing(NoHost(error, doubtful=False))
         if isinstance(error, Unavailable):
             is_failover = isinstance(error, ServerError)
             return self._after_database_outage() or (self.while_placement_is_down() if is_failover else None)
@@ -109,25 +109,23 @@ class Retries:
     def _after_database_outage(self) -> Retry | None:
         """Retry if the database has just been away, because Placement and the computes may be recovering."""
         clients = self._clients
-        clients.patiently(
-            lambda: clients.aggregates.since(time.monotonic()).result(), self._check_interrupted
-        )
+        clients.retrying(lambda: clients.aggregates.since(time.monotonic()).result(), self._check_interrupted)
         return self._on_new_state(_OUTAGE_PAUSE) if clients.recovering else None
 
-    def before_refusing(self, no_room: NoRoom) -> Retry | None:
+    def before_refusing(self, no_host: NoHost) -> Retry | None:
         """A refusal stands only on state that is newer than the call, and with no claim in doubt."""
         arrived, now, review = self._arrived, time.monotonic(), self._reconciler.latest
         if self.fresh_since < arrived or review.began < arrived:
-            self._clients.patiently(lambda: review.since(arrived).result(), self._check_interrupted)
+            self._clients.retrying(lambda: review.since(arrived).result(), self._check_interrupted)
             self.fresh_since = max(self.fresh_since, arrived)
             return Retry()
-        if self._gatherer.wait_for_skipped_cells(no_room.refusal):
+        if self._gatherer.wait_for_skipped_cells(no_host.refusal):
             return Retry()
         if retry := self._after_database_outage():
             return retry
         self._claims_in_the_way_since = self._claims_in_the_way_since or now
         waited = now - self._claims_in_the_way_since
-        rollback = _LEASES_TO_AWAIT_ROLLBACK * self._lease_seconds if no_room.awaits_rollback else 0
-        if not no_room.doubtful or waited >= self._settle_timeout + rollback:
+        rollback = _LEASES_TO_AWAIT_ROLLBACK * self._lease_seconds if no_host.awaits_rollback else 0
+        if not no_host.doubtful or waited >= self._settle_timeout + rollback:
             return None
         return self._on_new_state(min(_CONFLICT_PAUSE + waited / 2, 1))

@@ -1,4 +1,4 @@
-"""What the scheduler believes about hosts. Only the deciding thread touches it."""
+"""The cached hosts and reservations. Only the scheduling thread uses them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -25,8 +25,8 @@ class State:
         self._cells: Sequence[Cell] = ()
         self._aggregates = Aggregates()
 
-    def take_in(self, cells: Sequence[Cell], aggregates: Aggregates) -> None:
-        """Apply what the readers have found since the last call."""
+    def apply_changes(self, cells: Sequence[Cell], aggregates: Aggregates) -> None:
+        """Apply the changes that have been read from the databases since the last call."""
         changed: set[str] = set()
         if cells != self._cells:
             changed.update(name for cell in {*cells} ^ {*self._cells} for name in cell.nodes.names())

@@ -13,9 +13,9 @@ from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.query.model import UNSUFFIXED
 from schedsvc.compute.refusal import Refusal
 from schedsvc.compute.request import Candidate, ComputeRequest
-from schedsvc.compute.selector import HostChoices, HostSelector, Option
+from schedsvc.compute.selector import HostChoices, HostOption, HostSelector
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.filtering import Funnel, Observer
+from schedsvc.engine.filtering import Observer
 from schedsvc.engine.fleet import Hosts, Mask
 from schedsvc.engine.policy import Ranking
 from schedsvc.engine.record import Record
@@ -24,7 +24,7 @@ from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.placement.offers import PlacementOffer, Source
 from schedsvc.nova.placement.providers import list_filters
 from schedsvc.nova.request import Call
-from schedsvc.nova.scheduling.diagnosis import Diagnostician
+from schedsvc.nova.scheduling.diagnosis import Diagnoser
 from schedsvc.nova.scheduling.gather import GatheredFacts, Gatherer
 from schedsvc.nova.settings import Settings
 from schedsvc.nova.shadow.outcomes import Outcome
@@ -88,8 +88,8 @@ class _OfferWithStockClaims(PlacementOffer):
     def fitting(self, host: Host) -> Sequence[int]:
         return [0] if host.name in self._granted else super().fitting(host)
 
-    def _with_room(self, hosts: Hosts[Host], as_answered: bool) -> Mask:
-        return super()._with_room(hosts, as_answered) | hosts.named(self._granted)
+    def _with_room(self, hosts: Hosts[Host], as_returned: bool) -> Mask:
+        return super()._with_room(hosts, as_returned) | hosts.named(self._granted)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,7 +100,7 @@ class _ReplaySelector(HostSelector):
     stock: str | None = None
     results: list[ReplayResult] = field(default_factory=list)
 
-    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[Option | None, Record]:
+    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[HostOption | None, Record]:
         if (stock_host := ranking.hosts.named([self.earlier.get(request.server, "")])).any():
             ranking.keep("Stock", stock_host, Rejection("not_stocks_choice"))
         chosen, record = HostSelector._choose(self, ranking, request)
@@ -126,7 +126,7 @@ class Comparator:
         self._clients, self._settings, self._history = clients, settings, history
         self._host_cache = HostCache(settings.hardware)
         self._replay = Replay(self._host_cache)
-        self._diagnostician = Diagnostician(clients.placement)
+        self._diagnoser = Diagnoser(clients.placement)
 
     def compare(self, tracked: TrackedRequest, in_flight: Mapping[str, InFlight]) -> Iterator[Comparison]:
         assert tracked.outcome is not None
@@ -146,7 +146,7 @@ class Comparator:
         ours = dict(reported)
         for server in in_flight.values():
             if (name := server.host.name) in ours:
-                ours[name] = self._host_cache.charged(ours[name], server.usage)
+                ours[name] = self._host_cache.with_usage(ours[name], server.usage)
         facts = tracked.gathered
         if isinstance(facts, GatheredFacts):
             places = {uuid: (server.host.host, server.group) for uuid, server in in_flight.items()}
@@ -175,7 +175,7 @@ class Comparator:
         if choices.refusal is None:
             return None
         arrived = scope.tracked.call.message.arrived
-        findings = self._diagnostician.findings(facts, self._settings, arrived, choices.picks)
+        findings = self._diagnoser.findings(facts, self._settings, arrived, choices.picks)
         return findings.diagnosed(choices, self._settings, self._host_cache)
 
     def _decide(
@@ -189,19 +189,13 @@ class Comparator:
         self, scope: _Scope, facts: GatheredFacts, granted: Picks, observer: Observer | None
     ) -> tuple[ReplayResult, HostChoices]:
         offer = _OfferWithStockClaims(facts.sources, granted) if facts.sources else None
-
-        def admit(funnel: Funnel[Host]) -> None:
-            facts.leave_out_cells(funnel)
-            if offer is not None:
-                offer.admit(funnel)
-
         earlier = {uuid: host.name for uuid, (host, _) in zip(scope.servers, scope.picks[:-1], strict=False)}
         selector = _ReplaySelector(self._settings.policy, self._host_cache, observer, earlier, scope.stock)
         # Stock may be so quick that the cell already shows these very servers.
         own_servers = () if scope.tracked.call.is_move else scope.tracked.call.servers
         request = _without_servers(facts.request, set(own_servers))
         request = request if offer is None else replace(request, offer=offer)
-        choices = selector.plan(request, scope.servers, 0, admit)
+        choices = selector.select(request, scope.servers, 0, partial(facts.admit, offer))
         return selector.results[-1], choices
 
     def _versions(
@@ -232,13 +226,13 @@ class Comparator:
             granted = self._matching_picks(facts, scope.picks)
             yield _CLAIMED_FIRST, partial(self._decide, scope, facts, granted)
         with suppress(Refusal, Refused):
-            later = Gatherer(self._clients, self._settings, tracked.call).survey(time.monotonic())
+            later = Gatherer(self._clients, self._settings, tracked.call).gather(time.monotonic())
             granted = self._matching_picks(later, scope.picks)
             yield _CLOUD_CHANGED, partial(self._decide, scope, later, granted)
             limit, now = self._settings.least_limit, time.monotonic()
-            if any(answer.size > limit for _, answer in later.sources):
-                ask = partial(self._clients.answers.get, since=now, max_age=0, exact=True, limit=limit)
-                sources = [(query, ask(query, request_id=None)) for query, _ in later.sources]
+            if any(response.size > limit for _, response in later.sources):
+                ask = partial(self._clients.candidates.get, since=now, max_age=0, exact=True, limit=limit)
+                sources = [(query, ask(query, req_id=None)) for query, _ in later.sources]
                 yield _CANDIDATE_LIMIT, partial(self._decide, scope, replace(later, sources=sources), granted)
 
     def _matching_picks(self, facts: GatheredFacts, picks: Picks) -> Picks:

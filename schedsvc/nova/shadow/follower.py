@@ -91,7 +91,7 @@ class ServerFollower:
             except Exception as error:
                 comparisons = _for_all_servers(tracked, verdicts.failed(database.brief(error)))
             yield from comparisons
-            self._clients.answers.forget_before(time.monotonic() - LONGEST_LAG)
+            self._clients.candidates.forget_before(time.monotonic() - LONGEST_LAG)
 
     def _refresh_hosts(self, since: float) -> datetime:
         clients = self._clients
@@ -99,7 +99,7 @@ class ServerFollower:
         list_nodes(cells, since)
         aggregates.result()
         with self._lock:
-            self._state.take_in(cells, aggregates.result())
+            self._state.apply_changes(cells, aggregates.result())
             self._history.record(self._state.host_cache.reported.values(), now := utcnow())
         return now
 
@@ -125,7 +125,7 @@ class ServerFollower:
         if (outcome := outcomes.read(clients, call, source)) is None:
             tracked.since = tracked.hosts_read_at
         try:
-            tracked.gathered = Gatherer(clients, self._settings, call).survey(arrived)
+            tracked.gathered = Gatherer(clients, self._settings, call).gather(arrived)
         except Refusal as refusal:
             tracked.gathered = refusal
         while (outcome := outcome or outcomes.read(clients, call, source)) is None:

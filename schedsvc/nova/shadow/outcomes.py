@@ -47,7 +47,7 @@ def _nodes(clients: NovaClients) -> Mapping[str, Host]:
 
 
 def _allocated_host(clients: NovaClients, call: Call, server: str) -> tuple[Host, Candidate] | None:
-    if not (held := clients.placement.holding(server).allocations):
+    if not (held := clients.placement.allocations_of(server).allocations):
         return None
     nodes = _nodes(clients)
     # An evacuated server keeps its allocation on the source node.

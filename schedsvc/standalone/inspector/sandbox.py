@@ -20,9 +20,8 @@ from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.pools import PoolSandbox
 from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox
 from schedsvc.standalone import options, selection, settings
-from schedsvc.standalone import request as orders
 from schedsvc.standalone.model import AnyRequest
-from schedsvc.standalone.request import Order
+from schedsvc.standalone.request import METHOD_OF, Caller, Request, read_request
 from schedsvc.standalone.selection import Choice
 from schedsvc.standalone.state import GIGABYTES, State
 from schedsvc.store.claims import Claim
@@ -32,44 +31,44 @@ from schedsvc.volume.pool import Pool
 _SERIALS = count(1)
 
 
-def _with_request(order: Order, request: AnyRequest) -> Order:
+def _with_request(order: Request, request: AnyRequest) -> Request:
     """Replace the order's only request, and give it a new id so that its claim is a new one."""
     return replace(order, items=[replace(order.items[0], id=f"dry-run-{next(_SERIALS)}", request=request)])
 
 
-class StandaloneSandbox(Sandbox[Order]):
+class StandaloneSandbox(Sandbox[Request]):
     def __init__(self, state: State, view: PoolSandbox | HostSandbox) -> None:
         """`view` must share the state's own pool cache or host cache."""
         self._state, self._view = state, view
         self.kind, self.noun, self.policy = view.kind, view.noun, view.policy
         self.warnings, self.environment = view.warnings, view.environment
 
-    def read(self, document: Mapping[str, object], seed: int = 0) -> Order:
+    def read(self, document: Mapping[str, object], seed: int = 0) -> Request:
         document = case_requests.normalized(self.kind, document)
         arguments = {"request": {"id": "dry-run", **{k: v for k, v in document.items() if v is not None}}}
-        admin = orders.Caller(is_admin=True)
-        order = orders.read(orders.METHOD_OF[self.kind], arguments, self._state.settings, admin)
+        admin = Caller(is_admin=True)
+        order = read_request(METHOD_OF[self.kind], arguments, self._state.settings, admin)
         return _with_request(order, replace(order.items[0].request, seed=seed))
 
-    def request_from_entry(self, entry: Entry) -> tuple[Order, list[str]]:
+    def request_from_entry(self, entry: Entry) -> tuple[Request, list[str]]:
         document, missing = summaries.to_request(self.kind, entry.request)
         return self.read(document), missing + ["the hosts already tried"] * bool(entry.request.get("tried"))
 
-    def with_lookups(self, request: Order) -> Order:
+    def with_lookups(self, request: Request) -> Request:
         inner = request.items[0].request
         return _with_request(request, replace(inner, gathered=self.environment.run_lookups(self, inner)))
 
-    def _choose(self, order: Order, trace: DecisionTrace | None = None) -> tuple[Choice, Record]:
+    def _choose(self, order: Request, trace: DecisionTrace | None = None) -> tuple[Choice, Record]:
         choice = selection.choose(self._state, order, trace)
         return choice, choice.refusal or choice.records[0]
 
-    def decide(self, request: Order, trace: DecisionTrace | None = None) -> DryRunResult:
+    def decide(self, request: Request, trace: DecisionTrace | None = None) -> DryRunResult:
         choice, record = self._choose(request, trace := trace or DecisionTrace())
         record = selection.diagnosed(self._state, choice) if choice.refusal else record
         passing = {host.name for host in self._state.fleet(self.kind).hosts()} - trace.rejected.keys()
         return self._result(choice.first.summary(), record, passing)
 
-    def place(self, request: Order) -> tuple[Record, Order]:
+    def place(self, request: Request) -> tuple[Record, Request]:
         (choice, record), state, item = self._choose(request), self._state, request.items[0]
         for destination in choice.destinations:
             backend, target, amounts = destination.backend, destination.target, destination.amounts
@@ -82,7 +81,7 @@ class StandaloneSandbox(Sandbox[Order]):
                 state.volumes_in_flight[pool.name] += 1
         return record, _with_request(request, replace(item.request, seed=item.request.seed + 1))
 
-    def caveats(self, request: Order) -> list[str]:
+    def caveats(self, request: Request) -> list[str]:
         return ["Child zones are not asked in a dry run."] * self._state.settings.asks_zones(self.kind)
 
     def hosts(self) -> Sequence[Pool | Host]:
@@ -113,7 +112,7 @@ def from_state(state: State, kind: str, environment: Environment) -> StandaloneS
     if kind == "volume":
         return StandaloneSandbox(state, PoolSandbox(policy, state.pool_cache, environment))
     view = HostSandbox(policy, compute.host_cache, environment, default_zone=state.settings.host_zone)
-    for reported in compute.readings.values():
+    for reported in compute.reports.values():
         servers = {key: Server(s.flavor.id, s.image_properties) for key, s in reported.servers.items()}
         view.add_servers(reported.host, servers)
     return StandaloneSandbox(state, view)

@@ -1,11 +1,10 @@
-"""What backends say: their reports, and that work has finished."""
+"""update_service_capabilities and finish_request, which backends send."""
 
 import logging
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.engine.fields import BadField
+from schedsvc.engine.fields import BadField, timestamp
 from schedsvc.engine.text import plain, quoted
 from schedsvc.service.operation import Done
 from schedsvc.standalone import outcomes, reports, request
@@ -19,36 +18,28 @@ from schedsvc.store.reports import Arrival
 LOG = logging.getLogger(__name__)
 
 
-def _stamp(value: object) -> datetime | None:
-    try:
-        stamp = None if value is None else datetime.fromisoformat(value)  # type: ignore[arg-type]
-        return stamp.astimezone(UTC).replace(tzinfo=None) if stamp and stamp.tzinfo else stamp
-    except (TypeError, ValueError, OverflowError):
-        raise BadField("timestamp", "a time in ISO 8601", value) from None
-
-
 class _Reporting(StandaloneOperation):
     def decode(self, settings: Settings) -> None:
         self.host = reports.host_of(self.args.get("host"))
-        self.stamp = _stamp(self.args.get("timestamp")) or self.message.received_at
+        self.stamp = timestamp(self.args.get("timestamp"), "timestamp") or self.message.received_at
 
-    def take_report(self, cycle: Cycle, topic: str, backend: str) -> InvalidRequest | None:
-        """A bad report is stored too, so that every replica sets its host aside. Gives its flaw."""
+    def store_report(self, cycle: Cycle, topic: str, backend: str) -> InvalidRequest | None:
+        """Store the report and return its error, if any. Every replica then excludes a bad report's host."""
         capabilities, state, message = self.args.get("capabilities"), cycle.state, self.message
         arrival = Arrival(topic, backend, backend, message.id, capabilities, self.stamp, message.received_at)
-        before, fault_id = state.flaw(topic, backend), f"{topic}:{backend}"
+        before, fault_id = state.report_error(topic, backend), f"{topic}:{backend}"
         taken = state.ledger.accept(cycle.db, arrival)
-        flaw = InvalidRequest(text) if (text := state.flaw(topic, backend)) else None
-        if flaw is not None and text != before:
-            LOG.warning("A bad %s report from %s: %s", topic, plain(backend), flaw)
-            row = Row(fault_id, FAULT, message.id, topic, host=self.host, fault=fault_of(flaw))
+        report_error = InvalidRequest(text) if (text := state.report_error(topic, backend)) else None
+        if report_error is not None and text != before:
+            LOG.warning("A bad %s report from %s: %s", topic, plain(backend), report_error)
+            row = Row(fault_id, FAULT, message.id, topic, host=self.host, fault=fault_of(report_error))
             outcomes.save(cycle.db, [row], cycle.now)
-        elif flaw is None and before:
+        elif report_error is None and before:
             outcomes.forget(cycle.db, [fault_id])
-        if taken and flaw is None and (claims := cycle.claims.on_backend(topic, backend)):
+        if taken and report_error is None and (claims := cycle.claims.on_backend(topic, backend)):
             listed = reports.listed_ids(topic, self.args["capabilities"])
             cycle.claims.release(claim for claim in claims if claim.resource_id in listed)
-        return flaw
+        return report_error
 
 
 class UpdateServiceCapabilities(_Reporting):
@@ -62,9 +53,9 @@ class UpdateServiceCapabilities(_Reporting):
 
     def schedule(self, cycle: Cycle) -> Done:
         self._applied(cycle)
-        flaw = self.take_report(cycle, self._topic, self._backend)
-        if flaw is not None and self.message.reply_queue:
-            return self.fail(cycle, flaw)
+        report_error = self.store_report(cycle, self._topic, self._backend)
+        if report_error is not None and self.message.reply_queue:
+            return self.fail(cycle, report_error)
         return Done(self.message.reply(None))
 
     def fail(self, cycle: Cycle, error: Exception) -> Done:
@@ -73,11 +64,11 @@ class UpdateServiceCapabilities(_Reporting):
 
     def _applied(self, cycle: Cycle) -> None:
         if self.receipt is None:
-            cycle.around.reports_applied = max(cycle.around.reports_applied, self.message.arrived)
+            cycle.shared.last_report_applied = max(cycle.shared.last_report_applied, self.message.arrived)
 
 
 class FinishRequest(_Reporting):
-    """With a report gathered after the work, the claim goes at once. Without, at the second report."""
+    """Releases the claim at once if a report comes with it, and otherwise at the second report after."""
 
     def decode(self, settings: Settings) -> None:
         super().decode(settings)
@@ -93,7 +84,7 @@ class FinishRequest(_Reporting):
         if (capabilities := self.args.get("capabilities")) is not None:
             backend = reports.backend_of(topic, self.host, capabilities)
             # A report that is not taken has been overtaken by a later one, which counts the work too.
-            reported = backend if self.take_report(cycle, topic, backend) is None else None
+            reported = backend if self.store_report(cycle, topic, backend) is None else None
         for claim in cycle.claims.of_resource(self._id):
             if claim.backend == reported:
                 cycle.claims.release([claim])

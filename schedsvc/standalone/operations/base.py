@@ -1,4 +1,4 @@
-"""What all methods share: reading arguments, and what becomes of an error."""
+"""The base class of the standalone RPC methods: reading arguments, and handling errors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,15 +43,15 @@ class StandaloneOperation(Operation[Cycle]):
 
     @property
     def caller_context(self) -> dict[str, Any]:
-        """For a call on the same caller's behalf."""
+        """Return the context for a call on the same caller's behalf."""
         return {key.removeprefix("_context_"): value for key, value in self.message.context.items()}
 
     def fault_ids(self) -> Sequence[str]:
-        """Where the sender of a cast will look for its fault, besides under the context's request id."""
+        """Return the ids under which the sender of a cast looks for its fault, besides its request id."""
         return ()
 
     def fail(self, cycle: Cycle, error: Exception) -> Done:
-        """A caller gets the error. For a cast it is kept, but never in place of a request that was placed."""
+        """Reply to a call with the error. For a cast, store it, but never over a request that was placed."""
         if self.message.reply_queue is None:
             request_id = self.message.caller("request_id")
             ids = [*self.fault_ids(), request_id if request.is_id(request_id) else self.message.id]

@@ -1,4 +1,4 @@
-"""The methods that only answer."""
+"""The RPC methods that reply without placing anything."""
 
 import time
 from concurrent.futures import Future
@@ -11,7 +11,7 @@ from schedsvc.service.waiting import Wait
 from schedsvc.standalone import outcomes, zone_ranking
 from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.operations.base import NO_VALID_HOST, StandaloneOperation, remote
-from schedsvc.standalone.operations.scheduling import Deciding
+from schedsvc.standalone.operations.scheduling import SchedulingOperation
 from schedsvc.standalone.policies import TOPICS
 from schedsvc.standalone.request import METHOD_OF, TOPIC_OF
 from schedsvc.standalone.settings import Settings
@@ -21,7 +21,7 @@ _LONGEST_ID = 300
 
 
 class _Relay:
-    """One question to a child zone."""
+    """One call to a child zone."""
 
     def __init__(self, operation: StandaloneOperation, zone: ChildZone, **args: object) -> None:
         self.zone = zone.name
@@ -29,7 +29,7 @@ class _Relay:
         self._due = time.monotonic() + zone.timeout
 
     def answer(self) -> Any:
-        """None if none came. Raises `Wait`."""
+        """Return the reply, or None if none came. Raise `Wait` while it may still come."""
         if not self._answer.done() and (seconds := self._due - time.monotonic()) > 0:
             raise Wait(seconds, futures=[self._answer])
         self._answer.cancel()
@@ -46,52 +46,50 @@ def _choice_of(value: object, where: str, valid: dict[str, str]) -> str:
     return value
 
 
-class SelectDestinations(Deciding):
+class SelectDestinations(SchedulingOperation):
     _relay: _Relay | None = None
 
     def decode(self, settings: Settings) -> None:
         method = METHOD_OF[_choice_of(self.args.get("topic"), "topic", METHOD_OF)]
-        self._order = self.read_order(method, self.args, settings)
+        self._request = self.read_arguments(method, self.args, settings)
 
     def schedule(self, cycle: Cycle) -> Done:
-        order = self._order
+        order = self._request
         if self._relay is not None:
             if theirs := self._relay.answer():
                 return Done(self.message.reply([self._relay.from_here(each) for each in theirs]))
             self.declined[self._relay.zone], self._relay = Rejection("zone_declined"), None
-        verdict = self.decide(cycle, order)
-        if (refusal := verdict.refusal) is not None:
+        result = self.decide(cycle, order)
+        if (refusal := result.refusal) is not None:
             error = remote("InvalidRequest" if refusal.blames_request else NO_VALID_HOST, refusal.cause())
             step = self.recording(cycle, order.items[0], None, cause=refusal.cause(), record=refusal)
             return Done(self.message.reply_failure(error), [step])
-        if verdict.zone is not None:
+        if result.zone is not None:
             args = {"topic": order.topic, "depth": self.depth + 1, **order.arguments()}
-            self._relay = _Relay(self, cycle.around.zones[verdict.zone], **args)
+            self._relay = _Relay(self, cycle.shared.zones[result.zone], **args)
             return self.schedule(cycle)
-        outcome, answer = Done(), []
-        for item, where, record in zip(
-            order.items, verdict.own.destinations, verdict.own.records, strict=True
-        ):
+        outcome, answer, own = Done(), [], result.own
+        for item, where, record in zip(order.items, own.destinations, own.records, strict=True):
             answer.append({"id": item.id, "host": where.host, **where.terms, "zone": None})
             outcome.after_commit.append(self.recording(cycle, item, where.target, record=record))
         outcome.send = self.message.reply(answer)
         return outcome
 
 
-class OfferHosts(Deciding):
-    """A parent asks for the best hosts for the first item of an order that fits whole."""
+class OfferHosts(SchedulingOperation):
+    """Gives a parent zone the best hosts for a request's first resource, if the whole request fits."""
 
     def decode(self, settings: Settings) -> None:
         method = _choice_of(self.args.get("operation"), "operation", TOPIC_OF)
-        self._order = self.read_order(method, self.args, settings)
+        self._request = self.read_arguments(method, self.args, settings)
 
     def schedule(self, cycle: Cycle) -> Done:
-        verdict, topic = self.decide(cycle, self._order), self._order.topic
-        if verdict.refusal is not None:
-            return Done(self.message.reply({"hosts": [], "cause": verdict.refusal.cause()}))
-        held = verdict.contest or zone_ranking.hold(cycle.state, topic, verdict.own, [])
-        by_name = {host.name: host for host in held.passing}
-        hosts = [zone_ranking.describe(by_name[leader.host]) for leader in held.record.leaders]
+        result, topic = self.decide(cycle, self._request), self._request.topic
+        if result.refusal is not None:
+            return Done(self.message.reply({"hosts": [], "cause": result.refusal.cause()}))
+        ranked = result.zone_decision or zone_ranking.rank(cycle.state, topic, result.own, [])
+        by_name = {host.name: host for host in ranked.passing}
+        hosts = [zone_ranking.describe(by_name[leader.host]) for leader in ranked.record.leaders]
         return Done(self.message.reply({"hosts": hosts, "cause": None}))
 
 
@@ -108,7 +106,7 @@ class GetOutcome(StandaloneOperation):
         row = outcomes.find(cycle.db, [self._id]).get(self._id)
         if row is not None and row.state == outcomes.OFFERED:
             row = None  # Undecided: the zone may yet decline.
-        zone = cycle.around.zones.get(row.zone or "") if row and row.state == outcomes.DELEGATED else None
+        zone = cycle.shared.zones.get(row.zone or "") if row and row.state == outcomes.DELEGATED else None
         if zone is not None and zone.online and self._depth < MAX_DEPTH:
             self._relay = self._relay or _Relay(self, zone, id=self._id, depth=self._depth + 1)
             if theirs := self._relay.answer():
@@ -117,12 +115,12 @@ class GetOutcome(StandaloneOperation):
 
 
 class GetSummary(StandaloneOperation):
-    """What a parent polls."""
+    """A parent zone polls this."""
 
     def schedule(self, cycle: Cycle) -> Done:
         cycle.state.refresh(cycle.now)
         hosts = {topic: len(cycle.state.fleet(topic).hosts()) for topic in TOPICS}
-        zones = {name: "online" if zone.online else "offline" for name, zone in cycle.around.zones.items()}
+        zones = {name: "online" if zone.online else "offline" for name, zone in cycle.shared.zones.items()}
         return Done(self.message.reply({"hosts": hosts, "claims": len(cycle.claims), "zones": zones}))
 
 

@@ -1,7 +1,8 @@
-"""Decide an order among this service's hosts and its child zones, and do not refuse for want of news."""
+"""Choose among this service's hosts and its child zones. Before refusing, wait for missing reports."""
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -21,12 +22,11 @@ from schedsvc.rpc.server import Receipt
 from schedsvc.service.plugin_lookups import PluginLookups
 from schedsvc.service.recorder import observer_for
 from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
-from schedsvc.standalone import request as orders
 from schedsvc.standalone import selection, zone_ranking
 from schedsvc.standalone.cycle import Cycle
 from schedsvc.standalone.model import AnyHost
 from schedsvc.standalone.operations.base import StandaloneOperation
-from schedsvc.standalone.request import Item, Order
+from schedsvc.standalone.request import Caller, Request, Resource, read_request
 from schedsvc.standalone.selection import Choice
 from schedsvc.standalone.settings import Settings
 from schedsvc.standalone.zones import MAX_DEPTH
@@ -38,21 +38,21 @@ _ASK_AGAIN_AFTER = timedelta(seconds=3)
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Result:
     own: Choice
-    contest: Decision[Any] | None = None
-    """Where child zones had hosts to offer."""
+    zone_decision: Decision[Any] | None = None
+    """The ranking of local hosts against those that child zones offered, if any did."""
     refusal: Record | None = None
 
     @property
     def zone(self) -> str | None:
-        """The child that won."""
-        winner = self.contest.record.chosen if self.contest else None
+        """Return the child zone that won, if one did."""
+        winner = self.zone_decision.record.chosen if self.zone_decision else None
         zone, mark, _ = (winner or "").partition("#")[0].partition(zone_ranking.MARK)
         return zone if mark else None
 
 
-class Deciding(StandaloneOperation):
+class SchedulingOperation(StandaloneOperation):
     def __init__(self, message: Message, receipt: Receipt | None = None) -> None:
         super().__init__(message, receipt)
         self.depth = 0
@@ -60,55 +60,51 @@ class Deciding(StandaloneOperation):
         self.declined: dict[str, Rejection] = {}
         """The child zones that will not take it."""
         self._seed = secrets.randbits(48)
-        self._gatherings: dict[str, PluginLookups] = {}
+        self._lookups: defaultdict[str, PluginLookups] = defaultdict(PluginLookups)
         self._offers: dict[str, Future[Any]] | None = None
         self._offers_due = 0.0
         self._awaited_report: float | None = None
 
-    def read_order(self, method: str, args: Mapping[str, Any], settings: Settings) -> Order:
+    def read_arguments(self, method: str, args: Mapping[str, Any], settings: Settings) -> Request:
         self.depth = fields.whole(self.args.get("depth"), "depth", 0)
         if self.depth > MAX_DEPTH:
             raise InvalidRequest(f"depth must be at most {MAX_DEPTH}")
-        caller = orders.Caller(
-            self.message.caller("is_admin") is True, self.message.caller_text("project_id")
-        )
-        return orders.read(method, args, settings, caller)
+        is_admin, project_id = self.message.caller("is_admin") is True, self.message.caller_text("project_id")
+        return read_request(method, args, settings, Caller(is_admin, project_id))
 
-    def decide(self, cycle: Cycle, order: Order, ask_zones: bool = True) -> Verdict:
-        """Raises `Wait` where waiting a little could give a better answer."""
+    def decide(self, cycle: Cycle, order: Request, ask_zones: bool = True) -> Result:
+        """Return the result, or raise `Wait` if waiting a little could give a better one."""
         cycle.state.refresh(cycle.now)
         others = self._hosts_on_offer(cycle, order) if ask_zones else []
         own = selection.choose(cycle.state, self._gathered(cycle, order), observer_for(self.message))
-        held = zone_ranking.hold(cycle.state, order.topic, own, others) if others else None
-        if own.refusal is None or (held and held.host):
-            return Verdict(own, held)
-        # A parent has other zones to try, and little patience.
+        ranked = zone_ranking.rank(cycle.state, order.topic, own, others) if others else None
+        if own.refusal is None or (ranked and ranked.host):
+            return Result(own, ranked)
+        # A parent has other zones to try, and a short timeout.
         if not (own.refusal.blames_request or self.depth):
-            self._wait_for_news(cycle, order.topic)
+            self._wait_for_reports(cycle, order.topic)
         zones = [Miss(f"zone {name}", why) for name, why in self.declined.items()]
         absent = (*own.refusal.absent, *zones[:MAX_REASONS])
-        return Verdict(own, refusal=replace(selection.diagnosed(cycle.state, own), absent=absent))
+        return Result(own, refusal=replace(selection.diagnosed(cycle.state, own), absent=absent))
 
-    def recording(self, cycle: Cycle, item: Item, chosen: str | None, **facts: Any) -> partial[None]:
-        """A step for after the commit."""
+    def recording(self, cycle: Cycle, item: Resource, chosen: str | None, **facts: Any) -> partial[None]:
+        """Return a step that records the decision, to run after the commit."""
         operation = self.message.method
         request_id, summary = self.message.caller_text("request_id"), item.request.summary()
         entry = Entry(cycle.now, operation, request_id, item.id, summary, chosen, **facts)
-        return partial(cycle.around.recorder.record, self.message, item.id, entry)
+        return partial(cycle.shared.recorder.record, self.message, item.id, entry)
 
-    def _gathered(self, cycle: Cycle, order: Order) -> Order:
+    def _gathered(self, cycle: Cycle, order: Request) -> Request:
         policy, fleet = cycle.settings.policies[order.topic], cycle.state.fleet(order.topic)
 
         def names() -> list[str]:
             return sorted({host.host if order.topic == "compute" else host.name for host in fleet.hosts()})
 
-        # The servers of an order are all alike, and the planner reads only the first.
+        # The servers of a request are all alike, and the selector reads only the first.
         items, waits = list(order.items), list[Wait]()
         for number, item in enumerate(items[:1] if order.topic == "compute" else items):
             try:
-                found = self._gatherings.setdefault(item.id, PluginLookups()).gathered(
-                    policy, item.request, names
-                )
+                found = self._lookups[item.id].gathered(policy, item.request, names)
             except Wait as wait:
                 waits.append(wait)
             else:
@@ -118,7 +114,7 @@ class Deciding(StandaloneOperation):
             raise waits[0]
         return replace(order, items=items)
 
-    def _hosts_on_offer(self, cycle: Cycle, order: Order) -> list[AnyHost]:
+    def _hosts_on_offer(self, cycle: Cycle, order: Request) -> list[AnyHost]:
         if self._offers is None:
             self._offers = self._ask_zones(cycle, order)
         unanswered = [offer for offer in self._offers.values() if not offer.done()]
@@ -136,13 +132,13 @@ class Deciding(StandaloneOperation):
                 self.declined[name] = Rejection("zone_did_not_answer", describe(error))
         return hosts
 
-    def _ask_zones(self, cycle: Cycle, order: Order) -> dict[str, Future[Any]]:
+    def _ask_zones(self, cycle: Cycle, order: Request) -> dict[str, Future[Any]]:
         offers = {}
         # No zone knows where the others have put a group's members.
         group = getattr(order.items[0].request, "group", None)
         together = group is not None and group.policy == "affinity"
         wanted = cycle.settings.asks_zones(order.topic) and self.depth < MAX_DEPTH and not together
-        for name, zone in cycle.around.zones.items() if wanted else ():
+        for name, zone in cycle.shared.zones.items() if wanted else ():
             if not zone.online:
                 self.declined.setdefault(name, Rejection("zone_offline"))
             elif name not in self.declined:
@@ -152,13 +148,13 @@ class Deciding(StandaloneOperation):
                 self._offers_due = time.monotonic() + zone.timeout / 2**self.depth
         return offers
 
-    def _wait_for_news(self, cycle: Cycle, topic: str) -> None:
-        around, settings, now = cycle.around, cycle.settings, time.monotonic()
+    def _wait_for_reports(self, cycle: Cycle, topic: str) -> None:
+        shared, settings, now = cycle.shared, cycle.settings, time.monotonic()
         if self._awaited_report is None:
-            self._awaited_report = around.reports_heard
-        if (seconds := around.deaf_until + settings.startup_grace - now) > 0:
+            self._awaited_report = shared.last_report_arrived
+        if (seconds := shared.outage_ended + settings.startup_grace - now) > 0:
             raise Wait(seconds, ledger=REPORT_OR_CLAIM)
-        if around.reports_applied < self._awaited_report:
+        if shared.last_report_applied < self._awaited_report:
             raise Wait(_QUEUED_REPORTS_SECONDS)
         if cycle.hosts_may_be_reconnecting(topic):
             raise Wait(_RECONNECTION_CHECK_SECONDS, ledger=REPORT_OR_CLAIM)
@@ -166,8 +162,11 @@ class Deciding(StandaloneOperation):
         backends -= cycle.state.unusable[topic].keys()
         if backends and (seconds := self.message.arrived + settings.settle_timeout - now) > 0:
             for backend in islice(backends, _MOST_BACKENDS_ASKED):
-                asked, answered = around.asked.get((topic, backend)), cycle.state.reports[topic].get(backend)
+                asked, answered = (
+                    shared.reports_requested.get((topic, backend)),
+                    cycle.state.reports[topic].get(backend),
+                )
                 if not asked or (answered and answered[1] > asked) or cycle.now > asked + _ASK_AGAIN_AFTER:
-                    around.asked[topic, backend] = cycle.now
-                    around.ask_for_report(topic, backend.partition("/")[0])
+                    shared.reports_requested[topic, backend] = cycle.now
+                    shared.ask_for_report(topic, backend.partition("/")[0])
             raise Wait(min(seconds, _ASK_AGAIN_AFTER.total_seconds()), ledger=REPORT_OR_CLAIM)

@@ -33,7 +33,9 @@ def test_the_one_host_with_the_hardware_gives_the_cause(requested, servers, code
     for host in (host_of(make_case(), "plain1"), host_of(make_case(), "plain2"), host_of(case, "special")):
         host_cache.put(host)
     policy = Policy([("NUMA", NUMATopologyFilter(settings)), ("PCI", PciPassthroughFilter(settings))], [])
-    choices = HostSelector(policy, host_cache).plan(request_of(case), [f"server{n}" for n in range(servers)])
+    choices = HostSelector(policy, host_cache).select(
+        request_of(case), [f"server{n}" for n in range(servers)]
+    )
     diagnosis = diagnosed(choices, policy, host_cache).diagnosis
     assert (diagnosis.rejection.code, diagnosis.causes[0].miss.host, diagnosis.unsuited) == (
         code,

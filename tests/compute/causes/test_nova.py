@@ -8,7 +8,7 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.nova import options
-from schedsvc.nova.inspector.dry_run import Preview
+from schedsvc.nova.inspector.dry_run import DryRunner
 from tests.cli.conftest import schedsvc  # noqa: F401
 from tests.cli.test_metrics import scrape
 from tests.compute.causes import planted
@@ -215,7 +215,7 @@ def test_planted_causes(sim, tmp_path, clouds):
         )
         options.register(conf := cfg.ConfigOpts())
         conf([], default_config_files=[file], default_config_dirs=[], use_env=False)
-        preview = Preview(conf)
+        preview = DryRunner(conf)
         decision = preview.try_request(specs.spec([new_id()], **fields)).refusal.record
         for engine in (preview.cloud.api, *(cell.engine for cell in preview.cloud.cells.all())):
             engine.dispose()

@@ -132,8 +132,10 @@ def refused_server(cloud):
     hosts, policy = host_cache.fleet.hosts(), _shuffled_policy(cloud, "compute")
     zone = Aggregate(planted.ZONE, {"availability_zone": planted.ZONE}, f"availability_zone={planted.ZONE}")
     known = list({zone, *(agg for host in hosts for agg in host.aggregates)})
-    (query,) = prefilters.queries(request, {}, prefilters.Surroundings(known, 0), prefilters.Switches())
-    choices = HostSelector(policy, host_cache).plan(
+    (query,) = prefilters.queries(
+        request, {}, prefilters.PrefilterContext(known, 0), prefilters.PrefilterOptions()
+    )
+    choices = HostSelector(policy, host_cache).select(
         request,
         ["new"],
         admit=lambda funnel: funnel.keep("Placement", hosts.named(offered), Rejection("not_offered")),

@@ -21,7 +21,7 @@ def select_hosts_for(hosts, conf, flavor=None, servers=None, **request):
         "hosts": [{**HOST, "host": name, **given} for name, given in hosts.items()],
         "request": {"flavor": {"name": "f", "vcpus": 1, "memory_mb": 1, **(flavor or {})}, **request},
     }
-    return compute_cases.plan(case, servers)
+    return compute_cases.select(case, servers)
 
 
 def conf_of(name, **options):

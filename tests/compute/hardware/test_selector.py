@@ -6,7 +6,7 @@ import pytest
 
 from schedsvc.compute import hardware
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
-from tests.compute.compute_cases import plan
+from tests.compute.compute_cases import select
 from tests.compute.hardware import ours
 from tests.compute.hardware.objects import (
     GIB,
@@ -36,7 +36,7 @@ def placed(hosts, count=1, filters=BOTH, pack=False, **request):
         "hosts": [{"host": name, **SIZES, **fields} for name, fields in hosts.items()],
         "request": {"flavor": {"vcpus": 1, "memory_mb": 64}, **request},
     }
-    return plan(case, [f"server-{number}" for number in range(count)])
+    return select(case, [f"server-{number}" for number in range(count)])
 
 
 def chosen(choices):
@@ -89,10 +89,10 @@ def test_assumed_usage_survives_a_new_report_until_it_is_forgotten():
     case = ours.make_case(GOOD_CELLS, guest=guest((0, 4, GIB), policy="dedicated"))
     host_cache = HostCache(ours.settings_of(case))
     host_cache.put(ours.host_of(case))
-    host_cache.charge("host", "key", AssumedUsage.of(ours.request_of(case)))
+    host_cache.assume("host", "key", AssumedUsage.of(ours.request_of(case)))
     host_cache.put(ours.host_of(case))
     assert ours.numa_verdict(case, host_cache.fleet.get("host")).code == "not_enough_dedicated_cpus"
-    host_cache.discharge("host", "key")
+    host_cache.forget("host", "key")
     assert ours.numa_verdict(case, host_cache.fleet.get("host")).limits
 
 

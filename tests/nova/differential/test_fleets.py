@@ -35,7 +35,7 @@ def decide_all(sections, cases):
         host_cache, recording = sandbox.host_cache, RecordingPolicy(sandbox.policy)
         request = reading.read_request(case["request"])
         request = replace(request, facts=sandbox.facts(request))
-        choices = HostSelector(recording, host_cache).plan(
+        choices = HostSelector(recording, host_cache).select(
             request, case["servers"], sections["scheduler"]["max_attempts"] - 1
         )
         assert all(host_cache.fleet.get(name) is host for name, host in host_cache.reported.items())

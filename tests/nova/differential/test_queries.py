@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from schedsvc.compute.host import Aggregate, Host
-from schedsvc.compute.query.prefilters import Switches
+from schedsvc.compute.query.prefilters import PrefilterOptions
 from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.contracts import InvalidRequest
 from schedsvc.nova import notifications, request
@@ -39,7 +39,7 @@ class FakeNeutron(Neutron):
 
 
 def ours(case, call, version):
-    switches = Switches(**case["conf"]["scheduler"], **case["conf"]["workarounds"])
+    switches = PrefilterOptions(**case["conf"]["scheduler"], **case["conf"]["workarounds"])
     hosts = [Host("h/n", "h", "n", each) for each in case["named_nodes"]]
     versions = {"oldest_version": min(case["oldest_compute"], version), "newest_version": version}
     cell = SimpleNamespace(nodes=SimpleNamespace(**versions, hosts=lambda: hosts))

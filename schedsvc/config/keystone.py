@@ -1,4 +1,4 @@
-"""Build clients for other OpenStack services from their sections of nova.conf."""
+"""Build clients for other OpenStack services from their sections of the configuration."""
 
 from keystoneauth1 import adapter, exceptions, session
 from keystoneauth1 import loading as keystone
