@@ -11,10 +11,7 @@ from oslo_config import cfg
 from oslo_log import log as oslo_log
 
 # Import these in order and before parsing the files, because some register command-line options.
-_MODULES = {
-    "nova": ("nova.conf", "nova.objects"),
-    "cinder": ("cinder.common.config", "cinder.objects"),
-}
+_MODULES = {"nova": ("nova.conf", "nova.objects"), "cinder": ("cinder.common.config", "cinder.objects")}
 
 _stock_conf = cfg.ConfigOpts()
 _started: set[str] = set()

@@ -63,10 +63,8 @@ def _stock_decision(line: Mapping[str, Any]) -> Entry:
         cause = line.get("cause") or "schedsvc would also have refused it, but the shadow recorded no cause"
         code = line.get("code") or CAUSE_NOT_KEPT
     elif stock is None:
-        cause, code = (
-            f"only stock refused it; schedsvc would have chosen {ours} ({why})",
-            "refused_only_by_stock",
-        )
+        cause = f"only stock refused it; schedsvc would have chosen {ours} ({why})"
+        code = "refused_only_by_stock"
     elif line["verdict"] != Verdict.AGREED:
         hints = [f"schedsvc would have {f'chosen {ours}' if ours else 'refused it'}: {why}."]
     return Entry(

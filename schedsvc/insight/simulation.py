@@ -128,11 +128,8 @@ def read_workload(
     """Read requests in the case format, each with a `count`. A type or flavor may be given by name."""
     case_keys.require(workload, case_keys.WORKLOAD, "the workload")
     key, what = _TEMPLATE_KEYS[kind]
-    entries, known, items = (
-        fields.sequence(workload.get("requests"), "requests"),
-        case_requests.flavors_or_types(snapshot),
-        [],
-    )
+    entries = fields.sequence(workload.get("requests"), "requests")
+    known, items = case_requests.flavors_or_types(snapshot), []
     if not 0 < len(entries) <= MAX_ITEMS:
         raise CaseError(f"requests must have from 1 to {MAX_ITEMS:,} entries, not {len(entries):,}")
     for index, entry in enumerate(entries):

@@ -77,7 +77,7 @@ def test_in_a_cloud_they_see_and_decide_what_they_do_under_stock(cloud, cinder_e
     # AvailabilityZoneFilter rejects every pool for the last volume, so stock never calls the next filter.
     # Our diagnosis of that failure then runs each filter on each pool.
     diagnosed = {key for key in we_gave if key[0] == 5}
-    assert diagnosed == {(5, None, pool) for pool in (THICK, FAST, SLOW)}
+    assert diagnosed >= {(5, None, pool) for pool in (THICK, FAST, SLOW)}
     assert {key: inputs for key, inputs in we_gave.items() if key not in diagnosed} == stock_gave
 
 

@@ -55,7 +55,7 @@ def test_operators_files_are_detected_and_checked(offline, path):
 
 
 @pytest.mark.parametrize(
-    ("section", "option", "value", "words"),
+    ("section", "option", "value", "expected"),
     [
         ("DEFAULT", "scheduler_default_filters", "CapacityFliter", "nearest valid name is CapacityFilter"),
         ("DEFAULT", "capacity_weight_multiplier", "lots", "'lots' is not valid"),
@@ -73,7 +73,7 @@ def test_what_would_stop_the_daemon_fails_once(offline, section, option, value, 
 
 
 @pytest.mark.parametrize(
-    ("section", "option", "value", "words"),
+    ("section", "option", "value", "expected"),
     [
         ("DEFAULT", "scheduler_default_filter", "CapacityFilter", "did you mean scheduler_default_filters?"),
         ("DEFAULT", "capacity_wieght_multiplier", "2", "did you mean capacity_weight_multiplier?"),

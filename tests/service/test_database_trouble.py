@@ -193,7 +193,7 @@ def test_proxysqls_errors_as_mariadb_can_imitate_them(mariadb, caplog):
 
     engine = engine_on(mariadb.create())
     assert (idle_limit_after(9001), idle_limit_after(9006)) == (20, 0)
-    assert "Set its mysql-max_transaction_idle_time to 20000" in caplog.text
+    assert "Set mysql-max_transaction_idle_time to 20000" in caplog.text
 
 
 def test_a_statement_that_times_out_counts_as_blocked_and_not_as_at_fault(mariadb):

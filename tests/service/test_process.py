@@ -58,7 +58,9 @@ def test_signals_with_use_journal(daemon):
 
     process.signal(signal.SIGUSR2)
     process.wait_for_log("transport_url = ***")
-    assert all(part in process.log() for part in ("Guru Meditation", "product = schedsvc", "in _pump"))
+    assert all(
+        part in process.log() for part in ("Guru Meditation", "product = schedsvc", "in _serve_requests")
+    )
     assert "lab:lab@" not in process.log()
     daemon.place()
 

@@ -117,7 +117,7 @@ def test_an_export_reads_back_whole():
 
 
 @pytest.mark.parametrize(
-    ("entry", "request_", "words"),
+    ("entry", "request_", "expected"),
     [
         (
             host_with_inventory("a"),

@@ -20,7 +20,9 @@ class VolumeType(TypedDict):
     extra_specs: dict[str, str | None]
 
 
-def homes(db: sa.Connection, ids: Sequence[str], project_id: str | None, is_admin: bool) -> dict[str, Home]:
+def locations(
+    db: sa.Connection, ids: Sequence[str], project_id: str | None, is_admin: bool
+) -> dict[str, Home]:
     """Return the locations of the caller's own volumes, so that a hint reveals nothing of other projects."""
     query = sa.select(volumes.c.id, volumes.c.host, volumes.c.cluster_name, volumes.c.migration_status).where(
         volumes.c.project_id == project_id, live(volumes)

@@ -240,7 +240,7 @@ class SchedulingOperation(CinderOperation):
         if ids := [each for hint in hints for each in request.hinted_ids(hint) or ()]:
             cycle.flush()
             project_id = self.message.caller_text("project_id")
-            hinted = lookups.homes(cycle.db, ids, project_id, bool(self.message.caller("is_admin")))
+            hinted = lookups.locations(cycle.db, ids, project_id, bool(self.message.caller("is_admin")))
         counts = cycle.volume_counts() if Fact.VOLUME_COUNTS in needs else {}
         extra_specs, volume_type = request.extra_specs, request.volume_type
         if "extra_specs" not in volume_type and (type_id := specs.identifier(volume_type.get("id"))):

@@ -103,11 +103,7 @@ def _check_providers(query: Query, host: Host, tree: Tree) -> Iterator[Rejection
 
 class Demands:
     def __init__(
-        self,
-        query: Query,
-        known: Sequence[Aggregate],
-        default_zone: str,
-        members: MembersOf | None = None,
+        self, query: Query, known: Sequence[Aggregate], default_zone: str, members: MembersOf | None = None
     ) -> None:
         """Without `members`, Placement is assumed to have the same aggregates as Nova."""
         self._query, self._default_zone = query, default_zone

@@ -34,11 +34,7 @@ class PlacementOffer(Offer):
         """
         self._count_others = count_others
         self._sources = [
-            (
-                wanted,
-                response,
-                avoid | response.refused_providers(wanted) if count_others else avoid,
-            )
+            (wanted, response, avoid | response.refused_providers(wanted) if count_others else avoid)
             for wanted, response in sources
         ]
         self._taken: Counter[tuple[str, str]] = Counter()

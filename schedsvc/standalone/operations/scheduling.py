@@ -162,10 +162,8 @@ class SchedulingOperation(StandaloneOperation):
         backends -= cycle.state.unusable[topic].keys()
         if backends and (seconds := self.message.arrived + settings.settle_timeout - now) > 0:
             for backend in islice(backends, _MOST_BACKENDS_ASKED):
-                asked, answered = (
-                    shared.reports_requested.get((topic, backend)),
-                    cycle.state.reports[topic].get(backend),
-                )
+                asked = shared.reports_requested.get((topic, backend))
+                answered = cycle.state.reports[topic].get(backend)
                 if not asked or (answered and answered[1] > asked) or cycle.now > asked + _ASK_AGAIN_AFTER:
                     shared.reports_requested[topic, backend] = cycle.now
                     shared.ask_for_report(topic, backend.partition("/")[0])

@@ -31,7 +31,7 @@ def check(schedsvc, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("base", "lines", "words"),
+    ("base", "lines", "expected"),
     [
         (CINDER, "[Default]\nscheduler_max_attempts = 5", "[Default] is not [DEFAULT] // write [DEFAULT]"),
         (CINDER, "[DEFAULT ]\nservice_down_time = 5", "write [DEFAULT]"),

@@ -44,7 +44,7 @@ WITH, WITHOUT = testing.pool("a@b#with", rack="r1"), testing.pool("a@b#without")
 
 
 @pytest.mark.parametrize(
-    ("kind", "pools", "verdict", "words"),
+    ("kind", "pools", "verdict", "expected"),
     [
         (NeedsRack, None, "warn", "fails on a made-up pool: KeyError: 'rack'"),
         (NeedsRack, [WITH], "ok", "ran without error"),
