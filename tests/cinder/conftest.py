@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.cinder.rows import Rows
 
 
@@ -12,8 +12,8 @@ def rows(tmp_path):
 
 
 @pytest.fixture
-def desk(rows):
-    return Desk(rows)
+def scheduler(rows):
+    return InProcessScheduler(rows)
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ class Publisher:
         self.entries.append(entry)
 
 
-class Desk:
+class InProcessScheduler:
     """One replica. `given` sets options of [DEFAULT], or of [schedsvc] where it has that name."""
 
     def __init__(self, rows, **given):

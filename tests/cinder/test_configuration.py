@@ -9,7 +9,7 @@ from schedsvc.cinder import options
 from schedsvc.cinder.frontend import CinderFrontend
 from schedsvc.config.loading import ConfigError
 from schedsvc.service.process import Process
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.basics import HOST, free_port, write_ini
 from tests.lab.cinder.site import COMMAND
 
@@ -111,12 +111,12 @@ def test_the_command_prints_one_line_and_fails(conf_file, tmp_path):
 def test_a_service_too_old_to_talk_to_is_named(rows):
     rows.service("relic@lvm", object_current_version=None)
     with pytest.raises(ConfigError, match=r"cinder-volume on 'relic@lvm'.*service remove"):
-        Desk(rows)
+        InProcessScheduler(rows)
 
 
 def test_an_unusable_json_file_keeps_its_last_good_content(rows, tmp_path):
     path = tmp_path / "options.json"
-    watched = Desk(rows, scheduler_json_config_location=str(path)).state.settings.json_config
+    watched = InProcessScheduler(rows, scheduler_json_config_location=str(path)).state.settings.json_config
     seen = [watched.read()]
     for text in ('{"a": 1}', '{"a": ', "[]", '\ufeff{"a": 22}'):
         path.write_text(text)

@@ -8,7 +8,7 @@ import pytest
 from schedsvc.cinder.overdue import OverdueVolumes
 from schedsvc.rpc.messages import Outgoing
 from schedsvc.store.database import utcnow
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.cinder import messages
 from tests.lab.cinder.messages import create_volume, pool, report
 
@@ -16,56 +16,56 @@ TO_BACKEND = "cinder-volume.a@lvm.a"
 
 
 @pytest.fixture
-def backend(desk):
-    return desk.backend("a@lvm")
+def backend(scheduler):
+    return scheduler.backend("a@lvm")
 
 
 @pytest.fixture
-def placed(desk, rows, backend):
+def placed(scheduler, rows, backend):
     volume = rows.new_volume(100)
     request = create_volume(volume)
-    assert desk.send(request).sent
+    assert scheduler.send(request).sent
     return volume, request
 
 
 def test_a_redelivery_is_finished_by_another_replica_with_one_claim(rows, placed):
-    other = Desk(rows, host="other")
+    other = InProcessScheduler(rows, host="other")
     assert other.redeliver(placed[1]).cast["to"] == TO_BACKEND
     assert other.claimed() == 100
 
 
-def test_a_second_request_for_a_placed_volume_is_dropped(desk, placed):
-    assert not desk.send(create_volume(placed[0])).sent
-    assert desk.claimed() == 100
+def test_a_second_request_for_a_placed_volume_is_dropped(scheduler, placed):
+    assert not scheduler.send(create_volume(placed[0])).sent
+    assert scheduler.claimed() == 100
 
 
-def test_a_volume_that_its_backend_has_taken_is_never_cast_again(desk, rows, backend, placed):
+def test_a_volume_that_its_backend_has_taken_is_never_cast_again(scheduler, rows, backend, placed):
     rows.change("workers", {}, service_id=backend["id"])
-    assert not desk.redeliver(placed[1]).sent
-    assert (rows.state(placed[0]), desk.claimed()) == (("creating", "a@lvm#main"), 100)
+    assert not scheduler.redeliver(placed[1]).sent
+    assert (rows.state(placed[0]), scheduler.claimed()) == (("creating", "a@lvm#main"), 100)
 
 
 @pytest.mark.parametrize("stalled", [0, 10, 100], ids="database away for {} s".format)
-def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(desk, rows, backend, placed, stalled):
+def test_a_redelivery_waits_for_news_that_its_cast_may_have_gone(scheduler, rows, backend, placed, stalled):
     volume, request = placed
-    other = Desk(rows, host="other")
+    other = InProcessScheduler(rows, host="other")
     delivery = other.submit(request, redelivered=True, waited=stalled)
     if stalled > 30:
         other.state.heartbeat.note_outage()
     assert other.holds(delivery)
-    desk.frontend.on_doubt([request["_unique_id"]])
+    scheduler.frontend.on_doubt([request["_unique_id"]])
     assert all(other.still_holds(delivery) for _ in range(12))
     rows.change("workers", {}, service_id=backend["id"])
     assert not other.finish(delivery)[0].sent
-    assert (rows.state(volume), desk.claimed()) == (("creating", "a@lvm#main"), 100)
+    assert (rows.state(volume), scheduler.claimed()) == (("creating", "a@lvm#main"), 100)
 
 
 @pytest.fixture
-def in_doubt(desk, placed):
+def in_doubt(scheduler, placed):
     """The request comes back after the broker failed in the middle of its commit."""
-    desk.frontend.on_doubt([placed[1]["_unique_id"]])
-    delivery = desk.submit(placed[1], redelivered=True, waited=5)
-    assert desk.holds(delivery)
+    scheduler.frontend.on_doubt([placed[1]["_unique_id"]])
+    delivery = scheduler.submit(placed[1], redelivered=True, waited=5)
+    assert scheduler.holds(delivery)
     return delivery
 
 
@@ -75,42 +75,46 @@ def beat(rows, backend, seconds_later):
 
 
 def test_a_cast_in_doubt_is_sent_again_once_its_backend_has_shown_that_it_never_came(
-    desk, rows, backend, in_doubt
+    scheduler, rows, backend, in_doubt
 ):
-    ((queue, reply),) = desk.publisher.calls
+    ((queue, reply),) = scheduler.publisher.calls
     beat(rows, backend, 100)
-    assert (queue, desk.still_holds(in_doubt)) == (TO_BACKEND, True)
+    assert (queue, scheduler.still_holds(in_doubt)) == (TO_BACKEND, True)
     reply.set_result({})
-    assert desk.still_holds(in_doubt)
+    assert scheduler.still_holds(in_doubt)
     beat(rows, backend, 159)
-    assert desk.still_holds(in_doubt)
+    assert scheduler.still_holds(in_doubt)
     beat(rows, backend, 160)
-    assert (desk.finish(in_doubt)[0].cast["to"], desk.claimed()) == (TO_BACKEND, 100)
+    assert (scheduler.finish(in_doubt)[0].cast["to"], scheduler.claimed()) == (TO_BACKEND, 100)
 
 
-def test_a_lost_cast_that_must_wait_for_a_backend_is_not_forgotten(desk, rows, backend, in_doubt):
-    desk.publisher.calls[0][1].set_result({})
-    assert desk.still_holds(in_doubt)
+def test_a_lost_cast_that_must_wait_for_a_backend_is_not_forgotten(scheduler, rows, backend, in_doubt):
+    scheduler.publisher.calls[0][1].set_result({})
+    assert scheduler.still_holds(in_doubt)
     beat(rows, backend, 60)
     silent = rows.service("silent@lvm")
-    desk.state.serving_since = math.inf
-    assert [desk.still_holds(in_doubt), desk.still_holds(in_doubt), desk.claimed()] == [True, True, 0]
+    scheduler.state.serving_since = math.inf
+    assert [scheduler.still_holds(in_doubt), scheduler.still_holds(in_doubt), scheduler.claimed()] == [
+        True,
+        True,
+        0,
+    ]
     rows.remove("services", id=silent["id"])
-    assert desk.finish(in_doubt)[0].cast["to"] == TO_BACKEND
+    assert scheduler.finish(in_doubt)[0].cast["to"] == TO_BACKEND
 
 
-def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(desk, rows, backend, in_doubt):
-    desk.publisher.calls[0][1].set_exception(TimeoutError())
+def test_a_call_that_fails_shows_nothing_about_a_cast_in_doubt(scheduler, rows, backend, in_doubt):
+    scheduler.publisher.calls[0][1].set_exception(TimeoutError())
     for seconds in (100, 200):
-        assert desk.still_holds(in_doubt)
+        assert scheduler.still_holds(in_doubt)
         beat(rows, backend, seconds)
-    assert desk.still_holds(in_doubt)
+    assert scheduler.still_holds(in_doubt)
 
 
 @pytest.mark.parametrize("step", ["taken", "built", "handed back", "placed again"])
-def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, placed, in_doubt, step):
-    desk.publisher.calls[0][1].set_result({})
-    assert desk.still_holds(in_doubt)
+def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(scheduler, rows, backend, placed, in_doubt, step):
+    scheduler.publisher.calls[0][1].set_result({})
+    assert scheduler.still_holds(in_doubt)
     if step == "taken":
         rows.change("workers", {}, service_id=backend["id"])
     elif step == "built":
@@ -119,66 +123,70 @@ def test_a_cast_in_doubt_that_did_arrive_is_not_sent_again(desk, rows, backend, 
         rows.change("volumes", {}, host=None)
     if step == "placed again":
         retry = {"num_attempts": 1, "backends": ["a@lvm#main"]}
-        assert desk.send(create_volume(placed[0], retry=retry)).sent
+        assert scheduler.send(create_volume(placed[0], retry=retry)).sent
     beat(rows, backend, 100)
-    assert not desk.finish(in_doubt)[0].sent
+    assert not scheduler.finish(in_doubt)[0].sent
 
 
 @pytest.mark.parametrize("obstacle", ["a cluster", "a backend that is down", "no answer in time"])
-def test_a_doubt_that_cannot_be_resolved_is_left_to_the_operator(desk, rows, placed, caplog, obstacle):
+def test_a_doubt_that_cannot_be_resolved_is_left_to_the_operator(scheduler, rows, placed, caplog, obstacle):
     volume, request = placed
-    desk.frontend.on_doubt([request["_unique_id"]])
+    scheduler.frontend.on_doubt([request["_unique_id"]])
     if obstacle == "a cluster":
         rows.change("volumes", {}, cluster_name="pair@lvm#main")
     elif obstacle == "a backend that is down":
         rows.change("services", {"host": "a@lvm"}, updated_at=utcnow() - timedelta(seconds=61))
-    assert not desk.send(request, redelivered=True, waited=300 if obstacle == "no answer in time" else 5).sent
-    assert (rows.state(volume), desk.claimed()) == (("creating", "a@lvm#main"), 100)
+    assert not scheduler.send(
+        request, redelivered=True, waited=300 if obstacle == "no answer in time" else 5
+    ).sent
+    assert (rows.state(volume), scheduler.claimed()) == (("creating", "a@lvm#main"), 100)
     assert "the backend may have it already" in caplog.text
 
 
-def test_a_refusal_is_not_overturned_or_told_twice(desk, rows, backend):
+def test_a_refusal_is_not_overturned_or_told_twice(scheduler, rows, backend):
     volume = rows.volume(1, "extending", host="a@lvm#main")
     request = messages.on_volume("extend_volume", volume, new_size=500, reservations=[rows.reservation(499)])
-    desk.send(request)
-    desk.send(report("a@lvm", pool(free=900)))
+    scheduler.send(request)
+    scheduler.send(report("a@lvm", pool(free=900)))
     rows.change("volumes", {}, status="extending")
-    assert not desk.redeliver(request).sent
+    assert not scheduler.redeliver(request).sent
     assert len(rows.told(volume)) == 1
 
 
-def undeliverable(desk, delivery):
+def undeliverable(scheduler, delivery):
     cast = dict(delivery.cast)
-    desk.frontend.on_undeliverable(Outgoing(cast.pop("to"), messages.wrap(cast).encode()))
-    desk.loop.step(0)
-    desk.review()
+    scheduler.frontend.on_undeliverable(Outgoing(cast.pop("to"), messages.wrap(cast).encode()))
+    scheduler.loop.step(0)
+    scheduler.review()
 
 
-def test_a_create_whose_cast_the_broker_gave_back_is_failed(desk, rows, backend):
+def test_a_create_whose_cast_the_broker_gave_back_is_failed(scheduler, rows, backend):
     volume = rows.new_volume(100)
-    undeliverable(desk, desk.send(create_volume(volume)))
+    undeliverable(scheduler, scheduler.send(create_volume(volume)))
     assert (rows.state(volume), rows.told(volume)) == (("error", None), ["VOLUME_VOLUME_001_001"])
-    assert (desk.claimed(), rows.all("workers")) == (0, [])
-    assert f"the broker could not deliver it to {TO_BACKEND}" in desk.cause
+    assert (scheduler.claimed(), rows.all("workers")) == (0, [])
+    assert f"the broker could not deliver it to {TO_BACKEND}" in scheduler.cause
 
 
 @pytest.mark.parametrize(("method", "status"), [("extend_volume", "extending"), ("retype", "retyping")])
-def test_a_change_whose_cast_the_broker_gave_back_is_undone(desk, rows, backend, method, status):
+def test_a_change_whose_cast_the_broker_gave_back_is_undone(scheduler, rows, backend, method, status):
     volume = rows.volume(1, status, host="a@lvm#main", previous_status="in-use")
     quota = [rows.reservation(1)]
     request = messages.on_volume(
         method, volume, spec={"quota_reservations": quota}, new_size=2, reservations=quota
     )
-    undeliverable(desk, desk.send(request))
-    assert (rows.state(volume)[0], rows.reserved(), desk.claimed()) == ("in-use", 0, 0)
+    undeliverable(scheduler, scheduler.send(request))
+    assert (rows.state(volume)[0], rows.reserved(), scheduler.claimed()) == ("in-use", 0, 0)
 
 
-def test_a_volume_that_nobody_takes_is_reported_once_and_left_as_it_is(desk, rows, backend, placed, caplog):
+def test_a_volume_that_nobody_takes_is_reported_once_and_left_as_it_is(
+    scheduler, rows, backend, placed, caplog
+):
     unplaced, taken = rows.new_volume(), rows.volume(1, "creating", host="a@lvm#main")
     rows.worker(taken, service_id=backend["id"])
     # Such as the target of a migration, which never passes through a scheduler.
     rows.worker(rows.volume(1, "creating", host="a@lvm#main"))
-    overdue = OverdueVolumes(desk.engine, 180)
+    overdue = OverdueVolumes(scheduler.engine, 180)
     overdue.check()
     assert overdue.count() == 0
     long_ago = utcnow() - timedelta(seconds=181)
@@ -189,10 +197,10 @@ def test_a_volume_that_nobody_takes_is_reported_once_and_left_as_it_is(desk, row
     assert overdue.count() == 2
     for volume, awaited in ((placed[0], "a@lvm#main"), (unplaced, "a scheduler")):
         assert caplog.text.count(f"Volume {volume['id']} has waited over 180 s for {awaited}") == 1
-    assert ({row.status for row in rows.all("volumes")}, desk.claimed()) == ({"creating"}, 100)
+    assert ({row.status for row in rows.all("volumes")}, scheduler.claimed()) == ({"creating"}, 100)
 
     rows.change("volumes", {"id": placed[0]["id"]}, status="error")
-    desk.review()
-    assert desk.send(create_volume(unplaced)).sent
+    scheduler.review()
+    assert scheduler.send(create_volume(unplaced)).sent
     overdue.check()
-    assert (overdue.count(), desk.claimed()) == (0, 1)
+    assert (overdue.count(), scheduler.claimed()) == (0, 1)

@@ -11,7 +11,7 @@ from hypothesis.stateful import invariant, precondition, rule
 
 from schedsvc.cinder import cycle
 from schedsvc.store.database import Conflict
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows
 
@@ -43,21 +43,21 @@ class Cloud(stateful.RuleBasedStateMachine):
         return CAPACITY - self._used(backend, self.built)
 
     def _deliver(self, replica, requests, fate, again=False):
-        desk = self.replicas[replica]
-        write, conflicts = desk.state.ledger.claims.write, [Conflict()] * (fate == "conflict")
+        scheduler = self.replicas[replica]
+        write, conflicts = scheduler.state.ledger.claims.write, [Conflict()] * (fate == "conflict")
 
         def write_then_lose_the_race(*args):
             write(*args)
             if conflicts:
                 raise conflicts.pop()
 
-        with mock.patch.object(desk.state.ledger.claims, "write", write_then_lose_the_race):
-            deliveries = desk.finish(
-                *(desk.submit(each, redelivered=again, waited=60) for _, each in requests)
+        with mock.patch.object(scheduler.state.ledger.claims, "write", write_then_lose_the_race):
+            deliveries = scheduler.finish(
+                *(scheduler.submit(each, redelivered=again, waited=60) for _, each in requests)
             )
         if fate == "dies before sending":
             self.unacknowledged += requests
-            desk.restart()
+            scheduler.restart()
             return
         for (volume, _), delivery in zip(requests, deliveries, strict=True):
             self.seen["placed" if delivery.sent else "refused", again] += 1
@@ -117,12 +117,12 @@ class Cloud(stateful.RuleBasedStateMachine):
 
     @rule(replica=REPLICA, chore=st.sampled_from(["review", "review", "prune", "restart"]))
     def keep_house(self, replica, chore):
-        desk = self.replicas[replica]
+        scheduler = self.replicas[replica]
         if chore == "prune":
-            with cycle.begin(desk.state) as current:
-                desk.state.ledger.prune_releases(current.db)
+            with cycle.begin(scheduler.state) as current:
+                scheduler.state.ledger.prune_releases(current.db)
         else:
-            getattr(desk, chore)()
+            getattr(scheduler, chore)()
 
     @invariant()
     def nothing_is_overcommitted_or_built_twice(self):
@@ -159,10 +159,10 @@ class Cloud(stateful.RuleBasedStateMachine):
             self.report(backend, [2], keep_gathering=False)
         assert not self.rows.all("schedsvc_claims")
         assert not self.rows.all("volumes", status="creating")
-        for desk in self.replicas:
-            with cycle.begin(desk.state) as current:
+        for scheduler in self.replicas:
+            with cycle.begin(scheduler.state) as current:
                 believed = [pool.free_capacity_gb for pool in current.pool_cache.fleet.hosts()]
-            assert (believed, len(desk.state.ledger.claims)) == (list(map(self._free, BACKENDS)), 0)
+            assert (believed, len(scheduler.state.ledger.claims)) == (list(map(self._free, BACKENDS)), 0)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_no_overcommit_and_no_leaked_claim(database_url, runs):
     rows, seen = Rows(database_url).create_tables(), Counter()
     for backend in BACKENDS:
         rows.service(backend)
-    replicas = [Desk(rows, host=f"replica{number}") for number in range(3)]
+    replicas = [InProcessScheduler(rows, host=f"replica{number}") for number in range(3)]
     stateful.run_state_machine_as_test(
         lambda: Cloud(rows, replicas, seen), settings=settings(max_examples=runs, stateful_step_count=40)
     )

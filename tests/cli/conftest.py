@@ -1,10 +1,11 @@
+import contextlib
 import json
 from dataclasses import dataclass
 
 import pytest
 
 from schedsvc.cli.main import main
-from tests.cli.office import Office
+from tests.cli.cinder_site import CinderSite
 
 
 @dataclass
@@ -50,10 +51,9 @@ def schedsvc(capsys, monkeypatch):
 
 
 @pytest.fixture
-def office(tmp_path, schedsvc):
-    scheduler = Office(tmp_path, schedsvc)
-    yield scheduler
-    scheduler.close()
+def site(tmp_path, schedsvc):
+    with contextlib.closing(CinderSite(tmp_path, schedsvc)) as site:
+        yield site
 
 
 @pytest.fixture

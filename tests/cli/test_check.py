@@ -122,19 +122,19 @@ def test_a_file_that_cannot_be_read_fails_with_its_line_number(offline, tmp_path
     assert "hunter2" not in failure
 
 
-def test_each_server_gets_a_verdict(office, rabbitmq):
+def test_each_server_gets_a_verdict(site, rabbitmq):
     url = urlsplit(rabbitmq.create("check"))
     dead = f"{url.username}:{url.password}@{HOST}:{free_port()}"
-    office.backend("a@san", pool(load=0.9, filter_function="capabilities.load > 0.5"))
-    office.rows.service("b@old", updated_at=None)
+    site.backend("a@san", pool(load=0.9, filter_function="capabilities.load > 0.5"))
+    site.rows.service("b@old", updated_at=None)
 
     def check(netloc):
-        office.configure(
+        site.configure(
             transport_url=url._replace(netloc=netloc).geturl(), scheduler_default_filters="DriverFilter"
         )
-        return office("check", "--json")
+        return site("check", "--json")
 
-    before = office.rows.our_tables_as_text()
+    before = site.rows.our_tables_as_text()
     partly = check(f"{dead},{url.netloc}")
     broker, backend, fraction = findings(partly, "warn")
     assert partly.status == 0
@@ -142,26 +142,26 @@ def test_each_server_gets_a_verdict(office, rabbitmq):
     assert "b@old is down" in backend
     assert "reads load, now 0.9" in fraction
     assert "the queue cinder-scheduler does not exist yet" in " ".join(findings(check(url.netloc), "ok"))
-    assert office.rows.our_tables_as_text() == before
+    assert site.rows.our_tables_as_text() == before
     (refused,) = findings(check(url.netloc.replace(f":{url.password}@", ":hunter2@")), "fail")
     assert "ACCESS_REFUSED" in refused
     assert "hunter2" not in refused
-    office.url = f"mysql+pymysql://cinder:hunter2@{HOST}:{free_port()}/cinder"
+    site.url = f"mysql+pymysql://cinder:hunter2@{HOST}:{free_port()}/cinder"
     unreachable = check(dead)
     assert [each["topic"] for each in unreachable.json["checks"] if each["verdict"] == "fail"] == [
         "broker",
         "database",
     ]
     assert "hunter2" not in unreachable.out
-    assert "cannot use the database" in office("explain").err
+    assert "cannot use the database" in site("explain").err
     rabbitmq.drop(url.geturl())
 
 
-def test_a_metrics_port_in_use_is_a_warning(office):
+def test_a_metrics_port_in_use_is_a_warning(site):
     def metrics(port, **more):
         own = {"schedsvc": {"metrics_port": port, **more}}
-        write_ini(office.conf, {"database": {"connection": office.url}}, own)
-        checked = office("check", "--service", "standalone", "--json").json["checks"]
+        write_ini(site.conf, {"database": {"connection": site.url}}, own)
+        checked = site("check", "--service", "standalone", "--json").json["checks"]
         return next(f"{each['verdict']} {each['detail']}" for each in checked if each["topic"] == "metrics")
 
     with socket.create_server((HOST, 0)) as held:

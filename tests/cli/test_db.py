@@ -29,17 +29,17 @@ def test_the_tables_are_created_and_dropped_and_cinders_are_left_alone(schedsvc,
     rows.engine.dispose()
 
 
-def test_tables_from_a_newer_release_are_not_touched(office):
-    sql(office.url, "UPDATE schedsvc_version SET version_num = '9999'")
-    assert [office("db", *argv).status for argv in (["upgrade"], ["drop", "--yes"])] == [2, 2]
-    assert office("db", "status", "--json").json["state"] == "newer"
+def test_tables_from_a_newer_release_are_not_touched(site):
+    sql(site.url, "UPDATE schedsvc_version SET version_num = '9999'")
+    assert [site("db", *argv).status for argv in (["upgrade"], ["drop", "--yes"])] == [2, 2]
+    assert site("db", "status", "--json").json["state"] == "newer"
 
 
-def test_a_missing_table_is_noticed_and_can_be_repaired(office):
-    sql(office.url, "DROP TABLE schedsvc_claims")
-    assert office("db", "status", "--json").json["state"] == "damaged"
+def test_a_missing_table_is_noticed_and_can_be_repaired(site):
+    sql(site.url, "DROP TABLE schedsvc_claims")
+    assert site("db", "status", "--json").json["state"] == "damaged"
     assert [
-        office("db", *argv).status for argv in (["upgrade"], ["drop", "--yes"], ["upgrade"], ["status"])
+        site("db", *argv).status for argv in (["upgrade"], ["drop", "--yes"], ["upgrade"], ["status"])
     ] == [2, 0, 0, 0]
 
 
@@ -64,9 +64,9 @@ def test_the_tables_are_not_dropped_under_a_live_daemon(schedsvc, cinder_rig):
     assert schedsvc("db", "drop", "--yes", "--json", "--config-file", conf).json["state"] == "absent"
 
 
-def test_a_daemon_that_was_killed_holds_the_tables_only_until_its_heartbeat_is_old(office):
-    daemons.Heartbeat(office.rows.engine, "ctl1").beat()
-    assert "running on ctl1" in office("db", "drop", "--yes").err
-    with office.rows.engine.begin() as db:
+def test_a_daemon_that_was_killed_holds_the_tables_only_until_its_heartbeat_is_old(site):
+    daemons.Heartbeat(site.rows.engine, "ctl1").beat()
+    assert "running on ctl1" in site("db", "drop", "--yes").err
+    with site.rows.engine.begin() as db:
         db.execute(schema.journal.update().values(created_at=utcnow() - daemons.DOWN_AFTER))
-    assert office("db", "drop", "--yes").status == 0
+    assert site("db", "drop", "--yes").status == 0

@@ -15,7 +15,7 @@ from tests.lab.cinder.site import COMMAND, QUEUE
 from tests.lab.faults import Fault, faulty
 from tests.lab.nova.conductor import Conductor
 from tests.lab.processes import Lab
-from tests.shadow.watching import Watcher, relays
+from tests.shadow.shadow_process import ShadowProcess, relays
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(900)]
 
@@ -89,7 +89,7 @@ def shape(request, broker):
 def test_cinder(shape, broker, lab, cinder_env, mariadb):
     cloud = Cloud(lab, cinder_env, mariadb.create("shape"), shape.plain_url, shape.layer()).up(backup=False)
     shape.check_queue(broker, QUEUE)
-    shadow = Watcher(lab, "shadow", COMMAND, *cloud.layers).ready()
+    shadow = ShadowProcess(lab, "shadow", COMMAND, *cloud.layers).ready()
     volumes = [cloud.api.volume()]
     assert shadow.about(volumes[0]["id"])["stock"] == SLOW
 

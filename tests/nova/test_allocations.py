@@ -17,7 +17,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
 from tests.lab.nova.repeats import CallCopies
 from tests.lab.nova.sim import CELLS, instance_row, now
-from tests.nova.looking import RESERVATIONS, candidate_queries, in_flight, kept_allocations
+from tests.nova.queries import RESERVATIONS, candidate_queries, in_flight, kept_allocations
 
 # A scheduler that chose afresh would now choose otherwise.
 STACKING = {"filter_scheduler": {"weight_classes": "RAMWeigher", "ram_weight_multiplier": -1}}

@@ -15,7 +15,7 @@ from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.conductor import NoValidHost
 from tests.lab.nova.sim import instance_row
 from tests.lab.relay import Relay
-from tests.nova.looking import record
+from tests.nova.queries import record
 
 STACKING = {"filter_scheduler": {"weight_classes": "RAMWeigher", "ram_weight_multiplier": -1}}
 IMPATIENT = {"schedsvc": {"cell_timeout": 4}}

@@ -6,7 +6,7 @@ from tests.lab.basics import wait_for
 from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.specs import new_id
 from tests.lab.nova.tenant import host
-from tests.nova.looking import in_flight, record
+from tests.nova.queries import in_flight, record
 
 TAPE = {"aggregate_instance_extra_specs:disk": "tape"}
 

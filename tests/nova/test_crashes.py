@@ -14,7 +14,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
 from tests.lab.nova.sim import CELLS, instance_row
 from tests.lab.relay import Relay
-from tests.nova.looking import in_flight, record
+from tests.nova.queries import in_flight, record
 
 LINK = "schedsvc.rpc.rabbit:RequestLink"
 STEPS = {

@@ -15,7 +15,7 @@ from tests.lab.nova import services, specs
 from tests.lab.nova.conductor import NoValidHost
 from tests.lab.nova.sim import CELLS, now
 from tests.lab.nova.specs import flavor
-from tests.nova.looking import at_once, record
+from tests.nova.queries import at_once, record
 
 OWN_ROW = "SELECT topic, version, report_count, last_seen_up FROM services WHERE host = 'scheduler'"
 BEAT = """

@@ -11,7 +11,7 @@ from tests.lab.databases import sql
 from tests.lab.faults import Fault, faulty
 from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.tenant import Tenant, host
-from tests.nova.looking import RESERVATIONS, at_once
+from tests.nova.queries import RESERVATIONS, at_once
 
 pytestmark = [pytest.mark.drill, pytest.mark.timeout(1200)]
 

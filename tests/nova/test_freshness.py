@@ -8,7 +8,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.conductor import NoValidHost
 from tests.lab.nova.specs import RAM, flavor, new_id
-from tests.nova.looking import candidate_queries
+from tests.nova.queries import candidate_queries
 
 STACKING = {"filter_scheduler": {"weight_classes": "RAMWeigher", "ram_weight_multiplier": -1}}
 

@@ -10,7 +10,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost
 from tests.lab.nova.sim import instance_row
 from tests.lab.nova.specs import new_id
-from tests.nova.looking import at_once, in_flight
+from tests.nova.queries import at_once, in_flight
 
 NO_WAITING = {"schedsvc": {"claim_settle_timeout": 0}}
 

@@ -14,7 +14,7 @@ from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.repeats import CallCopies
 from tests.lab.nova.specs import new_id
 from tests.lab.nova.tenant import host
-from tests.nova.looking import RESERVATIONS, kept_allocations
+from tests.nova.queries import RESERVATIONS, kept_allocations
 
 pytestmark = pytest.mark.timeout(1200)
 

@@ -9,7 +9,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost, context
 from tests.lab.nova.sim import CELLS, instance_row
 from tests.lab.nova.specs import RAM, flavor, new_id
-from tests.nova.looking import in_flight, record
+from tests.nova.queries import in_flight, record
 
 USUAL = {"DISK_GB": specs.DISK, "MEMORY_MB": RAM, "VCPU": specs.VCPUS}
 

@@ -7,7 +7,7 @@ from tests.lab.basics import free_port, wait_for
 from tests.lab.cinder.api import TOKEN, host
 from tests.lab.cinder.cloud import FAST, SLOW, THICK, TINY
 from tests.lab.cinder.site import COMMAND
-from tests.shadow.watching import Watcher, check_wrote_nothing, relays
+from tests.shadow.shadow_process import ShadowProcess, check_wrote_nothing, relays
 
 
 @pytest.fixture
@@ -43,8 +43,8 @@ def test_a_shadow_explains_every_difference_unless_misconfigured_and_writes_noth
         }
         stacking = {"DEFAULT": {"capacity_weight_multiplier": -1}}
         monitored = {"schedsvc": {"metrics_port": (port := free_port())}}
-        right = Watcher(cloud.lab, "shadow", COMMAND, *cloud.layers, via_relays, monitored)
-        wrong = Watcher(cloud.lab, "shadow-wrong", COMMAND, *cloud.layers, stacking)
+        right = ShadowProcess(cloud.lab, "shadow", COMMAND, *cloud.layers, via_relays, monitored)
+        wrong = ShadowProcess(cloud.lab, "shadow-wrong", COMMAND, *cloud.layers, stacking)
         right.ready(), wrong.ready()
         cloud.stock_scheduler()
         cloud.await_pools(THICK, FAST, SLOW, TINY)

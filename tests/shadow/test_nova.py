@@ -8,7 +8,7 @@ from tests.lab.basics import HOST
 from tests.lab.nova import specs
 from tests.lab.nova.services import OURS
 from tests.lab.nova.tenant import host
-from tests.shadow.watching import Watcher, check_wrote_nothing, relays
+from tests.shadow.shadow_process import ShadowProcess, check_wrote_nothing, relays
 
 
 @pytest.fixture
@@ -31,8 +31,8 @@ def test_a_shadow_explains_every_difference_unless_misconfigured_and_writes_noth
             "placement": {"endpoint_override": placement.in_place_of_target(cloud.url("placement"))},
         }
         stacking = {"filter_scheduler": {"ram_weight_multiplier": -(10**6)}}
-        right = Watcher(cloud.lab, "shadow", OURS, cloud.options(), via_relays)
-        wrong = Watcher(cloud.lab, "shadow-wrong", OURS, cloud.options(), stacking)
+        right = ShadowProcess(cloud.lab, "shadow", OURS, cloud.options(), via_relays)
+        wrong = ShadowProcess(cloud.lab, "shadow-wrong", OURS, cloud.options(), stacking)
         cloud.start_scheduler(argv=[cloud.env / "bin/nova-scheduler"])
         right.ready(), wrong.ready()
 

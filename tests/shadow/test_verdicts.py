@@ -15,7 +15,7 @@ from tests.lab.basics import wait_for, write_ini
 from tests.lab.cinder import messages
 from tests.lab.cinder.rig import BACKEND
 from tests.lab.cinder.site import COMMAND, QUEUE
-from tests.shadow.watching import Watcher
+from tests.shadow.shadow_process import ShadowProcess
 
 A, B = f"{BACKEND}#a", f"{BACKEND}#b"
 STACKING = {"DEFAULT": {"capacity_weight_multiplier": -1}}
@@ -32,7 +32,7 @@ class FakeStockScheduler:
         rig.declare(QUEUE)
 
     def shadow(self, *layers, name="shadow"):
-        return Watcher(self.rig.lab, name, COMMAND, *self.rig.layers, *layers).ready()
+        return ShadowProcess(self.rig.lab, name, COMMAND, *self.rig.layers, *layers).ready()
 
     def report(self, a, b, **more):
         self.rig.fanout(messages.report(BACKEND, messages.pool("a", a, **more), messages.pool("b", b)))

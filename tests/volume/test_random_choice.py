@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows
 
@@ -18,6 +18,8 @@ from tests.lab.cinder.rows import Rows
 )
 def test_the_options_set_which_pools_can_be_chosen(lab, options, drawn):
     rows = Rows(f"sqlite:///{lab.scratch()}/cinder.db").create_tables()
-    desk = Desk(rows, **options)
-    desk.backend("n@lvm", *(messages.pool(*each) for each in (("roomy", 900), ("tight", 99), ("full", 0))))
-    assert {desk.create().partition("#")[2] for _ in range(50)} == drawn
+    scheduler = InProcessScheduler(rows, **options)
+    scheduler.backend(
+        "n@lvm", *(messages.pool(*each) for each in (("roomy", 900), ("tight", 99), ("full", 0)))
+    )
+    assert {scheduler.create().partition("#")[2] for _ in range(50)} == drawn

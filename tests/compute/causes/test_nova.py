@@ -17,7 +17,7 @@ from tests.lab.nova import specs
 from tests.lab.nova.conductor import NoValidHost
 from tests.lab.nova.sim import instance_row
 from tests.lab.nova.specs import RAM, VCPUS, flavor, new_id
-from tests.nova.looking import record
+from tests.nova.queries import record
 from tests.nova.test_selecting import refusal
 
 GOLD = {"aggregate_instance_extra_specs:tier": "gold"}

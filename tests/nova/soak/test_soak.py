@@ -13,7 +13,7 @@ from tests.lab.basics import wait_for
 from tests.lab.nova import audit
 from tests.lab.nova.cloud import CELL_OF, NovaCloud
 from tests.lab.nova.tenant import Tenant
-from tests.nova.looking import kept_allocations
+from tests.nova.queries import kept_allocations
 from tests.nova.soak.events import Events, Fence
 from tests.nova.soak.tenants import Workload
 

@@ -16,7 +16,7 @@ _HARMLESS_CLASSES = {10, 20}
 _HARMLESS_METHODS = {(50, 10), (50, 20), (60, 10), (60, 20), (60, 30), (60, 80)}
 
 
-class Watcher:
+class ShadowProcess:
     def __init__(self, lab, name, command, *layers):
         self.file = lab.folder / f"{name}.jsonl"
         self.file.unlink(missing_ok=True)

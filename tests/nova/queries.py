@@ -1,4 +1,4 @@
-"""Look at what the scheduler left behind."""
+"""Read the rows and records that the Nova scheduler has written, and send it calls concurrently."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -1,20 +1,20 @@
 """An in-process Cinder scheduler on SQLite. Calling it runs a command against its database."""
 
 from schedsvc.store import decisions
-from tests.cinder.in_process import Desk
+from tests.cinder.in_process import InProcessScheduler
 from tests.lab.basics import write_ini
 from tests.lab.cinder import messages
 from tests.lab.cinder.rows import Rows
 
 
-class Office:
+class CinderSite:
     def __init__(self, folder, schedsvc):
         self._schedsvc = schedsvc
         self.url = f"sqlite:///{folder}/cloud.db"
         self.conf = folder / "scheduler.conf"
         self.rows = Rows(self.url).create_tables()
-        self.desk = Desk(self.rows)
-        self.backend = self.desk.backend
+        self.scheduler = InProcessScheduler(self.rows)
+        self.backend = self.scheduler.backend
         self.configure()
 
     def configure(self, **options):
@@ -26,9 +26,9 @@ class Office:
         return self._schedsvc(command, "--config-file", self.conf, *argv)
 
     def send(self, message):
-        self.desk.send(message)
-        decisions.write(self.desk.engine, "lab", self.desk.publisher.entries)
-        self.desk.publisher.entries.clear()
+        self.scheduler.send(message)
+        decisions.write(self.scheduler.engine, "lab", self.scheduler.publisher.entries)
+        self.scheduler.publisher.entries.clear()
 
     def create(self, size=1, **details):
         """Schedule a new volume, and return its id."""
@@ -48,4 +48,4 @@ class Office:
 
     def close(self):
         self.rows.engine.dispose()
-        self.desk.engine.dispose()
+        self.scheduler.engine.dispose()
