@@ -74,10 +74,10 @@ def test_in_a_cloud_they_see_and_decide_what_they_do_under_stock(cloud, cinder_e
     assert decisions == stock_decisions
     assert [pool for _, pool, _ in decisions] == [SLOW, FAST, SLOW, THICK, FAST, None]
     assert decisions[0] == ("available", SLOW, 3)
-    # AvailabilityZoneFilter rejects every pool for the last volume, so stock never calls the next filter.
-    # Our diagnosis of that failure then runs each filter on each pool.
-    diagnosed = {key for key in we_gave if key[0] == 5}
-    assert diagnosed >= {(5, None, pool) for pool in (THICK, FAST, SLOW)}
+    # AvailabilityZoneFilter rejects these pools for the last volume, so stock never shows them to the plugin.
+    # Our diagnosis of that failure runs each filter on each pool.
+    diagnosed = we_gave.keys() - stock_gave.keys()
+    assert diagnosed == {(5, None, pool) for pool in (THICK, FAST, SLOW)}
     assert {key: inputs for key, inputs in we_gave.items() if key not in diagnosed} == stock_gave
 
 

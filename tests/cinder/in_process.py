@@ -75,7 +75,7 @@ class InProcessScheduler:
     def restart(self):
         """Forget all that is not in the database."""
         with (
-            mock.patch.object(frontend, "BusOutlet", return_value=self.publisher),
+            mock.patch.object(frontend, "BusPublisher", return_value=self.publisher),
             mock.patch.object(frontend.rabbit, "open_transport"),
             mock.patch.object(database, "connect", return_value=self.engine),
             mock.patch("schedsvc.service.frontend.Recorder"),

@@ -215,9 +215,9 @@ def test_planted_causes(sim, tmp_path, clouds):
         )
         options.register(conf := cfg.ConfigOpts())
         conf([], default_config_files=[file], default_config_dirs=[], use_env=False)
-        preview = DryRunner(conf)
-        decision = preview.try_request(specs.spec([new_id()], **fields)).refusal.record
-        for engine in (preview.cloud.api, *(cell.engine for cell in preview.cloud.cells.all())):
+        runner = DryRunner(conf)
+        decision = runner.try_request(specs.spec([new_id()], **fields)).refusal.record
+        for engine in (runner.clients.api, *(cell.engine for cell in runner.clients.cells.all())):
             engine.dispose()
         if not cloud.is_diagnosed_by(
             decision.code, decision.cause(), planted.SERVER_CODES, planted.SERVER_WORDS
