@@ -118,7 +118,8 @@ def test_a_fault_of_ours_after_reserving_leaves_nothing(sim):
     sim.reset(2)
     sim.start_scheduler(
         argv=faulty(
-            "schedsvc-nova", Fault("schedsvc.nova.scheduling.confirm:hosts_are_unchanged", action="disconnect")
+            "schedsvc-nova",
+            Fault("schedsvc.nova.scheduling.confirm:hosts_are_unchanged", action="disconnect"),
         )
     )
     with pytest.raises(RuntimeError, match="see its log"):
