@@ -41,8 +41,8 @@ def backend(scheduler):
 
 
 @pytest.fixture
-def no_second_look(monkeypatch):
-    monkeypatch.setattr(base, "_SECOND_LOOK_SECONDS", 0)
+def no_recheck(monkeypatch):
+    monkeypatch.setattr(base, "_RECHECK_SECONDS", 0)
 
 
 @pytest.mark.parametrize("kind", NEW_RESOURCES)
@@ -63,14 +63,14 @@ def test_a_row_marked_as_deleted_is_not_waited_for(scheduler, rows, kind):
     assert (scheduler.holds(delivery), delivery.sent) == (False, [])
 
 
-@pytest.mark.usefixtures("no_second_look")
+@pytest.mark.usefixtures("no_recheck")
 @pytest.mark.parametrize("kind", NEW_RESOURCES)
 def test_a_row_that_never_comes_ends_in_a_warning(scheduler, caplog, kind):
     assert not scheduler.send(NEW_RESOURCES[kind][2]({"id": new_id()}), waited=30).sent
     assert "still not in the database after 30 s" in caplog.text
 
 
-def test_a_request_that_was_held_through_an_outage_still_gets_a_second_look(scheduler):
+def test_a_request_that_was_held_through_an_outage_is_still_checked_again(scheduler):
     assert scheduler.holds(scheduler.submit(create_volume({"id": new_id(), "size": 1}), waited=3600))
 
 
@@ -85,7 +85,7 @@ def test_a_redelivered_change_waits_for_its_status(scheduler, rows, method):
     assert scheduler.finish(delivery)[0].sent
 
 
-@pytest.mark.usefixtures("no_second_look")
+@pytest.mark.usefixtures("no_recheck")
 @pytest.mark.parametrize("method", CHANGES)
 def test_a_change_whose_status_was_reset_goes_on_as_in_stock_unless_it_is_a_repeat(scheduler, rows, method):
     request = on_volume(method, rows.volume(host=HOME), **CHANGES[method][1])
