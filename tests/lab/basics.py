@@ -10,7 +10,7 @@ import pytest
 
 HOST = "127.0.0.1"
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped server's port.
-PORTS = range(23000, 32000)
+PORTS = range(23000, 32000, 2)  # Galera also listens on the port after its own.
 
 _reservations = []
 
