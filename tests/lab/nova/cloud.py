@@ -219,10 +219,16 @@ class NovaCloud:
         path = f"/resource_providers?name={name}&resources=MEMORY_MB:1&required=COMPUTE_NODE"
         wait_for(f"{name} in Placement", lambda: self.placement("GET", path)["resource_providers"], 600)
 
-    def restart_compute(self, name):
+    def restart_compute(self, name, attempts=5):
+        """nova-compute exits if a server changes state while it starts, so retry as systemd would."""
         self.lab[name].kill()
         self.lab[name].start()
-        self.wait_for_compute(name)
+        try:
+            self.wait_for_compute(name)
+        except RuntimeError:
+            if attempts == 1:
+                raise
+            self.restart_compute(name, attempts - 1)
 
     def remove_computes(self, *names):
         """They must have no servers."""
