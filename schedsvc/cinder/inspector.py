@@ -1,6 +1,7 @@
 """Read a live Cinder from its database. Nothing here writes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.cinder import options, settings, wire
-from schedsvc.cinder.db import lookups, tables, versions
+from schedsvc.cinder.db import lookups, residents, tables, versions
 from schedsvc.cinder.db.services import ServiceCache
 from schedsvc.cinder.nova_client import compute_for
 from schedsvc.cinder.state import GIGABYTES
@@ -24,6 +25,7 @@ from schedsvc.insight.check.findings import Finding, as_warnings
 from schedsvc.insight.inspector import Inspector, NameSearch, has_schedsvc_tables, live_environment
 from schedsvc.service.process import Process
 from schedsvc.snapshot.pools import PoolSandbox
+from schedsvc.snapshot.residents import Volume
 from schedsvc.snapshot.summaries import ZONES_SPEC
 from schedsvc.store.claims import Claims
 from schedsvc.store.database import utcnow
@@ -36,6 +38,15 @@ _API_OPTIONS = [
     cfg.StrOpt("default_volume_type", default="__DEFAULT__"),
     cfg.StrOpt("default_availability_zone"),
 ]
+
+
+@dataclass
+class _LivePoolSandbox(PoolSandbox):
+    read_volumes: Callable[[], Mapping[str, Volume]] = dict
+
+    def load_residents(self, flavors_or_types: Mapping[str, Mapping[str, object]]) -> list[str]:
+        self.volumes = self.read_volumes()
+        return []
 
 
 class CinderInspector(Inspector):
@@ -83,7 +94,14 @@ class CinderInspector(Inspector):
             ServiceCache(pool_cache).refresh(db, utcnow() - self.settings.down_time)
             counts = lookups.volume_counts(db)
         json_options = self.settings.json_config.read()
-        return PoolSandbox(self.settings.policy, pool_cache, live_environment(), counts, json_options)
+        policy, environment = self.settings.policy, live_environment()
+        return _LivePoolSandbox(
+            policy, pool_cache, environment, counts, json_options, read_volumes=self._volumes
+        )
+
+    def _volumes(self) -> dict[str, Volume]:
+        with self.connection() as db:
+            return residents.read(db)
 
     def flavors_or_types(self, kind: str) -> dict[str, dict[str, object]]:
         types = tables.volume_types

@@ -3,7 +3,8 @@
 import argparse
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import exc
@@ -94,6 +95,15 @@ def reporting(command: Command) -> Command:
                 logger.setLevel(level)
 
     return run
+
+
+@contextmanager
+def errors_in(path: str | None) -> Iterator[None]:
+    """Put the file's path in front of any error about its content."""
+    try:
+        yield
+    except (fields.BadField, CaseError) as error:
+        raise (CaseError(f"{path}: {error}") if path else error) from None
 
 
 def fail(args: argparse.Namespace, problem: str) -> int:

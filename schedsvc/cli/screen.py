@@ -10,6 +10,7 @@ from datetime import datetime
 from rich.console import Console
 from rich.progress import Progress
 
+from schedsvc.engine.text import counted as counted
 from schedsvc.engine.text import plain
 from schedsvc.insight import views
 
@@ -80,10 +81,6 @@ def tables(parts: Sequence[Rows], align: str, indent: str) -> None:
 
 def emit(document: object) -> None:
     print(views.to_json(document))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def amounts(by_resource: Mapping[str, int]) -> str:

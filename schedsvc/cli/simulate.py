@@ -1,18 +1,15 @@
 """`schedsvc simulate`: run a workload on a snapshot."""
 
 import argparse
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from schedsvc.cli import common, comparison, page, screen
-from schedsvc.engine.fields import BadField
 from schedsvc.frontends import case_files, offline
 from schedsvc.insight import simulation
 from schedsvc.insight.simulation import SimulationView, WorkloadItem
 from schedsvc.snapshot import case_requests, cases
-from schedsvc.snapshot.cases import CaseError
 
 _DEFAULT_COUNT = 100
 
@@ -41,15 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_request(parser)
 
 
-@contextmanager
-def _errors_in(path: str | None) -> Iterator[None]:
-    """Put the file's path in front of any error about its content."""
-    try:
-        yield
-    except (BadField, CaseError) as error:
-        raise (CaseError(f"{path}: {error}") if path else error) from None
-
-
 def _workload(
     args: argparse.Namespace, snapshot: Mapping[str, object], snapshot_kind: str
 ) -> list[WorkloadItem]:
@@ -57,7 +45,7 @@ def _workload(
     if args.workload:
         if kind or args.count or args.zone or args.spec or args.project:
             raise common.UsageError("give a workload file or describe a request, not both")
-        with _errors_in(args.workload):
+        with common.errors_in(args.workload):
             return simulation.read_workload(
                 case_files.load(args.workload, "the workload"), snapshot, snapshot_kind
             )
@@ -75,17 +63,17 @@ def _workload(
 
 @common.reporting
 def run(args: argparse.Namespace) -> int:
-    with _errors_in(args.snapshot):
+    with common.errors_in(args.snapshot):
         snapshot = dict(case_files.load(args.snapshot, "the snapshot"))
         case_requests.flavors_or_types(snapshot)  # Validates them.
     items = _workload(args, snapshot, cases.kind_of(snapshot))
     setups = {"A": [], "B": args.compare} if args.compare else {"A": []}
     prepared = []
     for letter, changes in setups.items():
-        with _errors_in(args.snapshot):
+        with common.errors_in(args.snapshot):
             sandbox = offline.sandbox(snapshot, args.conf, changes)
             simulation.prepare(sandbox, args.without)
-        with _errors_in(args.workload):
+        with common.errors_in(args.workload):
             requests = simulation.read_requests(sandbox, items, args.seed)
         files = "".join(f" + {Path(name).name}" for name in (*args.conf, *changes))
         prepared.append((f"{letter}: the snapshot's options{files}", sandbox, requests))

@@ -6,14 +6,14 @@ import json
 from schedsvc.cli import common, screen
 from schedsvc.cli.main import complain
 from schedsvc.insight import export
-from schedsvc.snapshot import hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Write the live fleet, the scheduling options and the volume types or flavors as JSON, for "
-        "`schedsvc simulate`. Describe a volume or a server too, and it is a case for `schedsvc decide`. "
-        "Passwords and connection URLs are left out; host names and capacities are not."
+        "Write the live fleet, its servers or volumes, the scheduling options and the volume types or "
+        "flavors as JSON, for `schedsvc simulate`, `capacity` and `plan`. "
+        "Describe a volume or a server too, and it is a case for `schedsvc decide`. "
+        "Passwords and connection URLs are left out; host names, ids and capacities are not."
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write there instead of to standard output")
     common.add_kind(parser, "the kind that has hosts")
@@ -27,17 +27,14 @@ def run(args: argparse.Namespace) -> int:
     if requested and args.kind not in (None, requested):
         raise common.UsageError(f"--kind is {args.kind}, but the request is for {requested}")
     kinds = [common.require_kind(inspector, kind)] if (kind := requested or args.kind) else inspector.kinds
-    snapshots = [export.snapshot(inspector, kind) for kind in kinds]
-    snapshot, *others = [taken for taken in snapshots if taken.fleet["hosts"]] or snapshots[:1]
-    if others:
-        raise common.UsageError("this service has both pools and compute hosts; choose with --kind")
+    snapshot = export.only_snapshot(inspector, kinds)
     case, count = snapshot.as_case(), len(snapshot.fleet["hosts"])
     if requested:
         request = common.request_asked(args, snapshot.flavors_or_types)
         case["request"] = request = inspector.with_api_defaults(requested, request)
         live = inspector.sandbox(requested)
         live.require_zone(live.read(request))
-    for warning in hosts.unreachable_cell_warnings(snapshot.excluded):
+    for warning in snapshot.failed_reads:
         complain(warning)
     text = json.dumps(case, indent=None if args.json else 1) + "\n"
     if not args.output:

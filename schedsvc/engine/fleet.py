@@ -182,6 +182,12 @@ class Hosts(Generic[H]):
     def where(self, keep: Mask) -> Hosts[H]:
         return Hosts(self._fleet, self._rows.compress(keep))
 
+    def within(self, others: Hosts[H]) -> Mask:
+        """Return a mask of the `others` that are in this view. Both must be views of the same fleet."""
+        present = np.zeros(len(self._fleet._slots), dtype=np.bool_)
+        present[self._rows] = True
+        return present[others._rows]
+
     def named(self, names: Iterable[str]) -> Mask:
         """Return a mask of the hosts that have one of these names."""
         slots = self._fleet._slot_by_name

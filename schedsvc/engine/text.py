@@ -37,3 +37,7 @@ def quoted(value: object) -> str:
 
 def describe(error: BaseException) -> str:
     return plain(f"{type(error).__name__}: {error}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -42,6 +42,7 @@ def _build(case: Case, conf: cfg.ConfigOpts) -> Sandbox[Any]:
         default_zone=settings.default_zone,
         api=compute.api_settings(conf),
         switches=settings.switches,
+        checks_hypervisor_version=not conf.workarounds.skip_hypervisor_version_check_on_lm,
         warnings=[f"{reason}." for reason in settings.choices.ignored],
     )
     hosts.from_case(case, fleet, compute.default_ratios(conf))
@@ -77,6 +78,7 @@ def sandbox(
         _require_effect(checker := _option_checker(case, conf), changes)
         problems = checker.problems(conf_lines.read(conf_lines.files_of(conf)))
     fleet.warnings[:0] = [f"{problem.detail}. Fix: {problem.fix}" for problem in problems] + ignored
+    fleet.warnings[:0] = case.failed_reads
     for name, why in fleet.excluded().items():
         if name not in case.excluded:
             fleet.warnings.append(f"{plain(name)} was left out: {why}.")

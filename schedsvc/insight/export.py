@@ -1,6 +1,6 @@
 """Export a live fleet in the case format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,6 +11,7 @@ from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Miss
 from schedsvc.insight.inspector import Inspector
 from schedsvc.snapshot import case_requests, cases
+from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.redaction import redacted, shareable
 from schedsvc.snapshot.sandbox import ExportedFleet
 
@@ -24,13 +25,16 @@ class Snapshot:
     flavors_or_types: dict[str, dict[str, object]]
     excluded: Mapping[str, Rejection]
     fleet: ExportedFleet
+    failed_reads: list[str]
 
     def as_case(self) -> dict[str, object]:
         return {
+            "format": cases.FORMAT,
             "service": self.kind,
             "about": f"A snapshot of a {self.origin} service.",
             "origin": self.origin,
             "taken_at": cases.format_time(self.taken_at),
+            "failed_reads": self.failed_reads,
             "conf": self.conf,
             case_requests.SECTION_OF[self.kind]: self.flavors_or_types,
             "absent": [redacted(Miss(name, why).as_json()) for name, why in self.excluded.items()],
@@ -68,5 +72,17 @@ def snapshot(inspector: Inspector, kind: str) -> Snapshot:
     sandbox = inspector.sandbox(kind)
     sandbox.load_inventories()
     items = {name: shareable(kind, item) for name, item in inspector.flavors_or_types(kind).items()}
+    failed_reads = [str(redacted(sentence)) for sentence in sandbox.load_residents(items)]
     now, conf = sandbox.environment.now, _conf(inspector, kind)
-    return Snapshot(kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export())
+    return Snapshot(
+        kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export(), failed_reads
+    )
+
+
+def only_snapshot(inspector: Inspector, kinds: Sequence[str]) -> Snapshot:
+    """Return the snapshot of the one kind that has hosts. Raise CaseError if several have."""
+    snapshots = [snapshot(inspector, kind) for kind in kinds]
+    taken, *others = [each for each in snapshots if each.fleet["hosts"]] or snapshots[:1]
+    if others:
+        raise CaseError("this service has both pools and compute hosts; choose with --kind")
+    return taken

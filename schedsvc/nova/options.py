@@ -65,7 +65,12 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
             "disable_fallback_pcpu_query",
             default=False,
             help="For dedicated CPUs, do not also query Placement for hosts that report them as VCPU.",
-        )
+        ),
+        cfg.BoolOpt(
+            "skip_hypervisor_version_check_on_lm",
+            default=False,
+            help="Whether nova-conductor allows live migration to an older hypervisor. Only plans read this.",
+        ),
     ],
     "notifications": [
         cfg.StrOpt(

@@ -14,11 +14,11 @@ def _keys(names: str) -> frozenset[str]:
 
 
 _ROW = _keys("id created_at updated_at deleted_at deleted")
-_ANY_CASE = _keys("service conf hosts request seed absent origin about expect taken_at")
+_ANY_CASE = _keys("format service conf hosts request seed absent origin about expect taken_at failed_reads")
 
 CASE = {
     "volume": _ANY_CASE | _keys("volume_types volumes servers volume_counts"),
-    "compute": _ANY_CASE | _keys("flavors"),
+    "compute": _ANY_CASE | _keys("flavors groups"),
 }
 WORKLOAD = _keys("requests about")
 
@@ -44,7 +44,6 @@ HOST = _ROW | _keys(
 )
 SERVICE = _keys("up disabled disabled_reason forced_down last_seen version")
 AGGREGATE = _ROW | _keys("name uuid metadata hosts")
-INSTANCE = _keys("uuid flavor_id image_properties")
 
 REQUEST_SPEC = _keys(
     """availability_zone flavor force_hosts force_nodes id ignore_hosts image instance_group instance_uuid

@@ -15,6 +15,8 @@ from schedsvc.engine.text import plain, quoted
 from schedsvc.snapshot import client_output
 
 KINDS = ("volume", "compute")
+FORMAT = 2
+"""The format that snapshots are written in. A file without the key `format` has format 1."""
 
 _MAX_LISTED = 6
 
@@ -33,11 +35,14 @@ class Case:
     """Each backend's or compute host's entry, by its path in the file, such as `hosts[0]`."""
     excluded: dict[str, Rejection]
     """Why each host under `absent` is excluded from scheduling."""
-    volume_pools: dict[str, str]
-    """The pool of each existing volume, by volume id in lower case."""
+    volumes: Mapping[str, object]
+    """The entry of each existing volume, by volume id."""
     volume_counts: dict[str, int]
     server_hosts: dict[str, str | None]
     """The compute host of each server that a `local_to_instance` hint may name."""
+    groups: object = None
+    failed_reads: tuple[str, ...] = ()
+    """What could not be read when the snapshot was taken, in sentences."""
 
 
 def kind_of(document: Mapping[str, object]) -> str:
@@ -49,6 +54,8 @@ def kind_of(document: Mapping[str, object]) -> str:
 
 def parse(document: Mapping[str, object]) -> Case:
     kind = kind_of(document)
+    if (version := fields.whole(document.get("format"), "format", 1, least=1)) > FORMAT:
+        raise CaseError(f"has format {version}, and this schedsvc reads up to {FORMAT}; upgrade schedsvc")
 
     def volume_section(key: str) -> Iterator[tuple[str, object, str]]:
         section = document.get(key) if kind == "volume" else None
@@ -62,9 +69,11 @@ def parse(document: Mapping[str, object]) -> Case:
         is_standalone=document.get("origin") == "standalone",
         hosts=dict(_entries(fields.sequence(document.get("hosts"), "hosts", fields.LARGEST), "hosts")),
         excluded=_excluded(fields.optional_sequence(document.get("absent"), "absent", fields.LARGEST)),
-        volume_pools={key.lower(): fields.text(pool, path) for key, pool, path in volume_section("volumes")},
+        volumes={key: entry for key, entry, _ in volume_section("volumes")},
         volume_counts={key: int(fields.number(n, path)) for key, n, path in volume_section("volume_counts")},
         server_hosts={key: fields.optional_text(host, path) for key, host, path in volume_section("servers")},
+        groups=document.get("groups"),
+        failed_reads=fields.texts(document.get("failed_reads"), "failed_reads"),
     )
 
 

@@ -2,23 +2,20 @@
 
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import structs
 
 from schedsvc.compute import reading
 from schedsvc.compute.host import Aggregate, ComputeService, Host
 from schedsvc.compute.query import image_properties
 from schedsvc.engine import fields
-from schedsvc.snapshot import case_keys, cases
+from schedsvc.snapshot import case_keys, cases, residents
 from schedsvc.snapshot.redaction import redacted, redacted_mapping
+from schedsvc.snapshot.residents import Server
 
 _SIZE_FIELDS = ("vcpus", "vcpus_used", "memory_mb", "free_ram_mb", "local_gb")
 _HARDWARE_FIELDS = ("hypervisor_type", "hypervisor_version", "cpu_info", "numa_topology", "pci_stats")
-
-
-@dataclass(frozen=True, slots=True)
-class Server:
-    flavor_id: object
-    image_properties: Mapping[str, object] = field(default_factory=dict)
 
 
 def _service(value: object, path: str) -> ComputeService:
@@ -59,18 +56,27 @@ def read(entry: Mapping[str, object], ratios: Mapping[str, float], path: str) ->
 def read_servers(entry: Mapping[str, object], path: str, as_nova: bool) -> dict[str, Server]:
     """Read a host's servers, each an id or an object. Image properties are converted only if `as_nova`."""
     servers = {}
-    for item in fields.optional_sequence(entry.get("instances"), "instances"):
-        details = {"uuid": item} if isinstance(item, str) else fields.optional_mapping(item, "instances")
-        case_keys.require(details, case_keys.INSTANCE, f"{path}.instances")
-        properties = fields.optional_mapping(details.get("image_properties"), "instances.image_properties")
-        converted = image_properties.read(properties) if as_nova and properties else properties
-        servers[str(details.get("uuid"))] = Server(details.get("flavor_id"), converted)
+    for index, item in enumerate(fields.optional_sequence(entry.get("instances"), "instances")):
+        details = {"uuid": item} if isinstance(item, str) else item
+        server = residents.read(details, Server, f"{path}.instances[{index}]")
+        if as_nova and server.image_properties:
+            server = structs.replace(server, image_properties=image_properties.read(server.image_properties))
+        servers[str(server.uuid)] = server
     return servers
 
 
 def _instance(server_id: str, server: Server) -> dict[str, object]:
-    image = {"image_properties": redacted(server.image_properties)} if server.image_properties else {}
-    return {"uuid": server_id, "flavor_id": server.flavor_id, **image}
+    entry = residents.as_json(server)
+    for key in entry.keys() & {"flavor", "image_properties", "scheduler_hints"}:
+        entry[key] = redacted(entry[key])
+    # The format promises these keys for every server that can be planned.
+    always = ("project_id", "availability_zone", "status") if server.flavor else ()
+    return {
+        "uuid": server_id,
+        "flavor_id": server.flavor_id,
+        **{k: getattr(server, k) for k in always},
+        **entry,
+    }
 
 
 def write(host: Host, servers: Mapping[str, Server]) -> dict[str, object]:

@@ -22,10 +22,10 @@ from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.snapshot import case_keys, case_requests, cases, host_entries, inventory, summaries
+from schedsvc.snapshot import case_keys, case_requests, cases, host_entries, inventory, residents, summaries
 from schedsvc.snapshot.cases import Case, CaseError
-from schedsvc.snapshot.host_entries import Server
 from schedsvc.snapshot.inventory import Inventories
+from schedsvc.snapshot.residents import Server, ServerGroup
 from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox, Usage
 
 NEW_SERVER = "(new server)"
@@ -49,6 +49,9 @@ class HostSandbox(Sandbox[ComputeRequest]):
     """The servers, by `Host.name` and server id."""
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
     """Each server's flavor id, by `Host.host` and server id, which is the form that filters use."""
+    groups: Sequence[ServerGroup] = ()
+    checks_hypervisor_version: bool = True
+    """Whether Nova refuses a live migration to an older hypervisor."""
     warnings: list[str] = field(default_factory=list)
     _placed: int = 0
     _image_matches: list[tuple[Mapping[str, object], dict[str, Counter[str]]]] = field(default_factory=list)
@@ -56,11 +59,11 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     def add_servers(self, host: Host, servers: Mapping[str, Server]) -> None:
         self.servers.setdefault(host.name, {}).update(servers)
-        residents = self.residents.setdefault(host.host, {})
+        flavor_ids = self.residents.setdefault(host.host, {})
         for server_id, server in servers.items():
             # Older snapshots list a server under every node of its service.
-            if server_id not in residents:
-                residents[server_id] = server.flavor_id
+            if server_id not in flavor_ids:
+                flavor_ids[server_id] = server.flavor_id
                 for wanted, shared in self._image_matches:
                     shared[host.host].update(_same_properties(wanted, server))
 
@@ -88,8 +91,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def facts(self, request: ComputeRequest) -> ComputeFacts:
         named = request.hinted_servers | (request.group.members if request.group else set())
         server_hosts: dict[str, set[str]] = defaultdict(set)
-        for host, residents in self.residents.items():
-            for server_id in named & residents.keys():
+        for host, flavor_ids in self.residents.items():
+            for server_id in named & flavor_ids.keys():
                 server_hosts[server_id].add(host)
         shared: dict[str, Counter[str]] = defaultdict(Counter)
         if (wanted := request.image.properties) and ComputeFact.SHARED_IMAGE_PROPERTIES in self.policy.needs:
@@ -175,6 +178,10 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def hosts(self) -> list[Host]:
         return list(self.host_cache.fleet.hosts())
 
+    def all_hosts(self) -> list[Host]:
+        """Return the hosts, followed by those that are excluded from scheduling but may have servers."""
+        return [*self.host_cache.fleet.hosts(), *self.host_cache.last_seen.hosts()]
+
     def host_view(self, name: str) -> HostView:
         host = self.host_cache.fleet.get(name)
         assert host is not None
@@ -208,11 +215,11 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     def export(self) -> ExportedFleet:
         hosts = []
-        for host in self.host_cache.fleet.hosts():
+        for host in self.all_hosts():
             hosts.append(host_entries.write(host, self.servers.get(host.name, {})))
             if known := self.inventories.by_host.get(host.name):
                 hosts[-1]["placement"] = known.as_json()
-        return {"hosts": hosts}
+        return {"hosts": hosts, "groups": list(map(residents.as_json, self.groups))}
 
 
 @contextmanager
@@ -231,7 +238,7 @@ def unreachable_cell_warnings(excluded: Mapping[str, Rejection]) -> list[str]:
 
 
 def _same_properties(wanted: Mapping[str, object], server: Server) -> Iterator[str]:
-    actual = server.image_properties
+    actual = server.image_properties or {}
     return (key for key, value in wanted.items() if key in actual and str(actual[key]) == str(value))
 
 
@@ -244,8 +251,7 @@ def finish_build(host_cache: HostCache, name: str) -> None:
 def from_case(case: Case, sandbox: HostSandbox, ratios: Mapping[str, float], as_nova: bool = True) -> None:
     """Fill an empty sandbox with the hosts of a case."""
     host_cache, inventories = sandbox.host_cache, {}
-    for name, why in case.excluded.items():
-        host_cache.remove(name, why)
+    sandbox.groups = residents.read_groups(case.groups)
     for path, entry in case.hosts.items():
         sandbox.warnings += case_keys.ignored(entry, case_keys.HOST, path)
         try:
@@ -261,3 +267,5 @@ def from_case(case: Case, sandbox: HostSandbox, ratios: Mapping[str, float], as_
             inventories[host.name] = inventory.read(entry["placement"], f"{path}.placement")
     sandbox.inventories = Inventories(inventories)
     sandbox.record_context()
+    for name, why in case.excluded.items():
+        host_cache.remove(name, why)

@@ -12,7 +12,7 @@ from schedsvc.compute import aggregates
 from schedsvc.compute.host import AGGREGATES, Host
 from schedsvc.compute.nova_objects import OBJECTS
 from schedsvc.compute.query import prefilters
-from schedsvc.compute.query.demands import DISABLED, STAGE, Supply, lack_of_room
+from schedsvc.compute.query.demands import DISABLED, STAGE, Provider, Supply, Tree, lack_of_room
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.query.prefilters import PrefilterContext, PrefilterOptions
 from schedsvc.compute.refusal import Refusal
@@ -44,6 +44,8 @@ class Inventory:
     resources: dict[str, ResourceUsage]
     traits: frozenset[str] | None = None
     """None means that they are unknown, and then every trait requirement counts as met."""
+    providers: Tree = ()
+    """The root provider, its children and the sharing providers. It is empty if there is only a root."""
 
     def largest_allocation(self, resource: str) -> float:
         usage = self.resources.get(resource)
@@ -59,13 +61,40 @@ class Inventory:
             traits is None or (query.required_traits <= traits and not query.forbidden_traits & traits)
         )
 
+    def as_provider(self, uuid: str) -> Provider:
+        supplies = {name: Supply(u.capacity, u.used, u.max_unit) for name, u in self.resources.items()}
+        return Provider(uuid, self.traits or frozenset(), supplies)
+
     def as_json(self) -> dict[str, object]:
         resources = {name: asdict(usage) for name, usage in self.resources.items()}
-        return {"resources": resources, "traits": sorted(self.traits or ())}
+        tree = {"providers": list(map(_provider_as_json, self.providers))} if self.providers else {}
+        return {"resources": resources, "traits": sorted(self.traits or ()), **tree}
+
+
+def _provider_as_json(provider: Provider) -> dict[str, object]:
+    resources = {
+        name: ResourceUsage(supply.capacity, supply.used, min(supply.max_unit, _NO_MAX_UNIT))
+        for name, supply in provider.resources.items()
+    }
+    return {"uuid": provider.uuid, **Inventory(resources, provider.traits).as_json()}
+
+
+def _read_provider(value: object, path: str) -> Provider:
+    entry = dict(fields.mapping(value, path))
+    uuid, own = fields.name(entry.pop("uuid", None), f"{path}.uuid"), _read_totals(entry, path)
+    return own.as_provider(uuid)
 
 
 def read(value: object, path: str) -> Inventory:
-    entry, resources = fields.mapping(value, path), {}
+    entry = dict(fields.mapping(value, path))
+    listed = fields.optional_sequence(entry.pop("providers", None), f"{path}.providers")
+    inventory = _read_totals(entry, path)
+    inventory.providers = [_read_provider(item, f"{path}.providers[{n}]") for n, item in enumerate(listed)]
+    return inventory
+
+
+def _read_totals(entry: Mapping[str, object], path: str) -> Inventory:
+    resources = {}
     case_keys.require(entry, ("resources", "traits"), path)
     for name, item in fields.mapping(entry.get("resources"), f"{path}.resources").items():
         item_path, keys = f"{path}.resources.{plain(name)}", ResourceUsage.__slots__
@@ -116,6 +145,18 @@ def demand_of(request: ComputeRequest) -> PlacementQueries:
 def totals(query: Query) -> Counter[str]:
     """Return the amount of each resource class, summed over the request groups."""
     return sum((Counter(group.resources) for group in query.groups.values()), Counter[str]())
+
+
+def needs_placement(query: Query) -> set[str]:
+    """Return the resource classes and traits of a query that a compute node record says nothing about."""
+    return {*totals(query).keys() - _ESTIMATED, *query.traits - {DISABLED, "OWNER_NOVA"}}
+
+
+def without_placement_caveat(lacking: int, hosts: int, unchecked: Sequence[str]) -> str:
+    return (
+        f"The file has no Placement figures for {lacking:,} of {hosts:,} hosts. "
+        f"There, the request was not checked for {plain(', '.join(unchecked))}."
+    )
 
 
 class _Rule(NamedTuple):
@@ -217,13 +258,10 @@ class Inventories:
         for query in demand_of(request).queries[:1]:
             known = [inventory for inventory in self.by_host.values() if inventory.traits is not None]
             sizes = totals(query)
-            special = sorted({*sizes.keys() - _ESTIMATED, *query.traits - {DISABLED, "OWNER_NOVA"}})
+            special = sorted(needs_placement(query))
             unchecked = ["its zone or aggregates"] * (query.names_aggregates and not self.by_host) + special
             if unchecked and len(known) < len(hosts):
-                yield (
-                    f"The file has no Placement figures for {len(hosts) - len(known):,} of {len(hosts):,} "
-                    f"hosts. There, the request was not checked for {plain(', '.join(unchecked))}."
-                )
+                yield without_placement_caveat(len(hosts) - len(known), len(hosts), unchecked)
             if known and query.is_granular:
                 yield "Request groups were fitted to each host's totals, and not to its separate providers."
             if sizes["DISK_GB"] and any("DISK_GB" not in inventory.resources for inventory in known):

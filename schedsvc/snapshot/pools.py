@@ -13,9 +13,10 @@ from schedsvc.engine.policy import Decision
 from schedsvc.engine.record import Record
 from schedsvc.engine.text import plain, quoted
 from schedsvc.engine.trace import DecisionTrace
-from schedsvc.snapshot import case_keys, case_requests, cases, summaries
+from schedsvc.snapshot import case_keys, case_requests, cases, residents, summaries
 from schedsvc.snapshot.cases import Case, CaseError
 from schedsvc.snapshot.redaction import redacted_mapping
+from schedsvc.snapshot.residents import Volume
 from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox, Usage
 from schedsvc.snapshot.summaries import ZONES_SPEC
 from schedsvc.volume import capacity, names, specs
@@ -48,6 +49,7 @@ class PoolSandbox(Sandbox[TargetedRequest]):
     config_options: Mapping[str, object] = field(default_factory=dict)
     volume_locations: Mapping[str, Home] = field(default_factory=dict)
     server_hosts: Mapping[str, str | None] = field(default_factory=dict)
+    volumes: Mapping[str, Volume] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def read(self, document: Mapping[str, object], seed: int = 0) -> TargetedRequest:
@@ -140,9 +142,9 @@ class PoolSandbox(Sandbox[TargetedRequest]):
         return self.pool_cache.absences()
 
     def capabilities(self) -> Mapping[str, Mapping[str, object]]:
-        return {pool.name: dict(_flattened(pool.capabilities)) for pool in self._all_pools()}
+        return {pool.name: dict(_flattened(pool.capabilities)) for pool in self.all_pools()}
 
-    def _all_pools(self) -> list[Pool]:
+    def all_pools(self) -> list[Pool]:
         return [*self.pool_cache.fleet.hosts(), *self.pool_cache.unusable_pools().hosts()]
 
     def remove(self, names: Sequence[str]) -> None:
@@ -154,7 +156,7 @@ class PoolSandbox(Sandbox[TargetedRequest]):
         backends: dict[str, dict[str, object]] = {}
         reports: dict[str, list[object]] = defaultdict(list)
         in_flight: dict[str, dict[str | None, float]] = defaultdict(dict)
-        for pool in self._all_pools():
+        for pool in self.all_pools():
             if pool.backend not in backends:
                 backends[pool.backend] = {
                     "host": pool.service.host,
@@ -167,7 +169,12 @@ class PoolSandbox(Sandbox[TargetedRequest]):
             if pool.claimed_gb:
                 in_flight[pool.backend][pool.pool_name] = pool.claimed_gb
                 backends[pool.backend]["in_flight_gb"] = in_flight[pool.backend]
-        return {"hosts": list(backends.values()), "volume_counts": dict(self.volume_counts)}
+        volumes = {volume_id: residents.as_json(volume) for volume_id, volume in self.volumes.items()}
+        return {
+            "hosts": list(backends.values()),
+            "volumes": volumes,
+            "volume_counts": dict(self.volume_counts),
+        }
 
 
 def _flattened(values: Mapping[str, object], scope: str = "") -> Iterator[tuple[str, object]]:
@@ -201,9 +208,10 @@ def _pool_cache(case: Case, default_ratio: str) -> PoolCache:
 
 
 def from_case(case: Case, policy: VolumePolicy, default_ratio: str, environment: Environment) -> PoolSandbox:
-    counts = Counter({**Counter(case.volume_pools.values()), **case.volume_counts})
-    sandbox = PoolSandbox(policy, _pool_cache(case, default_ratio), environment, counts)
-    sandbox.volume_locations = {volume_id: Home(pool, pool) for volume_id, pool in case.volume_pools.items()}
+    volumes = residents.read_volumes(case.volumes)
+    counts = Counter({**Counter(volume.host for volume in volumes.values()), **case.volume_counts})
+    sandbox = PoolSandbox(policy, _pool_cache(case, default_ratio), environment, counts, volumes=volumes)
+    sandbox.volume_locations = {key: Home(volume.host, volume.host) for key, volume in volumes.items()}
     sandbox.server_hosts = case.server_hosts
     for path, entry in case.hosts.items():
         sandbox.warnings += case_keys.ignored(entry, case_keys.BACKEND, path)

@@ -72,6 +72,8 @@ class DryRunResult:
 
 class ExportedFleet(TypedDict):
     hosts: list[dict[str, object]]
+    groups: NotRequired[list[dict[str, object]]]
+    volumes: NotRequired[dict[str, dict[str, object]]]
     volume_counts: NotRequired[dict[str, int]]
 
 
@@ -127,6 +129,14 @@ class FleetView(ABC):
     @abstractmethod
     def export(self) -> ExportedFleet:
         """Return the keys of a case that describe the fleet."""
+
+    def fleet_view(self) -> FleetView:
+        """Return the view that holds the hosts, without any scheduler driver around it."""
+        return self
+
+    def load_residents(self, flavors_or_types: Mapping[str, Mapping[str, object]]) -> list[str]:
+        """Fetch the servers or volumes for `export`, if the fleet is live. Return what could not be read."""
+        return []
 
     def load_inventories(self) -> None:
         """Fetch Placement's inventories, if the fleet is live. Only views and `export` need them."""

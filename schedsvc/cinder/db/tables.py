@@ -40,11 +40,13 @@ clusters = _table("clusters", sa.Integer, "name binary", disabled=sa.Boolean, fr
 volumes = _table(
     "volumes",
     sa.String,
-    "project_id host cluster_name availability_zone status previous_status migration_status",
+    "project_id host cluster_name availability_zone status previous_status migration_status "
+    "volume_type_id replication_status group_id consistencygroup_id",
     size=sa.Integer,
     scheduled_at=sa.DateTime,
 )
-snapshots = _table("snapshots", sa.String, "status")
+snapshots = _table("snapshots", sa.String, "status volume_id")
+volume_attachment = _table("volume_attachment", sa.String, "volume_id")
 groups = _table("groups", sa.String, "status host cluster_name")
 backups = _table("backups", sa.String, "status host fail_reason restore_volume_id")
 workers = _table(

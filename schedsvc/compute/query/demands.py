@@ -15,6 +15,7 @@ from schedsvc.engine.requirements import Rejected
 
 STAGE = "Placement"
 DISABLED = "COMPUTE_STATUS_DISABLED"
+SHARING = "MISC_SHARES_VIA_AGGREGATE"
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,10 +71,20 @@ def _traits(spec: dict[str, str]) -> list[str]:
     return sorted({*standard, *custom})
 
 
-def requests(
-    features: Features, alias_lines: Sequence[str], in_placement: bool
-) -> tuple[Envelope, list[dict[str, object]]]:
-    """Return a request spec's `pci_requests`, and the matching request groups for Placement.
+def request_groups(pci_requests: object) -> list[dict[str, object]]:
+    """Return one request group for each device of an alias, as Nova asks with `pci_in_placement`."""
+    groups: list[dict[str, object]] = []
+    for request in (OBJECTS.flattened(pci_requests) or {}).get("requests", ()):
+        if request.get("alias_name") is not None and (resource := _resource_class(request["spec"][0])):
+            group = {"resources": {resource: 1}, "required_traits": _traits(request["spec"][0])}
+            groups += [
+                {**group, "requester_id": f"{request['request_id']}-{n}"} for n in range(request["count"])
+            ]
+    return groups
+
+
+def requests(features: Features, alias_lines: Sequence[str]) -> Envelope:
+    """Return a request spec's `pci_requests`.
 
     An undefined alias matches any device, because aliases may be defined only in nova-api's configuration.
     """
@@ -82,7 +92,6 @@ def requests(
     aliases = read_aliases(alias_lines) if counts else {}
     policy = features.value("hw:pci_numa_affinity_policy", NUMA_POLICIES)
     envelopes: list[Envelope] = []
-    groups: list[dict[str, object]] = []
     for number, (name, count) in enumerate(counts):
         alias, request_id = aliases.get(name, Alias(specs=[{}])), str(uuid.UUID(int=number))
         data = {
@@ -93,7 +102,4 @@ def requests(
             "request_id": request_id,
         }
         envelopes.append(OBJECTS.make("InstancePCIRequest", "1.4", data))
-        if in_placement and (resource := _resource_class(alias.specs[0])):
-            group = {"resources": {resource: 1}, "required_traits": _traits(alias.specs[0])}
-            groups += [{**group, "requester_id": f"{request_id}-{device}"} for device in range(count)]
-    return OBJECTS.make("InstancePCIRequests", "1.1", {"requests": envelopes}), groups
+    return OBJECTS.make("InstancePCIRequests", "1.1", {"requests": envelopes})

@@ -48,9 +48,8 @@ def read_request(raw_spec: Mapping[str, object], settings: ApiSettings) -> Compu
     if "numa_topology" not in raw_spec:
         spec["numa_topology"] = guest_numa.topology(features)
     if "pci_requests" not in raw_spec:
-        spec["pci_requests"], groups = pci_aliases.requests(
-            features, settings.pci_aliases, settings.pci_in_placement
-        )
+        spec["pci_requests"] = pci_aliases.requests(features, settings.pci_aliases)
+        groups = pci_aliases.request_groups(spec["pci_requests"]) if settings.pci_in_placement else []
         others = fields.optional_sequence(raw_spec.get("requested_resources"), "requested_resources")
         spec["requested_resources"] = [*others, *groups]
     return replace(request, image=image, availability_zone=zone, spec=spec)

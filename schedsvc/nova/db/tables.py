@@ -18,6 +18,8 @@ aggregates = _table("aggregates", "uuid name")
 aggregate_hosts = _table("aggregate_hosts", "aggregate_id host")
 aggregate_metadata = _table("aggregate_metadata", "aggregate_id key value")
 instance_groups = _table("instance_groups", "uuid")
+instance_group_policy = _table("instance_group_policy", "group_id policy rules")
+request_specs = _table("request_specs", "instance_uuid spec")
 instance_group_member = _table("instance_group_member", "group_id instance_uuid")
 
 # These tables are in each cell's database.
@@ -36,9 +38,16 @@ compute_nodes = _table(
     "cpu_info supported_instances stats metrics numa_topology pci_stats mapped deleted",
 )
 instances = _table(
-    "instances", "uuid host node vm_state task_state instance_type_id deleted", hidden=sa.Boolean
+    "instances",
+    "uuid host node project_id vm_state task_state power_state instance_type_id deleted",
+    hidden=sa.Boolean,
+    locked=sa.Boolean,
 )
 instance_system_metadata = _table("instance_system_metadata", "instance_uuid key value deleted")
+instance_extra = _table("instance_extra", "instance_uuid numa_topology pci_requests vcpu_model deleted")
+instance_info_caches = _table("instance_info_caches", "instance_uuid network_info deleted")
+pci_devices = _table("pci_devices", "instance_uuid status vendor_id product_id numa_node dev_type deleted")
+share_mapping = _table("share_mapping", "instance_uuid")
 migrations = _table("migrations", "instance_uuid dest_node status migration_type deleted")
 instance_actions = _table("instance_actions", "instance_uuid action request_id deleted")
 instance_actions_events = _table("instance_actions_events", "action_id event")

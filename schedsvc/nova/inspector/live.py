@@ -34,7 +34,6 @@ from schedsvc.store import database
 _SIZES = ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
 _FLAVORS = sa.table("flavors", *map(sa.column, ("id", "name", "flavorid", *_SIZES)))
 _EXTRA_SPECS = sa.table("flavor_extra_specs", *map(sa.column, ("flavor_id", "key", "value")))
-_REQUEST_SPECS = sa.table("request_specs", sa.column("instance_uuid"), sa.column("spec"))
 
 
 class NovaInspector(Inspector):
@@ -87,7 +86,7 @@ class NovaInspector(Inspector):
 
     def request_spec_of(self, server: str) -> dict[str, object]:
         with self.connection() as db:
-            query = sa.select(_REQUEST_SPECS.c.spec).filter_by(instance_uuid=server.strip().lower())
+            query = sa.select(tables.request_specs.c.spec).filter_by(instance_uuid=server.strip().lower())
             stored = db.scalar(query) if server.isascii() else None
         if stored is None:
             raise Unavailable(f"Nova has no request spec for a server with the id {quoted(server)}")

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from schedsvc.compute.host import Host
+from schedsvc.compute.query.demands import SHARING
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.request import Candidate
 from schedsvc.engine.fleet import Floats, Hosts, Mask
 from schedsvc.nova.placement.client import Allocations, JsonHook, amounts
-
-SHARING = "MISC_SHARES_VIA_AGGREGATE"
 
 _next_serial = itertools.count()
 _serials: dict[str, int] = {}

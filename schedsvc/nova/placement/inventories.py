@@ -1,13 +1,12 @@
 """Read every provider's inventory, usage and traits, in as few requests as Placement's API allows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from schedsvc.compute.host import Host
-from schedsvc.compute.query.demands import Provider, Supply, Tree
-from schedsvc.nova.placement.candidates import SHARING
+from schedsvc.compute.query.demands import SHARING, Provider, Supply, Tree
 from schedsvc.nova.placement.client import Placement
 
 # A query for candidates describes the whole tree of each host that has any of the class left.
@@ -96,3 +95,16 @@ class ProviderTrees:
             for name, each in provider.resources.items()
         }
         return replace(provider, resources=resources)
+
+
+def allocations_by_consumer(
+    client: Placement, providers: Iterable[Provider]
+) -> dict[str, dict[str, dict[str, int]]]:
+    """Return each consumer's allocations on these providers. It makes one request for each one in use."""
+    held: defaultdict[str, dict[str, dict[str, int]]] = defaultdict(dict)
+    for provider in providers:
+        if any(supply.used for supply in provider.resources.values()):
+            listed = client.get(f"/resource_providers/{provider.uuid}/allocations")["allocations"]
+            for consumer, allocation in listed.items():
+                held[consumer][provider.uuid] = allocation["resources"]
+    return held

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 from urllib.parse import urlencode
 
+from schedsvc.compute.query.demands import SHARING
 from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.compute.request import Candidate
-from schedsvc.nova.placement.candidates import SHARING, AllocationCandidates
+from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import Placement, Refused
 from schedsvc.service.threads import DaemonExecutor
 

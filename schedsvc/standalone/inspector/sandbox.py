@@ -1,12 +1,14 @@
 """The sandbox for a standalone service, which passes each decision through its scheduler driver."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
 
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from schedsvc.compute import aggregates
 from schedsvc.compute.host import Host
 from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
@@ -15,9 +17,9 @@ from schedsvc.engine.record import Record
 from schedsvc.engine.trace import DecisionTrace
 from schedsvc.snapshot import case_requests, hosts, pools, summaries
 from schedsvc.snapshot.cases import Case
-from schedsvc.snapshot.host_entries import Server
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.pools import PoolSandbox
+from schedsvc.snapshot.residents import Server, ServerGroup
 from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox
 from schedsvc.standalone import options, selection, settings
 from schedsvc.standalone.model import AnyRequest
@@ -103,6 +105,9 @@ class StandaloneSandbox(Sandbox[Request]):
     def remove(self, names: Sequence[str]) -> None:
         self._view.remove(names)
 
+    def fleet_view(self) -> PoolSandbox | HostSandbox:
+        return self._view
+
     def export(self) -> ExportedFleet:
         return self._view.export()
 
@@ -112,10 +117,24 @@ def from_state(state: State, kind: str, environment: Environment) -> StandaloneS
     if kind == "volume":
         return StandaloneSandbox(state, PoolSandbox(policy, state.pool_cache, environment))
     view = HostSandbox(policy, compute.host_cache, environment, default_zone=state.settings.host_zone)
+    members: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for reported in compute.reports.values():
-        servers = {key: Server(s.flavor.id, s.image_properties) for key, s in reported.servers.items()}
-        view.add_servers(reported.host, servers)
+        # A report does not say which zone a server asked for, so a plan keeps it in the one that it is in.
+        zone = aggregates.zone(reported.host, "") or None
+        for key, each in reported.servers.items():
+            flavor, properties = asdict(each.flavor), each.image_properties or None
+            server = Server(each.flavor.id, properties, flavor=flavor, availability_zone=zone)
+            view.add_servers(reported.host, {key: server})
+            if each.group:
+                members[each.group][key] = reported.host.host
+    view.groups = [_group(uuid, hosts_by_server) for uuid, hosts_by_server in members.items()]
     return StandaloneSandbox(state, view)
+
+
+def _group(uuid: str, hosts_by_server: Mapping[str, str]) -> ServerGroup:
+    """Reports lack a group's policy. Return the one that keeps its members together or apart, as they are."""
+    together = len(hosts_by_server) > 1 and len(set(hosts_by_server.values())) == 1
+    return ServerGroup(uuid, "affinity" if together else "anti-affinity", tuple(hosts_by_server))
 
 
 def from_case(case: Case, conf: cfg.ConfigOpts, environment: Environment) -> StandaloneSandbox:

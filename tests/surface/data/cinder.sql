@@ -5,8 +5,10 @@ CREATE TABLE "services" (id INTEGER PRIMARY KEY, created_at, updated_at, deleted
 CREATE TABLE "clusters" (id INTEGER PRIMARY KEY, created_at, updated_at, deleted_at, deleted, name, "binary",
   disabled, frozen);
 CREATE TABLE "volumes" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, project_id, host,
-  cluster_name, availability_zone, status, previous_status, migration_status, size, scheduled_at);
-CREATE TABLE "snapshots" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, status);
+  cluster_name, availability_zone, status, previous_status, migration_status, size, scheduled_at,
+  volume_type_id, replication_status, group_id, consistencygroup_id);
+CREATE TABLE "snapshots" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, status, volume_id);
+CREATE TABLE "volume_attachment" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, volume_id);
 CREATE TABLE "groups" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, status, host,
   cluster_name);
 CREATE TABLE "backups" (id PRIMARY KEY, created_at, updated_at, deleted_at, deleted, status, host,

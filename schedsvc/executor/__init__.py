@@ -1,0 +1,1 @@
+"""Carry out a plan through the compute and volume APIs."""

@@ -1,0 +1,1 @@
+"""Compute hosts and their servers, as the planner sees them."""
