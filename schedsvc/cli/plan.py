@@ -12,6 +12,7 @@ from schedsvc.planner import clouds, goals, maintenance, rebalance
 from schedsvc.planner.cloud import Permissions
 from schedsvc.planner.plan import Plan
 from schedsvc.snapshot import cases
+from schedsvc.store.database import utcnow
 
 _GOALS = {
     "drain": "empty these hosts, backends or pools",
@@ -90,7 +91,8 @@ def run(args: argparse.Namespace) -> int:
     with planning.without_garbage_collection():
         plan = _plan(args)
     if args.output:
-        common.write(args.output, json.dumps(msgspec.to_builtins(plan), indent=1) + "\n")
+        dated = msgspec.structs.replace(plan, made_at=cases.format_time(utcnow()))
+        common.write(args.output, json.dumps(msgspec.to_builtins(dated), indent=1) + "\n")
     if args.json:
         screen.emit(plan)
     else:

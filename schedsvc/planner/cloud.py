@@ -162,6 +162,10 @@ class Cloud(ABC):
         """Let a resident that could not move live move cold, if allowed. Return whether that is new."""
         return False
 
+    def arrival_kind(self, resident: Resident, host: int) -> Hashable:
+        """Return a value that is equal for residents whose order of arrival on the host changes nothing."""
+        return None
+
     def is_locked(self, resident: Resident) -> bool:
         return False
 

@@ -13,6 +13,7 @@ from schedsvc.planner.cloud import Cloud, Resident
 from schedsvc.planner.packing import THOROUGH, Assignment, Effort, Packer
 from schedsvc.planner.plan import Plan
 
+_CONSOLIDATION_STEPS = 1000
 _CONSOLIDATION_EFFORTS = ((Effort(0, 20),), (Effort(0, 60), Effort(2, 30), Effort(6, 30)))
 
 
@@ -60,7 +61,7 @@ def consolidate(cloud: Cloud, max_moves: int | None = None) -> Plan:
     in_use = cloud.usable & np.array([bool(residents) for residents in cloud.on.values()], dtype=np.bool_)
     with cloud.journal.trial():
         packer = Packer(cloud, in_use.copy(), list(cloud.home))
-        packer.max_moves = max_moves
+        packer.max_moves, packer.steps_left = max_moves, _CONSOLIDATION_STEPS + len(cloud.hosts)
         for efforts in _CONSOLIDATION_EFFORTS:
             # The hosts that hold least are the easiest to empty, and the largest are the best to keep.
             sizes = {

@@ -35,18 +35,28 @@ def _make_in_turn(cloud: Cloud, assignments: Sequence[Assignment]) -> list[Assig
     return made
 
 
+def _largest_hardware_first(assignment: Assignment) -> list[float]:
+    shape = assignment.resident.shape
+    return list((-shape.demand).tolist()) if shape.hardware else []
+
+
 def in_order(
     cloud: Cloud, assignments: Sequence[Assignment], optional: Collection[object] = ()
 ) -> list[Assignment]:
     """Return the assignments that can be made, in order, without the `optional` residents that can stay."""
     homes = {each.resident: cloud.home[each.resident] for each in assignments if each.resident in optional}
-    with cloud.journal.trial():
-        made = _make_in_turn(cloud, assignments)
-        could_stay = {resident for resident, home in homes.items() if cloud.with_room(resident.shape)[home]}
+    # Servers with different NUMA topologies arrive in different waves, so equal ones are kept together.
+    grouped = sorted(assignments, key=_largest_hardware_first)
+    for order in (grouped, assignments):
+        with cloud.journal.trial():
+            made = _make_in_turn(cloud, order)
+            could_stay = {each for each, home in homes.items() if cloud.with_room(each.shape)[home]}
+        if len(made) == len(assignments):
+            break
     for assignment in [each for each in reversed(made) if each.resident in could_stay]:
         kept = set(made) - {assignment}
         with cloud.journal.trial():
-            without = _make_in_turn(cloud, [each for each in assignments if each in kept])
+            without = _make_in_turn(cloud, [each for each in order if each in kept])
         if len(without) == len(kept):
             made = without
     return made
@@ -65,7 +75,7 @@ def _locks(cloud: Cloud, assignment: Assignment) -> dict[Hashable, object]:
     if resident.shape.hardware:
         # The cells that Nova gives a server depend on what arrived and left before it.
         locks["hardware", cloud.home[resident]] = "leaving"
-        locks["hardware", host] = resident.shape.hardware
+        locks["hardware", host] = cloud.arrival_kind(resident, host)
     return locks
 
 

@@ -51,6 +51,8 @@ class Plan(Struct):
     stuck: list[Stuck] = []
     kind: Kind | None = None
     service: Literal["compute", "volume"] | None = None
+    made_at: str | None = None
+    """It tells apart plans with the same moves, whose progress must not be confused."""
     summary: str = ""
     hosts: list[HostChange] = []
     """The hosts that the plan changes."""

@@ -1,6 +1,6 @@
 """A cloud of compute hosts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from schedsvc.engine.text import plain
 from schedsvc.planner.cloud import Cloud, Group, Method, Mismatch, Permissions, Reason, Resident, Shape
 from schedsvc.planner.eligibility import EligibleHosts, PreparedFilters, most_that_pass
 from schedsvc.planner.servers import filters, locations, migration_rules
+from schedsvc.planner.servers.hardware import pools_of
 from schedsvc.planner.servers.hardware_usage import HardwareUsage, without_servers
 from schedsvc.planner.servers.locations import DEVICES
 from schedsvc.planner.servers.providers import Providers
@@ -231,6 +232,11 @@ class ServerCloud(Cloud):
             return Reason(
                 "invalid_request", f"Its request cannot be used: {plain(error)}.", "Move it yourself."
             )
+
+    def arrival_kind(self, resident: Resident, host: int) -> Hashable:
+        requested = self._hardware(resident)
+        only_counts = requested and not requested.guest.cells and len(pools_of(self._usage.emptied(host))) < 2
+        return "devices" if only_counts else requested
 
     def is_locked(self, resident: Resident) -> bool:
         return self._servers[resident].locked

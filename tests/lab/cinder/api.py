@@ -29,11 +29,11 @@ def outcome(volume):
 
 class Api:
     def __init__(self, port):
-        self._root = f"http://{HOST}:{port}/v3/{PROJECT}"
+        self.root = f"http://{HOST}:{port}/v3/{PROJECT}"
 
     def __call__(self, method, path, body=None):
         request = urllib.request.Request(
-            f"{self._root}/{path}",
+            f"{self.root}/{path}",
             method=method,
             data=None if body is None else json.dumps(body).encode(),
             headers={

@@ -1,4 +1,4 @@
-"""Run one of the stock scripts beside this file, in Nova's environment."""
+"""Run a script in Nova's environment. A relative path names one beside this file."""
 
 import json
 import os
@@ -12,7 +12,7 @@ def ask_stock(env, script, cases, folder, in_front=""):
     """Return the script's answer to each case. Packages in `in_front` override those of the environment."""
     cases_file, answers = folder / "cases.jsonl", folder / "answers.jsonl"
     cases_file.write_text("".join(json.dumps(case) + "\n" for case in cases))
-    command = [env / "bin/python", Path(__file__).with_name(script), cases_file, answers]
+    command = [env / "bin/python", Path(__file__).parent / script, cases_file, answers]
     variables = {**os.environ, **NO_EVENTLET, "PYTHONPATH": str(in_front)}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

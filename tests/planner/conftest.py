@@ -1,0 +1,1 @@
+from tests.cli.conftest import saved, schedsvc  # noqa: F401
