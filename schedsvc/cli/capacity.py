@@ -40,10 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     planning.add_source(parser)
 
 
-def _amounts(by_resource: Mapping[str, int]) -> str:
-    return screen.amounts({name: amount for name, amount in by_resource.items() if amount}) or "-"
-
-
 def _show_losses(cloud: Cloud, losses: Sequence[Loss], noun: str) -> None:
     residents = f"{cloud.resident_noun}s"
     if not losses:
@@ -61,20 +57,23 @@ def _show_losses(cloud: Cloud, losses: Sequence[Loss], noun: str) -> None:
 
 
 def _show(cloud: Cloud, report: Capacity, size: int) -> None:
-    what = "Flavor" if cloud.kind == "compute" else "Volume type"
-    screen.paragraph(
-        "Room left" + f", for volumes of {size:,} GB" * (cloud.kind == "volume"), style=screen.HEADING
-    )
+    resources = list(dict.fromkeys(name for zone in report.zones for name in zone.free))
+
+    def amounts(by_resource: Mapping[str, int]) -> list[str]:
+        return [f"{by_resource[name]:,}" if by_resource.get(name) else "-" for name in resources]
+
+    what, numbers = "Flavor" if cloud.kind == "compute" else "Volume type", ">" * len(resources)
+    how_many = "servers" if cloud.kind == "compute" else f"volumes of {size:,} GB"
+    screen.paragraph(f"How many more {how_many} fit, and what would then be stranded", style=screen.HEADING)
     rows = [
-        [room.flavor, room.zone, f"{room.fit:,}", _limit(room.runs_out or ""), _amounts(room.stranded)]
+        [room.flavor, room.zone, f"{room.fit:,}", _limit(room.runs_out or ""), *amounts(room.stranded)]
         for room in report.flavors
     ]
-    if rows:
-        screen.table([[what, "Zone", "Fit", "Runs out first", "Stranded after that"], *rows], "<<><<")
-    zones = [
-        [zone.zone, f"{zone.hosts:,}", _amounts(zone.free), _amounts(zone.stranded)] for zone in report.zones
-    ]
-    screen.table([["Zone", f"{cloud.host_noun.title()}s", "Free", "Stranded now"], *zones], "<><<")
+    screen.table([[what, "Zone", "Fit", "Runs out first", *resources], *rows], f"<<><{numbers}")
+    rows = []
+    for zone in report.zones:
+        rows += [[zone.zone, "free", *amounts(zone.free)], ["", "stranded now", *amounts(zone.stranded)]]
+    screen.table([["Zone", "", *resources], *rows], f"<<{numbers}")
     if report.unsafe_hosts is not None:
         _show_losses(cloud, report.unsafe_host_reasons, "host" if cloud.kind == "compute" else "backend")
         if report.failure_domain:
@@ -89,7 +88,7 @@ def _limit(name: str) -> str:
 @common.reporting
 def run(args: argparse.Namespace) -> int:
     with planning.without_garbage_collection():
-        cloud, templates = planning.open_cloud(args, Permissions(evacuating=True))
+        cloud, templates, _ = planning.open_cloud(args, Permissions(evacuating=True))
         asked = dict.fromkeys(planning.template_name(cloud, templates, name) for name in args.flavor)
         names = list(asked) or cloud.templates()
         with screen.progress("Counting", len(names) + len(capacity.by_service(cloud))) as tick:

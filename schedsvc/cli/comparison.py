@@ -21,8 +21,13 @@ def _percent(share: float) -> str:
 
 
 def outcomes(runs: Sequence[Run]) -> Rows:
+    displaced = [
+        ["Displaced, placed again", *(f"{run.displaced.placed:,}" for run in runs)],
+        ["Displaced, refused", *(f"{run.displaced.refused:,}" for run in runs)],
+    ]
     return [
         ["Requests", *_letters(runs)],
+        *(displaced if any(run.displaced.placed or run.displaced.refused for run in runs) else ()),
         ["Placed", *(f"{run.placed:,}" for run in runs)],
         ["Refused", *(f"{run.refused:,}" for run in runs)],
         ["First refusal at", *(f"{run.first_refusal:,}" if run.first_refusal else "-" for run in runs)],

@@ -85,6 +85,7 @@ def _backends() -> list[Simulated]:
         ceph("west2@ceph", "west"),
         compute("east3", "east", 128),
         compute("east4", "east", 96),
+        compute("east5", "east", 48),
         compute("west3", "west", 64),
     ]
 
@@ -156,6 +157,8 @@ def _run_in(folder: Path, url: str) -> None:
             client.update_service_capabilities(backend.topic, backend.host, backend.capabilities(), wait=True)
             print(f"  {backend.host:<12} {_describe(backend)}")
         _send_requests(client, backends)
+        for backend in backends:
+            client.update_service_capabilities(backend.topic, backend.host, backend.capabilities(), wait=True)
 
 
 def _stop_all(reporters: Sequence[Reporter]) -> None:
@@ -177,6 +180,7 @@ def _show_next_steps(kept: Path | None) -> None:
     conf = shlex.quote(str((kept or Path("demo")) / "schedsvc.conf"))
     steps = {
         "Why did a server go where it did?": f"schedsvc explain --config-file {conf} batch",
+        "How much room is left?": f"schedsvc capacity --config-file {conf} --kind compute",
         "What has been refused, by cause?": f"schedsvc explain --config-file {conf}",
         "Would it run on your cloud? (read-only)": "schedsvc check --config-file /etc/cinder/cinder.conf",
         "Compare it with your scheduler (or use schedsvc-nova)": (
@@ -201,6 +205,8 @@ def run(args: argparse.Namespace) -> int:
             _run_in(folder, args.transport_url)
             print("\nWhy was it refused?\n  $ schedsvc explain db-3\n")
             main(["explain", "--config-file", str(folder / "schedsvc.conf"), "db-3"])
+            print("\nHow would east4 be emptied?\n  $ schedsvc plan drain east4 --kind compute\n")
+            main(["plan", "drain", "east4", "--kind=compute", f"--config-file={folder / 'schedsvc.conf'}"])
     except BrokenPipeError:
         raise
     except (ConfigError, OSError) as error:

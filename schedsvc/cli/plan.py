@@ -9,7 +9,7 @@ import msgspec
 
 from schedsvc.cli import common, plan_view, planning, screen
 from schedsvc.planner import clouds, goals, maintenance, rebalance
-from schedsvc.planner.cloud import Permissions
+from schedsvc.planner.cloud import Cloud, Permissions
 from schedsvc.planner.plan import Plan
 from schedsvc.snapshot import cases
 from schedsvc.store.database import utcnow
@@ -64,8 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         _add_options(kind)
 
 
-def _plan(args: argparse.Namespace) -> Plan:
-    cloud, templates = planning.open_cloud(args, Permissions(args.cold, args.locked))
+def _plan(args: argparse.Namespace, cloud: Cloud, templates: planning.Templates) -> Plan:
     match args.goal:
         case "drain":
             return goals.drain(cloud, clouds.hosts_named(cloud, args.hosts), args.max_moves)
@@ -89,7 +88,8 @@ def _plan(args: argparse.Namespace) -> Plan:
 @common.reporting
 def run(args: argparse.Namespace) -> int:
     with planning.without_garbage_collection():
-        plan = _plan(args)
+        cloud, templates, is_standalone = planning.open_cloud(args, Permissions(args.cold, args.locked))
+        plan = _plan(args, cloud, templates)
     if args.output:
         dated = msgspec.structs.replace(plan, made_at=cases.format_time(utcnow()))
         common.write(args.output, json.dumps(msgspec.to_builtins(dated), indent=1) + "\n")
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
         screen.emit(plan)
     else:
         plan_view.show(plan)
-        if plan.waves:
+        if plan.waves and not is_standalone:
             screen.say()
             command = f"schedsvc apply {shlex.quote(args.output)}" if args.output else None
             screen.say(

@@ -5,6 +5,7 @@ import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from schedsvc.cli import common
 from schedsvc.frontends import case_files, offline
@@ -14,6 +15,14 @@ from schedsvc.planner.cloud import Cloud, Permissions
 from schedsvc.snapshot import case_requests
 
 Templates = Mapping[str, Mapping[str, object]]
+
+
+class OpenedCloud(NamedTuple):
+    cloud: Cloud
+    templates: Templates
+    """The flavors or volume types, by name."""
+    is_standalone: bool
+    """A standalone service has no API through which `apply` could move anything."""
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +45,8 @@ def without_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def open_cloud(args: argparse.Namespace, permissions: Permissions) -> tuple[Cloud, Templates]:
-    """Return the cloud, and its flavors or volume types. A live cloud is read through a snapshot too."""
+def open_cloud(args: argparse.Namespace, permissions: Permissions) -> OpenedCloud:
+    """A live cloud is read through a snapshot too, so that both give the same answer."""
     with common.errors_in(args.snapshot):
         if args.snapshot:
             document = case_files.load(args.snapshot, "the snapshot")
@@ -48,8 +57,10 @@ def open_cloud(args: argparse.Namespace, permissions: Permissions) -> tuple[Clou
             document = json.loads(json.dumps(export.only_snapshot(inspector, kinds).as_case()))
             sandbox = offline.sandbox(document)
         templates = case_requests.flavors_or_types(document)
-        del document
-        return clouds.of(sandbox, templates, permissions, getattr(args, "size", None)), templates
+        is_standalone = document.get("origin") == "standalone"
+        del document  # It is the largest object, and nothing needs it any more.
+        cloud = clouds.of(sandbox, templates, permissions, getattr(args, "size", None))
+        return OpenedCloud(cloud, templates, is_standalone)
 
 
 def template_name(cloud: Cloud, templates: Templates, name_or_id: str) -> str:

@@ -30,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeated = partial(parser.add_argument, action="append", default=[], metavar="PATH")
     repeated("--config-file", "--config-dir", dest="conf", help="options that override the snapshot's")
     repeated("--compare", help="run a second time, with these options added")
-    repeated("--without", metavar="HOST", help="omit a host, backend or pool; * and ? match; may be repeated")
+    repeated(
+        "--without",
+        metavar="HOST",
+        help="omit a host, backend or pool, and place what it held; * and ? match",
+    )
     seed_help = "the seed for the order of requests and for random choices"
     parser.add_argument("--seed", type=common.whole(0, 2**32), default=0, metavar="N", help=seed_help)
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained page with plots")
@@ -65,24 +69,24 @@ def _workload(
 def run(args: argparse.Namespace) -> int:
     with common.errors_in(args.snapshot):
         snapshot = dict(case_files.load(args.snapshot, "the snapshot"))
-        case_requests.flavors_or_types(snapshot)  # Validates them.
+        templates = case_requests.flavors_or_types(snapshot)
     items = _workload(args, snapshot, cases.kind_of(snapshot))
     setups = {"A": [], "B": args.compare} if args.compare else {"A": []}
     prepared = []
     for letter, changes in setups.items():
         with common.errors_in(args.snapshot):
             sandbox = offline.sandbox(snapshot, args.conf, changes)
-            simulation.prepare(sandbox, args.without)
+            displaced = simulation.prepare(sandbox, args.without, templates)
         with common.errors_in(args.workload):
             requests = simulation.read_requests(sandbox, items, args.seed)
         files = "".join(f" + {Path(name).name}" for name in (*args.conf, *changes))
-        prepared.append((f"{letter}: the snapshot's options{files}", sandbox, requests))
+        prepared.append((f"{letter}: the snapshot's options{files}", sandbox, requests, displaced))
     order, runs = simulation.arrivals(items, args.seed), []
     with screen.progress("Simulating", len(order) * len(prepared)) as tick:
-        for label, sandbox, requests in prepared:
+        for label, sandbox, requests, displaced in prepared:
             caveats = sandbox.offline_caveats(requests)
             runs.append(simulation.run(label, sandbox, requests, order, tick))
-            runs[-1].caveats = caveats
+            runs[-1].caveats, runs[-1].displaced = caveats, displaced
     without = f", without {', '.join(args.without)}" if args.without else ""
     title = f"{screen.counted(len(order), 'request')} on {screen.counted(len(runs[0].names), runs[0].noun)}"
     title += f" of {Path(args.snapshot).name}{without}"

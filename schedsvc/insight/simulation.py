@@ -55,6 +55,14 @@ class HostResult:
 
 
 @dataclass(frozen=True)
+class Displaced:
+    """What became of the servers or volumes of the hosts that were left out."""
+
+    placed: int = 0
+    refused: int = 0
+
+
+@dataclass(frozen=True)
 class RunView:
     label: str
     filters: list[str]
@@ -67,6 +75,7 @@ class RunView:
     balance_before: Balance | None
     balance: Balance | None
     hosts: list[HostResult]
+    displaced: Displaced
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,7 @@ class Run:
     causes: Counter[str] = field(default_factory=Counter)
     first_refusal: int | None = None
     caveats: list[str] = field(default_factory=list)
+    displaced: Displaced = Displaced()
     samples: list[tuple[int, int, float]] = field(default_factory=list)
     """Points for the plots: requests made, requests refused, and the standard deviation of utilisation."""
 
@@ -119,6 +129,7 @@ class Run:
             Balance.of(self.before),
             Balance.of(self.after),
             hosts,
+            self.displaced,
         )
 
 
@@ -146,8 +157,11 @@ def read_workload(
     return items
 
 
-def prepare(sandbox: Sandbox[R], without: Sequence[str]) -> None:
-    """Remove the hosts that match a pattern in `without`, and derive any inventories that are missing."""
+def prepare(
+    sandbox: Sandbox[R], without: Sequence[str], templates: Mapping[str, Mapping[str, object]]
+) -> Displaced:
+    """Remove the hosts that match a pattern in `without`, and place what they held on the others."""
+    removed: dict[str, None] = {}
     names = {host.name: aliases(host.name) for host in sandbox.host_views()}
     for pattern in without:
         matches = [name for name, forms in names.items() if any(fnmatchcase(form, pattern) for form in forms)]
@@ -156,8 +170,11 @@ def prepare(sandbox: Sandbox[R], without: Sequence[str]) -> None:
             suggestion = f"; did you mean {close}?" if close else ""
             raise CaseError(f"no {sandbox.noun} matches {quoted(pattern)}{suggestion}")
         sandbox.remove(matches)
+        removed.update(dict.fromkeys(matches))
     if isinstance(sandbox, HostSandbox):
         sandbox.assume_inventories()
+    placed = sandbox.fleet_view().place_residents(list(removed), templates)
+    return Displaced(placed.count(True), placed.count(False))
 
 
 def read_requests(sandbox: Sandbox[R], items: Sequence[WorkloadItem], seed: int) -> list[R]:

@@ -113,6 +113,9 @@ class Packer:
         mark = journal.mark()
         if self.cloud.add(resident, host):
             return False
+        if (home := self.cloud.home.get(resident)) in self.cloud.hosts_of[resident]:
+            # This frees what it holds on a sharing provider, for the residents that move after it.
+            self.cloud.remove(resident, home)
         journal.set(self.assigned, resident, (host, next(self._serials)))
         journal.add_to_column(self._assigned_load, host, resident.shape.demand)
         if resident in self.displaced and host in self.displaced.values() and not self._can_be_ordered():

@@ -120,13 +120,7 @@ class VolumeCloud(Cloud):
             label = f"{volume.size} GB of {volume.volume_type}" if volume.volume_type else f"{volume.size} GB"
             shape = self._shapes[key] = Shape(label, np.array([volume.size or 0], dtype=np.float64))
             try:
-                name = volume.volume_type
-                document = {
-                    "size": volume.size,
-                    "volume_type": case_requests.find(self._types, name, "volume type") if name else {},
-                    "availability_zone": volume.availability_zone,
-                    "project_id": volume.project_id,
-                }
+                document = case_requests.of_volume(volume, self._types)
                 self._requests[shape] = self._sandbox.read(document).request
             except (CaseError, InvalidRequest) as error:
                 fix = "Correct its entry in the snapshot, or move it yourself."

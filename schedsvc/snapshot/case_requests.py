@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from schedsvc.compute.query import pci_aliases
 from schedsvc.engine import fields
 from schedsvc.engine.text import plain
 from schedsvc.snapshot import case_keys, cases, client_output
 from schedsvc.snapshot.cases import CaseError
+from schedsvc.snapshot.residents import Server, Volume
 
 SECTION_OF = {"volume": "volume_types", "compute": "flavors"}
 """By kind, the key under which a case lists its volume types or flavors."""
@@ -78,3 +80,37 @@ def server(document: Mapping[str, object]) -> dict[str, object]:
     if "is_bfv" in document:
         request["is_bfv"] = cases.flag(document["is_bfv"], "request.is_bfv")
     return request
+
+
+def hints_of(resident: Server) -> dict[str, list[str]]:
+    hints = resident.scheduler_hints or {}
+    return {key: [value] if isinstance(value, str) else value for key, value in hints.items()}
+
+
+def of_server(
+    resident: Server, flavors: Mapping[str, Mapping[str, object]], in_placement: bool
+) -> dict[str, object]:
+    """Return the server's request in the case format, without its group."""
+    flavor = find(flavors, resident.flavor, "flavor") if isinstance(resident.flavor, str) else resident.flavor
+    groups = pci_aliases.request_groups(resident.pci_requests) if in_placement else []
+    hardware = ("numa_topology", "network_metadata", "pci_requests")
+    return {
+        "flavor": flavor,
+        "image": {"disk_format": resident.disk_format, "properties": dict(resident.image_properties or {})},
+        "project_id": resident.project_id,
+        "availability_zone": resident.availability_zone,
+        "is_bfv": resident.is_bfv,
+        "scheduler_hints": hints_of(resident),
+        "requested_resources": [*(resident.requested_resources or ()), *groups],
+        **{key: value for key in hardware if (value := getattr(resident, key))},
+    }
+
+
+def of_volume(resident: Volume, types: Mapping[str, Mapping[str, object]]) -> dict[str, object]:
+    """Return the request with which the volume would be migrated, in the case format."""
+    return {
+        "size": resident.size,
+        "volume_type": find(types, resident.volume_type, "volume type") if resident.volume_type else {},
+        "availability_zone": resident.availability_zone,
+        "project_id": resident.project_id,
+    }

@@ -152,7 +152,30 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     def place(self, request: ComputeRequest) -> tuple[Record, ComputeRequest]:
         self._placed += 1
-        server = f"(server {self._placed})"
+        return self._place(request, f"(server {self._placed})")
+
+    def place_residents(
+        self, names: Sequence[str], templates: Mapping[str, Mapping[str, object]]
+    ) -> list[bool]:
+        groups = {member: group for group in self.groups for member in group.members}
+        requests = []
+        for name in names:
+            for server_id, server in self.servers.pop(name, {}).items():
+                self.residents[name.partition("/")[0]].pop(server_id, None)
+                if server.flavor:
+                    document = case_requests.of_server(server, templates, self.api.pci_in_placement)
+                    if group := groups.get(server_id):
+                        document["instance_group"] = residents.as_json(group)
+                    requests.append(replace(self.as_stored().read(document), server=server_id))
+        requests.sort(key=lambda request: (-request.flavor.memory_mb, -request.flavor.vcpus))
+        records = (self._place(replace(each, facts=self.facts(each)), each.server)[0] for each in requests)
+        return [record.chosen is not None for record in records]
+
+    def as_stored(self) -> "HostSandbox":
+        """Return a view for reading stored requests, to which nova-api's default zone must not be added."""
+        return replace(self, api=replace(self.api, default_zone=None))
+
+    def _place(self, request: ComputeRequest, server: str) -> tuple[Record, ComputeRequest]:
         choices = self.select(request, [server])
         following = replace(request, seed=request.seed + 1)
         if choices.refusal:

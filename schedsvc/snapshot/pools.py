@@ -100,6 +100,15 @@ class PoolSandbox(Sandbox[TargetedRequest]):
             self.volume_counts[pool.host] += 1
         return record, replace(request, request=replace(volume, seed=volume.seed + 1))
 
+    def place_residents(
+        self, names: Sequence[str], templates: Mapping[str, Mapping[str, object]]
+    ) -> list[bool]:
+        removed = set(names)
+        held = [volume for volume in self.volumes.values() if volume.host in removed and volume.size]
+        held.sort(key=lambda volume: volume.size or 0, reverse=True)
+        requests = (self.read(case_requests.of_volume(volume, templates)) for volume in held)
+        return [self.place(request)[0].chosen is not None for request in requests]
+
     def caveats(self, request: TargetedRequest) -> list[str]:
         volume, pools, notes = request.request, self.pool_cache.fleet.hosts(), []
         unfiltered = volume.availability_zones and "AvailabilityZoneFilter" not in dict(self.policy.filters)

@@ -134,6 +134,12 @@ class FleetView(ABC):
         """Return the view that holds the hosts, without any scheduler driver around it."""
         return self
 
+    def place_residents(
+        self, names: Sequence[str], templates: Mapping[str, Mapping[str, object]]
+    ) -> list[bool]:
+        """Place what these removed hosts held, largest first. Return for each whether it found a host."""
+        return []
+
     def load_residents(self, flavors_or_types: Mapping[str, Mapping[str, object]]) -> list[str]:
         """Fetch the servers or volumes for `export`, if the fleet is live. Return what could not be read."""
         return []

@@ -53,7 +53,8 @@ def test_a_backend_is_emptied_through_a_kill_and_a_failed_migration(cloud, sched
     stuck = {each["id"]: each["code"] for each in result.json["stuck"]}
     assert stuck == {pinned["id"]: "capability_mismatch", volumes[0]["id"]: "has_snapshots"}
     assert schedsvc("capacity", *conf, "--json").json["unsafe_hosts"] == ["lab@thick"]
-    assert schedsvc("snapshot", *conf, "-o", path := tmp_path / "cloud.json").status == 0
+    path = tmp_path / "cloud.json"
+    assert schedsvc("snapshot", *conf, "-o", path).status == 0
     assert schedsvc("plan", "drain", "lab@thick", "--snapshot", path, "--json").json == result.json
 
     cloud.delete([pinned])

@@ -71,7 +71,8 @@ def test_a_snapshot_has_each_servers_request_and_plans_as_the_live_cloud_does(
         "POST", f"/flavors/{changed}/os-extra_specs", {"extra_specs": {"trait:CUSTOM_NONE": "required"}}
     )
 
-    assert ask("snapshot", "-o", path := tmp_path / "cloud.json").status == 0
+    path = tmp_path / "cloud.json"
+    assert ask("snapshot", "-o", path).status == 0
     snapshot = json.loads(path.read_text())
     (entry,) = (each for each in snapshot["hosts"] if each["host"] == "compute1")
     servers = {server["uuid"]: server for server in entry["instances"]}
@@ -156,9 +157,10 @@ def test_hosts_are_serviced_in_waves_while_boots_arrive(tenant, ask, plan, tmp_p
         "import sys, sqlalchemy as sa\n"
         f"db = sa.create_engine({cloud.db['cell1']!r}).connect()\n"
         "for name in sys.argv[1:]:\n"
-        "    on = {'name': name}\n"
-        "    assert not db.execute(sa.text('SELECT 1 FROM instances WHERE host = :name AND NOT deleted'), on).all()\n"
-        "    assert db.scalar(sa.text('SELECT disabled FROM services WHERE host = :name AND NOT deleted'), on)\n"
+        "    def count(table, condition):\n"
+        "        query = f'SELECT COUNT(*) FROM {table} WHERE host = :name AND NOT deleted AND {condition}'\n"
+        "        return db.scalar(sa.text(query), {'name': name})\n"
+        "    assert (count('instances', 'TRUE'), count('services', 'disabled')) == (0, 1)\n"
         f"    print(name, file=open({str(serviced)!r}, 'a'))\n"
     )
     hook = ("--yes", "--run", f"{sys.executable} {script}")

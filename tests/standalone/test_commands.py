@@ -32,7 +32,8 @@ def demo(*args):
 
 
 def check_demo(output):
-    assert output.count(" -> ") == 7
+    assert output.partition("Why was it")[0].count(" -> ") == 7
+    assert "Wave 1 empties east4" in output
     assert "NoValidHost: full for now (not enough space)" in output
     before, after = re.split(r"When: .*\nRequest: .*\n", output.strip())
     assert before in MANUAL

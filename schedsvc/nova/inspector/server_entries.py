@@ -104,6 +104,8 @@ def _valid_properties(stored: Mapping[str, str]) -> dict[str, object] | None:
 def to_server(
     rows: ServerRows, stored_spec: str | None, flavors: Mapping[str, Mapping[str, object]]
 ) -> Server:
+    if rows.instance["hidden"]:  # The second row of a server that is moving between cells.
+        return Server(rows.instance["instance_type_id"])
     if stored_spec is None or rows.extra is None:
         raise LookupError("it has no row in request_specs or in instance_extra")
     instance, spec = rows.instance, OBJECTS.fields(json.loads(stored_spec))

@@ -25,7 +25,7 @@ _PREFIX = "image_"
 # These identify a tenant's keys and commands, and are left out of a file that may be passed on.
 _PRIVATE = ("img_signature", "os_command_line", "os_admin_user", "hw_ephemeral_encryption_secret_uuid")
 _IMAGE_KEYS = sorted(_PREFIX + name for name in image_properties.NAMES if not name.startswith(_PRIVATE))
-_COLUMNS = "id uuid host node instance_type_id project_id vm_state task_state power_state locked"
+_COLUMNS = "id uuid host node instance_type_id project_id vm_state task_state power_state locked hidden"
 
 
 @dataclass

@@ -16,7 +16,7 @@ from schedsvc.compute.request import ComputeFacts, ComputeRequest
 from schedsvc.compute.request import Group as RequestedGroup
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.fleet import Floats, Mask, Rows
-from schedsvc.engine.text import plain
+from schedsvc.engine.text import plain, quoted
 from schedsvc.planner.cloud import Cloud, Group, Method, Mismatch, Permissions, Reason, Resident, Shape
 from schedsvc.planner.eligibility import EligibleHosts, PreparedFilters, most_that_pass
 from schedsvc.planner.servers import filters, locations, migration_rules
@@ -24,7 +24,8 @@ from schedsvc.planner.servers.hardware import pools_of
 from schedsvc.planner.servers.hardware_usage import HardwareUsage, without_servers
 from schedsvc.planner.servers.locations import DEVICES
 from schedsvc.planner.servers.providers import Providers
-from schedsvc.planner.servers.requests import RELATIVE_HINTS, SharedRequest, SharedRequests, hints_of
+from schedsvc.planner.servers.requests import RELATIVE_HINTS, SharedRequest, SharedRequests
+from schedsvc.snapshot.case_requests import hints_of
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.residents import Server
@@ -90,6 +91,10 @@ class ServerCloud(Cloud):
         self, sandbox: HostSandbox, flavors: Mapping[str, Mapping[str, object]], permissions: Permissions
     ) -> None:
         self._sandbox, self._flavors, self._permissions = sandbox, flavors, permissions
+        if not flavors:
+            # A standalone service keeps no list of flavors, so those of its servers stand in.
+            own = (each.flavor for listed in sandbox.servers.values() for each in listed.values())
+            self._flavors = flavors = {str(each.get("name")): each for each in own if isinstance(each, dict)}
         self._reported = hosts = sandbox.all_hosts()
         inventories = locations.inventories(sandbox)
         resources, capacity, used = locations.totals(hosts, inventories)
@@ -102,7 +107,7 @@ class ServerCloud(Cloud):
         self._request_of: dict[Shape, SharedRequest] = {}
         self._servers: dict[Resident, Server] = {}
         self._unusable_requests: dict[Shape, Reason] = {}
-        self._by_id: dict[str, Resident] = {}
+        self._by_id: dict[str, tuple[Resident, ...]] = {}
         self._limits: dict[str, int] = {}
         self._read_residents()
 
@@ -134,21 +139,32 @@ class ServerCloud(Cloud):
             listed = self._sandbox.servers.get(host.name, {})
             residents = [self._resident(server_id, server) for server_id, server in listed.items()]
             self._populate(index, residents)
-            self._by_id.update({resident.id: resident for resident in residents})
+            for resident in residents:
+                self._add_to_index(resident)
             if DEVICES in self._row:
                 self.capacity[self._row[DEVICES], index] += sum(
                     r.shape.demand[self._row[DEVICES]] for r in residents
                 )
         for entry in self._sandbox.groups:
-            group = Group(
-                entry.uuid, entry.policy, [self._by_id[m] for m in entry.members if m in self._by_id]
-            )
+            group = Group(entry.uuid, entry.policy, self._with_ids(entry.members))
             self._limits[group.uuid] = (entry.rules or {}).get("max_server_per_host", 1)
             for member in group.members:
                 member.group = group
         has_servers = self._servers or any(host.num_instances for host in self._reported)
         if has_servers and not any(server.flavor for server in self._servers.values()):
             self.missing = "the flavor, zone and status of the servers under each host's `instances`"
+
+    def _add_to_index(self, resident: Resident) -> None:
+        """A server that is moving is also listed on its destination, but without a flavor."""
+        others = self._by_id.get(resident.id, ())
+        for other in others:
+            if self._servers[other].flavor and self._servers[resident].flavor:
+                first, second = (plain(self.hosts[self.home[each]].name) for each in (other, resident))
+                raise CaseError(f"the server {quoted(resident.id)} is listed on both {first} and {second}")
+        self._by_id[resident.id] = (*others, resident)
+
+    def _with_ids(self, ids: Sequence[str]) -> list[Resident]:
+        return [resident for server_id in dict.fromkeys(ids) for resident in self._by_id.get(server_id, ())]
 
     def _resident(self, server_id: str, server: Server, is_new: bool = False) -> Resident:
         try:
@@ -291,8 +307,9 @@ class ServerCloud(Cloud):
         if is_common and shape in self._prepared:
             return self._prepared[shape]
         server, request = self._servers[resident], self._request_of[shape].request
-        peers = [*(group.members if group else ()), *filter(None, map(self._by_id.get, resident.hinted))]
-        whereabouts = {peer.id: {self.hosts[host].service for host in self.hosts_of[peer]} for peer in peers}
+        whereabouts: dict[str, set[str]] = {}
+        for peer in (*(group.members if group else ()), *self._with_ids(resident.hinted)):
+            whereabouts.setdefault(peer.id, set()).update(self.hosts[at].service for at in self.hosts_of[peer])
         request = replace(request, offer=self._offer, facts=ComputeFacts(whereabouts, self._flavor_ids))
         if is_common:
             return self._prepared.setdefault(shape, PreparedFilters(self._policy, request))

@@ -8,7 +8,6 @@ import msgspec
 from schedsvc.compute.filters.aggregate import TENANT_KEY
 from schedsvc.compute.hardware import hardware_request
 from schedsvc.compute.numa.fit import HardwareRequest
-from schedsvc.compute.query import pci_aliases
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.request import ComputeFacts, ComputeRequest
 from schedsvc.snapshot import case_requests, inventory
@@ -28,39 +27,9 @@ class SharedRequest:
     hardware: HardwareRequest | None
 
 
-def hints_of(server: Server) -> dict[str, list[str]]:
-    hints = server.scheduler_hints or {}
-    return {key: [value] if isinstance(value, str) else value for key, value in hints.items()}
-
-
-def request_document(
-    server: Server, flavors: Mapping[str, Mapping[str, object]], in_placement: bool
-) -> dict[str, object]:
-    """Return the server's request in the case format, without its group."""
-    flavor = (
-        case_requests.find(flavors, server.flavor, "flavor")
-        if isinstance(server.flavor, str)
-        else server.flavor
-    )
-    groups = pci_aliases.request_groups(server.pci_requests) if in_placement else []
-    hardware = ("numa_topology", "network_metadata", "pci_requests")
-    return {
-        "flavor": flavor,
-        "image": {"disk_format": server.disk_format, "properties": dict(server.image_properties or {})},
-        "project_id": server.project_id,
-        "availability_zone": server.availability_zone,
-        "is_bfv": server.is_bfv,
-        "scheduler_hints": hints_of(server),
-        "requested_resources": [*(server.requested_resources or ()), *groups],
-        **{key: value for key in hardware if (value := getattr(server, key))},
-    }
-
-
 class SharedRequests:
     def __init__(self, sandbox: HostSandbox, flavors: Mapping[str, Mapping[str, object]]) -> None:
         self._sandbox, self._flavors = sandbox, flavors
-        # A request that is stored already has its zone, so nova-api's default must not be added.
-        self._as_stored = replace(sandbox, api=replace(sandbox.api, default_zone=None))
         self._by_key: dict[Hashable, SharedRequest] = {}
         self._classes = {name for each in sandbox.inventories.by_host.values() for name in each.resources}
         aggregates = sandbox.context.aggregates
@@ -97,8 +66,10 @@ class SharedRequests:
         return self._by_key[key]
 
     def _build(self, server: Server, is_new: bool) -> SharedRequest:
-        sandbox = self._sandbox if is_new else self._as_stored
-        request = sandbox.read_as_api(request_document(server, self._flavors, sandbox.api.pci_in_placement))
+        sandbox = self._sandbox if is_new else self._sandbox.as_stored()
+        request = sandbox.read_as_api(
+            case_requests.of_server(server, self._flavors, sandbox.api.pci_in_placement)
+        )
         offer = inventory.build_queries(request, sandbox.context, sandbox.switches)
         # Dedicated CPUs have a second query, for clouds whose hosts do not report PCPU.
         queries = offer.queries[-1:] if "PCPU" not in self._classes else offer.queries[:1]
