@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Floats, Mask, Rows
+from schedsvc.engine.text import plain
 from schedsvc.planner.journal import Journal
 
 UNLIMITED = 1e15
@@ -38,6 +39,11 @@ class Reason:
     code: str
     reason: str
     fix: str
+
+
+def invalid_request(error: Exception) -> Reason:
+    fix = "Correct its entry in the snapshot, or move it yourself."
+    return Reason("invalid_request", f"Its request cannot be used: {plain(error)}.", fix)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +82,8 @@ class Shape:
 class Group:
     uuid: str
     policy: str
-    members: list[Resident] = field(default_factory=list)
+    members: list[Resident]
+    max_per_host: int
 
 
 @dataclass(eq=False, slots=True)
@@ -90,10 +97,13 @@ class Resident:
     """The servers that its `same_host` and `different_host` hints name."""
 
     @property
+    def has_hard_policy(self) -> bool:
+        return self.group is not None and not self.group.policy.startswith("soft")
+
+    @property
     def is_plain(self) -> bool:
         """Whether only the amount of free capacity decides when it can move."""
-        has_hard_policy = self.group is not None and not self.group.policy.startswith("soft")
-        return not (self.shape.hardware or self.hinted or has_hard_policy)
+        return not (self.shape.hardware or self.hinted or self.has_hard_policy)
 
 
 @dataclass(frozen=True, slots=True)

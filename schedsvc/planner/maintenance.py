@@ -99,7 +99,9 @@ def _list_stuck(cloud: Cloud, builder: PlanBuilder, host: int, is_over_limit: bo
     """List the residents that keep a host from being emptied, once as many as possible have been placed."""
     residents, targets = cloud.on[host], cloud.usable & (np.arange(len(cloud.hosts)) != host)
     with cloud.journal.trial():
-        left = [] if is_over_limit else Packer(cloud, targets, residents).place_all(residents)
+        left = [resident for resident in residents if cloud.pinned(resident)]
+        if not (left or is_over_limit):
+            left = Packer(cloud, targets, residents).place_all(residents)
         for resident in left:
             builder.add_stuck(resident, reasons.why_stuck(cloud, resident, targets))
     for resident in () if left else residents:

@@ -10,7 +10,17 @@ import numpy as np
 from schedsvc.engine.contracts import InvalidRequest, Rejection
 from schedsvc.engine.fleet import Fleet, Floats, Mask, Rows
 from schedsvc.engine.text import plain
-from schedsvc.planner.cloud import UNLIMITED, Cloud, Location, Method, Permissions, Reason, Resident, Shape
+from schedsvc.planner.cloud import (
+    UNLIMITED,
+    Cloud,
+    Location,
+    Method,
+    Permissions,
+    Reason,
+    Resident,
+    Shape,
+    invalid_request,
+)
 from schedsvc.planner.eligibility import EligibleHosts, PreparedFilters, most_that_pass, nearest_miss
 from schedsvc.snapshot import case_requests
 from schedsvc.snapshot.cases import CaseError
@@ -123,10 +133,7 @@ class VolumeCloud(Cloud):
                 document = case_requests.of_volume(volume, self._types)
                 self._requests[shape] = self._sandbox.read(document).request
             except (CaseError, InvalidRequest) as error:
-                fix = "Correct its entry in the snapshot, or move it yourself."
-                self._requests[shape] = Reason(
-                    "invalid_request", f"Its request cannot be used: {plain(error)}.", fix
-                )
+                self._requests[shape] = invalid_request(error)
         return self._shapes[key]
 
     def _request(self, shape: Shape) -> VolumeRequest:

@@ -47,6 +47,8 @@ class HardwareUsage:
     def emptied(self, host: int) -> Hardware:
         """Return the hardware without servers. Equal hosts share one object, and so its cached fits."""
         reported = hardware_of(self._hosts[host])
+        if not (any(reported.columns) or self._users[host]):
+            return reported
         devices = tuple(
             pool
             for server, requested in self._users[host].values()

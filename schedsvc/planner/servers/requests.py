@@ -26,6 +26,10 @@ class SharedRequest:
     amounts: Mapping[str, int]
     hardware: HardwareRequest | None
 
+    @property
+    def devices(self) -> int:
+        return sum(device.count for device in self.hardware.devices) if self.hardware else 0
+
 
 class SharedRequests:
     def __init__(self, sandbox: HostSandbox, flavors: Mapping[str, Mapping[str, object]]) -> None:
