@@ -11,7 +11,8 @@ from schedsvc.compute.host_cache import HostCache
 from schedsvc.compute.request import ComputeRequest, Flavor
 from schedsvc.compute.selector import HostSelector
 from schedsvc.engine.policy import Policy
-from tests.docs.pages import code_blocks
+from schedsvc.executor import plans
+from tests.docs.pages import ROOT, code_blocks
 
 SERVERS = """
 [DEFAULT]
@@ -43,6 +44,20 @@ def test_decide_and_simulate_print_what_the_manual_shows(capsys, tmp_path, monke
     for command, _, shown in (decided.partition("\n"), simulated.partition("\n")):
         main(command.split()[2:])
         assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize("page", ["capacity", "draining"])
+def test_capacity_and_plan_print_what_the_manual_shows(capsys, monkeypatch, page):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("COLUMNS", "80")
+    (example,) = code_blocks(f"docs/operate/{page}.md", "console")
+    command, _, shown = example.partition("\n")
+    assert (main(command.split()[2:]), capsys.readouterr().out) == (0, shown)
+
+
+def test_the_smallest_plan_is_complete():
+    (plan,) = code_blocks("docs/reference/plan-format.md", "json")
+    assert plans.read(json.loads(plan)).kind == "drain"
 
 
 def test_the_smallest_case_is_complete(capsys, tmp_path):
