@@ -24,7 +24,8 @@ class Handler(socketserver.BaseRequestHandler):
                         return
                     sent += data if source is self.request else b""
                     peer[source].sendall(data)
-                    is_request_body = source is self.request and data.startswith(b'{"')
+                    # A body may come in one read with its headers, so only its end is certain.
+                    is_request_body = source is self.request and data.endswith(b"}")
                     if relay.mode == "drop after a write" and is_request_body:
                         relay.mode = "drop"
                         # Keep the far side open until it has done the write and begun to answer.
