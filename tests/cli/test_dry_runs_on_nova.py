@@ -39,11 +39,13 @@ def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
 
     def break_cell2(only=None):
         def reading(cell, work):
-            return read(cell, fail if cell.name == "cell2" and only in (None, work) else work)
+            return read(
+                cell, fail if cell.name == "cell2" and only in (None, getattr(work, "func", work)) else work
+            )
 
         monkeypatch.setattr(Cell, "_read", reading)
 
-    break_cell2(only=servers._of_cell)
+    break_cell2(only=servers._page)
     refused = schedsvc(*argv)
     assert (refused.status, path.exists()) == (2, False)
     assert "cannot read the database of cell cell2" in refused.err

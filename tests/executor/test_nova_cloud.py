@@ -178,3 +178,19 @@ def test_hosts_are_serviced_in_waves_while_boots_arrive(tenant, ask, plan, tmp_p
     audit.check(cloud)
     assert Apply(plan, cloud.login, *hook).finish()[0] == 0
     assert sorted(serviced.read_text().split()) == CELL1
+
+
+def test_a_disabled_cell_has_no_room_but_keeps_its_servers(tenant, ask):
+    server, switch = (
+        tenant.boot(host="compute4"),
+        "UPDATE cell_mappings SET disabled = :off WHERE name = 'cell2'",
+    )
+    before = ask("capacity", "--flavor", tenant.small, "--json").json["zones"]
+    sql(tenant.cloud.db["api"], switch, off=1)
+    try:
+        after = ask("capacity", "--flavor", tenant.small, "--json").json["zones"]
+        stuck = ask("plan", "drain", "compute4", "--json").json["stuck"]
+    finally:
+        sql(tenant.cloud.db["api"], switch, off=0)
+    assert (before[0]["hosts"], after[0]["hosts"]) == (4, 3)
+    assert [(each["id"], each["code"]) for each in stuck] == [(server["id"], "in_another_cell")]

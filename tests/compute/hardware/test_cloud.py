@@ -7,12 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from schedsvc.cli.main import main
+from schedsvc.planner import capacity
 from tests.compute.hardware.objects import GIB, HUGE_KB, cell, pages, topology
 from tests.lab.basics import write_ini
 from tests.lab.databases import sql
 from tests.lab.nova.cloud import FILTERS
 from tests.lab.nova.services import Api
 from tests.lab.nova.tenant import Tenant, host, unique
+from tests.planner.planning import cloud_of, drain
 
 CARD = {"vendor_id": "8086", "product_id": "1520"}
 PCI = {
@@ -127,3 +130,37 @@ def test_pci_servers_boot_on_the_only_host_that_fits(cloud, predict, in_placemen
             "0000:01:00.0",
             "0000:02:00.0",
         ]
+
+
+@pytest.mark.parametrize(
+    ("specs", "in_placement", "fit", "stuck"),
+    [
+        ({**PINNED, "hw:mem_page_size": "2MB"}, False, 2, "not_enough_pages"),
+        (
+            {"pci_passthrough:alias": "card:1", **PINNED, "hw:pci_numa_affinity_policy": "required"},
+            True,
+            1,
+            "pci_device",
+        ),
+    ],
+)
+def test_a_plan_frees_the_cells_and_devices_that_nova_gave_a_server(
+    cloud, tmp_path, specs, in_placement, fit, stuck
+):
+    cloud.start_api(api := {"pci": PCI, "filter_scheduler": {"pci_in_placement": in_placement}})
+    files = [
+        f"--config-file={path}" for path in (cloud.scheduler_conf, write_ini(tmp_path / "api.conf", api))
+    ]
+    with Tenant(cloud) as tenant:
+        servers = tenant.boot_many(fit, flavorRef=tenant.flavor(specs, vcpus=2, ram=GIB))
+        assert main(["snapshot", *files, "-o", str(tmp_path / "cloud.json")]) == 0
+    snapshot, flavor = (
+        json.loads((tmp_path / "cloud.json").read_text()),
+        servers[0]["flavor"]["original_name"],
+    )
+    assert [each.code for each in drain(snapshot, host(servers[0])).stuck] == [stuck] * fit
+    planned = cloud_of(snapshot)
+    assert [room.fit for room in capacity.report(planned, [flavor]).flavors] == [0]
+    for resident, home in planned.home.items():
+        planned.remove(resident, home)
+    assert [room.fit for room in capacity.report(planned, [flavor]).flavors] == [fit]
