@@ -28,6 +28,7 @@ from schedsvc.rpc.messages import Message, Outgoing
 from schedsvc.service import metrics
 from schedsvc.service.frontend import Frontend
 from schedsvc.service.operation import BaseOperation, Operation
+from schedsvc.service.plugin_state import Policies
 from schedsvc.service.process import Process
 from schedsvc.service.threads import every
 from schedsvc.store import database
@@ -52,6 +53,9 @@ class CinderFrontend(Frontend[Cycle]):
         self.state = State(conf, first_settings, self.engine, self._publisher)
         self.ledger = self.state.ledger
         self._nova = compute_for(conf, first_settings.policy)
+
+    def policies(self) -> Policies:
+        return {"volume": self.state.settings.policy}
 
     def log_settings(self) -> None:
         policy = self.state.settings.policy

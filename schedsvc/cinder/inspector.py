@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from oslo_config import cfg
 
 from schedsvc.cinder import options, settings, wire
-from schedsvc.cinder.db import lookups, residents, tables, versions
+from schedsvc.cinder.db import history, lookups, residents, tables, versions
 from schedsvc.cinder.db.services import ServiceCache
 from schedsvc.cinder.nova_client import compute_for
 from schedsvc.cinder.state import GIGABYTES
@@ -24,6 +24,7 @@ from schedsvc.insight.check import rollback
 from schedsvc.insight.check.findings import Finding, as_warnings
 from schedsvc.insight.inspector import Inspector, NameSearch, has_schedsvc_tables, live_environment
 from schedsvc.service.process import Process
+from schedsvc.snapshot.history import Row
 from schedsvc.snapshot.pools import PoolSandbox
 from schedsvc.snapshot.residents import Volume
 from schedsvc.snapshot.summaries import ZONES_SPEC
@@ -121,6 +122,11 @@ class CinderInspector(Inspector):
         if not (zone or fields.mapping(volume_type["extra_specs"], "extra_specs").get(ZONES_SPEC)):
             zone = conf.default_availability_zone or conf.storage_availability_zone
         return {**request, "volume_type": volume_type, "availability_zone": zone}
+
+    def history(self) -> Iterator[Row]:
+        with self.connection() as db:
+            self.require_own_table(db)
+        return history.read(self.engine)
 
     def name_searches(self, name: str) -> list[NameSearch]:
         def search(table: str) -> list[str]:

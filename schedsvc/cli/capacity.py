@@ -88,7 +88,7 @@ def _limit(name: str) -> str:
 @common.reporting
 def run(args: argparse.Namespace) -> int:
     with planning.without_garbage_collection():
-        cloud, templates, _ = planning.open_cloud(args, Permissions(evacuating=True))
+        cloud, templates, *_ = planning.open_cloud(args, Permissions(evacuating=True))
         asked = dict.fromkeys(planning.template_name(cloud, templates, name) for name in args.flavor)
         names = list(asked) or cloud.templates()
         with screen.progress("Counting", len(names) + len(capacity.by_service(cloud))) as tick:

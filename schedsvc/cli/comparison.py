@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple
 
+from schedsvc.cli import screen
+from schedsvc.insight.history_result import HistoryResult
 from schedsvc.insight.simulation import Balance, Run
 
 Rows = list[list[str]]
@@ -20,6 +22,40 @@ def _percent(share: float) -> str:
     return "-" if math.isnan(share) else f"{share:.1%}"
 
 
+def _histories(runs: Sequence[Run]) -> list[HistoryResult]:
+    return [run.history for run in runs if run.history]
+
+
+def _refused_amounts(runs: Sequence[Run]) -> Rows:
+    results = _histories(runs)
+    shares = [screen.percent(result.refused_share) for result in results]
+    return [[f"Share of {results[0].unit} refused", *shares]] if results else []
+
+
+def over_time(runs: Sequence[Run]) -> Rows:
+    results, noun = _histories(runs), runs[0].noun
+    return [
+        ["Over the history", *_letters(runs)],
+        ["Peak utilisation", *(_percent(result.peak_utilisation) for result in results)],
+        [f"Stranded {results[0].unit}, mean", *(_percent(result.mean_stranded) for result in results)],
+        [f"Empty {noun}s, mean", *(f"{result.mean_empty_hosts:,.1f}" for result in results)],
+        [f"Most builds at once on a {noun}", *(f"{result.most_builds_at_once:,}" for result in results)],
+    ]
+
+
+def flavors(runs: Sequence[Run]) -> Rows:
+    """Tabulate the flavors or volume types of which a history had most refused."""
+    results = _histories(runs)
+    refused = [Counter({each.flavor: each.refused for each in result.flavors}) for result in results]
+    requested = {each.flavor: each.requested for result in results for each in result.flavors}
+    rows = [
+        [name, f"{requested[name]:,}", *(f"{counts[name]:,}" for counts in refused)]
+        for name, _ in sum(refused, Counter[str]()).most_common(_MAX_CAUSES)
+    ]
+    heading = "Refused, by flavor" if runs[0].noun == "host" else "Refused, by type"
+    return [[heading, "Requested", *_letters(runs)], *rows]
+
+
 def outcomes(runs: Sequence[Run]) -> Rows:
     displaced = [
         ["Displaced, placed again", *(f"{run.displaced.placed:,}" for run in runs)],
@@ -30,6 +66,7 @@ def outcomes(runs: Sequence[Run]) -> Rows:
         *(displaced if any(run.displaced.placed or run.displaced.refused for run in runs) else ()),
         ["Placed", *(f"{run.placed:,}" for run in runs)],
         ["Refused", *(f"{run.refused:,}" for run in runs)],
+        *_refused_amounts(runs),
         ["First refusal at", *(f"{run.first_refusal:,}" if run.first_refusal else "-" for run in runs)],
         [f"{runs[0].noun.capitalize()}s used", *(f"{len(run.by_host):,}" for run in runs)],
     ]

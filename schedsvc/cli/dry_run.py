@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from schedsvc.cli import common, decision_view, screen
+from schedsvc.cli.main import complain
 from schedsvc.engine.entry import Entry
 from schedsvc.insight import dry_run
 from schedsvc.insight.inspector import Inspector
@@ -73,6 +74,8 @@ def run(args: argparse.Namespace) -> int:
     inspector = common.open_cloud(args)
     document = _request(inspector, kind := common.require_kind(inspector, kind or "compute"), args)
     sandbox = inspector.sandbox(kind)
+    for warning in inspector.prepare_plugins(sandbox):
+        complain(warning)
     request = sandbox.with_lookups(sandbox.read(document))
     if not args.like:
         sandbox.require_zone(request)

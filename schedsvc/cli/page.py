@@ -16,6 +16,7 @@ _WIDTH, _HEIGHT = 480, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 460, 12, 234  # The edges of the plot area.
 _MAX_STEPS = 400
 _MAX_HOSTS = 50
+_TIME_UNITS = ((86400, "Days"), (3600, "Hours"), (60, "Minutes"), (1, "Seconds"))
 
 _Lines = Mapping[str, Sequence[tuple[float, float]]]
 
@@ -67,6 +68,30 @@ def _printable(value: object) -> object:
     return value if hasattr(value, "__html__") else plain(value, 1000)
 
 
+def _over_time(runs: Sequence[Run]) -> dict[str, object]:
+    """Return the plots of a replay, and the title of their time axis."""
+    timelines = {run.label[0]: run.history.timeline for run in runs if run.history}
+    if not timelines:
+        return {}
+    first, last = (timelines["A"][index].at for index in (0, -1))
+    size, unit = next((pair for pair in _TIME_UNITS if last - first >= 3 * pair[0]), _TIME_UNITS[-1])
+
+    def plot(figure: str, as_percent: bool) -> _Plot | None:
+        lines = {
+            letter: [((point.at - first) / size, getattr(point, figure)) for point in points]
+            for letter, points in timelines.items()
+        }
+        return _plot(lines, as_percent)
+
+    return {
+        "axis": f"{unit} since the first request",
+        "refused": plot("refused", as_percent=False) if any(run.refused for run in runs) else None,
+        "utilisation": plot("utilisation", as_percent=True),
+        "stranded": plot("stranded", as_percent=True),
+        "empty": plot("empty_hosts", as_percent=False),
+    }
+
+
 def render(title: str, runs: Sequence[Run]) -> str:
     by_letter = {run.label[0]: run for run in runs}
     refused = {letter: [(x, y) for x, y, _ in run.samples] for letter, run in by_letter.items()}
@@ -81,6 +106,7 @@ def render(title: str, runs: Sequence[Run]) -> str:
         noun=runs[0].noun,
         tables=comparison,
         max_hosts=_MAX_HOSTS,
+        over_time=_over_time(runs),
         refused=_plot(refused, as_percent=False) if any(run.refused for run in runs) else None,
         utilisation=_plot({"Before": _staircase(runs[0].before), **after}, as_percent=True),
         imbalance=_plot(imbalance, as_percent=True),

@@ -9,7 +9,7 @@ import msgspec
 
 from schedsvc.cli import common, plan_view, planning, screen
 from schedsvc.planner import clouds, goals, maintenance, rebalance
-from schedsvc.planner.cloud import Cloud, Permissions
+from schedsvc.planner.cloud import Permissions
 from schedsvc.planner.plan import Plan
 from schedsvc.snapshot import cases
 from schedsvc.store.database import utcnow
@@ -54,6 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="take at most this many hosts out of service at once",
     )
+    kinds["rebalance"].add_argument(
+        "--by",
+        choices=("allocation", "load"),
+        default="allocation",
+        help="even out what is allocated (the default), or the load that Prometheus measures",
+    )
     room = kinds["make-room"].add_argument
     room("--flavor", "--type", "--volume-type", required=True, metavar="NAME", help="by name or id")
     room("--count", type=common.COUNT, default=1, metavar="N", help="how many must fit (default: 1)")
@@ -64,7 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         _add_options(kind)
 
 
-def _plan(args: argparse.Namespace, cloud: Cloud, templates: planning.Templates) -> Plan:
+def _plan(args: argparse.Namespace, opened: planning.OpenedCloud) -> Plan:
+    cloud, templates = opened.cloud, opened.templates
     match args.goal:
         case "drain":
             return goals.drain(cloud, clouds.hosts_named(cloud, args.hosts), args.max_moves)
@@ -72,7 +79,8 @@ def _plan(args: argparse.Namespace, cloud: Cloud, templates: planning.Templates)
             hosts = clouds.hosts_named(cloud, args.hosts) or range(len(cloud.hosts))
             return maintenance.plan(cloud, hosts, args.max_moves, args.max_hosts)
         case "rebalance":
-            return rebalance.plan(cloud, args.max_moves)
+            levels = planning.measured_levels(opened) if args.by == "load" else None
+            return rebalance.plan(cloud, args.max_moves, levels)
         case "consolidate":
             return goals.consolidate(cloud, args.max_moves)
     if cloud.kind == "volume" and args.size is None:
@@ -88,8 +96,8 @@ def _plan(args: argparse.Namespace, cloud: Cloud, templates: planning.Templates)
 @common.reporting
 def run(args: argparse.Namespace) -> int:
     with planning.without_garbage_collection():
-        cloud, templates, is_standalone = planning.open_cloud(args, Permissions(args.cold, args.locked))
-        plan = _plan(args, cloud, templates)
+        opened = planning.open_cloud(args, Permissions(args.cold, args.locked))
+        plan = _plan(args, opened)
     if args.output:
         dated = msgspec.structs.replace(plan, made_at=cases.format_time(utcnow()))
         common.write(args.output, json.dumps(msgspec.to_builtins(dated), indent=1) + "\n")
@@ -97,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
         screen.emit(plan)
     else:
         plan_view.show(plan)
-        if plan.waves and not is_standalone:
+        if plan.waves and not opened.is_standalone:
             screen.say()
             command = f"schedsvc apply {shlex.quote(args.output)}" if args.output else None
             screen.say(

@@ -7,12 +7,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from schedsvc.cli import common
+from schedsvc.contrib.load import LoadPlugin
 from schedsvc.frontends import case_files, offline
 from schedsvc.insight import export
 from schedsvc.planner import clouds
 from schedsvc.planner.cloud import Cloud, Permissions
+from schedsvc.planner.levels import MeasuredLevels
 from schedsvc.snapshot import case_requests
+from schedsvc.snapshot.hosts import HostSandbox
+from schedsvc.snapshot.sandbox import FleetView
 
 Templates = Mapping[str, Mapping[str, object]]
 
@@ -23,6 +29,7 @@ class OpenedCloud(NamedTuple):
     """The flavors or volume types, by name."""
     is_standalone: bool
     """A standalone service has no API through which `apply` could move anything."""
+    sandbox: FleetView
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +67,20 @@ def open_cloud(args: argparse.Namespace, permissions: Permissions) -> OpenedClou
         is_standalone = document.get("origin") == "standalone"
         del document  # It is the largest object, and nothing needs it any more.
         cloud = clouds.of(sandbox, templates, permissions, getattr(args, "size", None))
-        return OpenedCloud(cloud, templates, is_standalone)
+        return OpenedCloud(cloud, templates, is_standalone, sandbox.fleet_view())
+
+
+def measured_levels(opened: OpenedCloud) -> MeasuredLevels:
+    sandbox = opened.sandbox
+    plugins = list(sandbox.policy.plugins_of(LoadPlugin).values())
+    if not (plugins and isinstance(sandbox, HostSandbox)):
+        raise common.UsageError("--by load needs compute hosts, with LoadWeigher or LoadFilter enabled")
+    hosts, figures = sandbox.all_hosts(), plugins[0].figures.current()
+    loads = np.array([figures.of(host) for host in hosts] if figures else [])
+    if np.isnan(loads).all():
+        why = " ".join(warning for warning in sandbox.warnings if "load" in warning)
+        raise common.UsageError(f"--by load needs measured load, and no host has any. {why}".strip())
+    return MeasuredLevels(opened.cloud, loads, np.array([host.vcpus for host in hosts], np.float64))
 
 
 def template_name(cloud: Cloud, templates: Templates, name_or_id: str) -> str:

@@ -87,6 +87,11 @@ def amounts(by_resource: Mapping[str, int]) -> str:
     return ", ".join(f"{amount:,} {resource.upper()}" for resource, amount in by_resource.items())
 
 
+def percent(share: float) -> str:
+    """Format a share so that a small one never looks like none."""
+    return "0" if not share else "<0.01%" if share < 0.0001 else f"{share:.2%}"
+
+
 def age(at: datetime) -> str:
     seconds = views.seconds_since(at)
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):

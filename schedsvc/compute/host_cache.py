@@ -81,6 +81,10 @@ class HostCache:
         if name in self.reported:
             self.put(self.reported[name])
 
+    def all_hosts(self) -> list[Host]:
+        """Return the hosts, followed by those that are excluded from scheduling but may have servers."""
+        return [*self.fleet.hosts(), *self.last_seen.hosts()]
+
     def absent(self) -> tuple[Miss, ...]:
         return summarise(self.excluded)
 

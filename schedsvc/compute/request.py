@@ -8,12 +8,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from schedsvc.compute.host import Host
+import numpy as np
+from oslo_utils.uuidutils import is_uuid_like
+
+from schedsvc.compute.host import Aggregate, Host
 from schedsvc.engine.contracts import Accept
+from schedsvc.engine.fleet import Floats, Hosts
 from schedsvc.engine.text import plain
 
 Candidate = Mapping[str, Any]
 """One of Placement's allocation requests, with the keys `allocations` and `mappings`."""
+
+DOMAIN_HINT = "different_failure_domain"
+MAIN_RESOURCES = ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
+OTHER_RESOURCES = "*"
+"""The name under which `Offer.supply` sums every other resource class."""
 
 _MAX_SPECS_IN_SUMMARY = 16
 
@@ -23,6 +32,7 @@ class ComputeFact(enum.StrEnum):
 
     RESIDENTS = "residents"
     SHARED_IMAGE_PROPERTIES = "shared_image_properties"
+    AGGREGATES = "aggregates"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,8 @@ class ComputeFacts:
     """The flavor id of each server on a host, by `Host.host` and server id."""
     shared_image_properties: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """The number of servers that share a property with the request's image, by `Host.host` and property."""
+    aggregates: Mapping[str, Sequence[Aggregate]] = field(default_factory=dict)
+    """The aggregates of every host, even one that cannot take the request, by `Host.host`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +103,10 @@ class Offer:
     def take(self, candidate: Candidate) -> None:
         """Subtract the candidate's resources from what the request's later servers can use."""
 
+    def supply(self, hosts: Hosts[Host], name: str) -> Floats:
+        """Return each host's free amount of a resource class, or 1 where it has a trait. Unknown is 0."""
+        return np.zeros(len(hosts))
+
 
 @dataclass(frozen=True, slots=True)
 class ComputeRequest:
@@ -126,7 +142,9 @@ class ComputeRequest:
 
     @property
     def hinted_servers(self) -> set[str]:
-        return {*self.hints.get("same_host", ()), *self.hints.get("different_host", ())}
+        # The hint for failure domains may also be a boolean.
+        apart = filter(is_uuid_like, self.hints.get(DOMAIN_HINT, ()))
+        return {*self.hints.get("same_host", ()), *self.hints.get("different_host", ()), *apart}
 
     def expecting(self, servers: Mapping[str, tuple[str, str | None]]) -> ComputeRequest:
         """Return a copy that counts these servers, each given as its target `Host.host` and group id."""

@@ -9,6 +9,7 @@ from oslo_config import cfg
 
 from schedsvc.compute import hardware
 from schedsvc.compute.classic import resources
+from schedsvc.compute.extras.packing import PackingWeigher
 from schedsvc.compute.options import GROUP
 from schedsvc.compute.query import request_spec
 from schedsvc.compute.query.request_spec import ApiSettings
@@ -224,6 +225,8 @@ def load_policy(conf: cfg.ConfigOpts, choices: Choices | None = None) -> Compute
         weigh_lone_host=False,
     )
     plugins.check_multipliers(policy.weighers)
+    for packing in policy.plugins_of(PackingWeigher).values():
+        packing.fills_cells = hardware_settings(conf)[hardware.PACK.dest]
     return policy
 
 

@@ -15,11 +15,10 @@ from schedsvc.config import site
 from schedsvc.config.loading import ConfigError, option_label, unknown_name, validate
 from schedsvc.engine.contracts import Plugin, R, Weigher
 from schedsvc.engine.fleet import H
+from schedsvc.engine.options import OWN_GROUP as OWN_GROUP
 from schedsvc.engine.text import describe, quoted
 
 P = TypeVar("P", bound=Plugin[Any])
-
-OWN_GROUP = "schedsvc"
 
 
 def own_lists(kind: str) -> list[cfg.Opt]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
@@ -68,12 +68,14 @@ class _Groups(_Column[H, np.intp]):
         self._key = key
         self.numbers: dict[Hashable, int] = {}
         self.examples: list[H] = []
+        self.keys: list[Any] = []
         self.results: OrderedDict[Hashable, Floats] = OrderedDict()
 
     def _group_of(self, host: H) -> int:
-        number = self.numbers.setdefault(self._key(host), len(self.examples))
+        number = self.numbers.setdefault(key := self._key(host), len(self.examples))
         if number == len(self.examples):
             self.examples.append(host)
+            self.keys.append(key)
         return number
 
 
@@ -182,6 +184,9 @@ class Hosts(Generic[H]):
     def where(self, keep: Mask) -> Hosts[H]:
         return Hosts(self._fleet, self._rows.compress(keep))
 
+    def whole_fleet(self) -> Hosts[H]:
+        return self._fleet.hosts()
+
     def within(self, others: Hosts[H]) -> Mask:
         """Return a mask of the `others` that are in this view. Both must be views of the same fleet."""
         present = np.zeros(len(self._fleet._slots), dtype=np.bool_)
@@ -202,6 +207,10 @@ class Hosts(Generic[H]):
         """
         return self._fleet._numbers(read).at(self._rows)
 
+    def forget(self, read: Callable[[H], float]) -> None:
+        """Drop a column that will not be asked for again."""
+        self._fleet._columns.pop(read, None)
+
     def per_value(
         self, key: Callable[[H], Hashable], rule: Callable[[H], float], remember: Hashable | None = None
     ) -> Floats:
@@ -211,6 +220,21 @@ class Hosts(Generic[H]):
         If `remember` is given, it must identify the rule, and the results are cached for later requests.
         """
         groups = self._fleet._groups(key)
+        return self._per_group(groups, lambda numbers: [rule(groups.examples[n]) for n in numbers], remember)
+
+    def per_values(
+        self, key: Callable[[H], K], rule: Callable[[list[K]], Floats], remember: Hashable | None = None
+    ) -> Floats:
+        """Do as `per_value` does, with one call of `rule` for all the keys whose result is not cached."""
+        groups = self._fleet._groups(key)
+        return self._per_group(groups, lambda numbers: rule([groups.keys[n] for n in numbers]), remember)
+
+    def _per_group(
+        self,
+        groups: _Groups[H],
+        rule: Callable[[list[int]], Sequence[float] | Floats],
+        remember: Hashable | None,
+    ) -> Floats:
         numbers = groups.at(self._rows)
         results: Floats = np.empty(0)
         if remember is not None:
@@ -219,8 +243,8 @@ class Hosts(Generic[H]):
         missing = np.isnan(results)
         if missing.any():
             missing &= np.bincount(numbers, minlength=len(results)) > 0
-            for number in np.flatnonzero(missing).tolist():
-                results[number] = rule(groups.examples[number])
+            if wanted := np.flatnonzero(missing).tolist():
+                results[wanted] = rule(wanted)
             if remember is not None:
                 groups.results[remember] = results
         return results.take(numbers, mode="clip")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from schedsvc.engine.contracts import Accept, Filter, R, Rejection, Weigher
 from schedsvc.engine.filtering import Funnel, Observer, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
 from schedsvc.engine.record import MAX_LEADERS, Leader, Record
+from schedsvc.engine.stateful import Learning
 from schedsvc.engine.weighing import Handler, WeigherResult
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +98,20 @@ class Policy(Generic[H, R]):
     @cached_property
     def needs(self) -> frozenset[str]:
         return frozenset(fact for _, plugin in (*self.filters, *self.weighers) for fact in plugin.needs)
+
+    def plugins_of(self, kind: Callable[..., T]) -> dict[str, T]:
+        """Return the filters and weighers that are instances of the class `kind`, by name."""
+        plugins = (*self.filters, *self.weighers)
+        return {name: cast("T", plugin) for name, plugin in plugins if isinstance(plugin, cast("type", kind))}
+
+    @cached_property
+    def _learning(self) -> Sequence[Learning]:
+        return list(self.plugins_of(Learning).values())
+
+    def observe(self, request: R) -> None:
+        """Tell the plugins that learn about a new server or volume, once it has been placed or refused."""
+        for plugin in self._learning:
+            plugin.observe(request)
 
     def screen(self, hosts: Hosts[H], request: R, observer: Observer | None = None) -> Funnel[H]:
         funnel = Funnel(hosts, observer)

@@ -37,7 +37,8 @@ _CODES = {
         capability_mismatch capability_missing capability_not_comparable aggregate_mismatch
         aggregate_key_missing trait_missing trait_forbidden resource_missing platform_not_supported
         wrong_hypervisor_version too_few_address_bits image_needs_isolated_host no_numa_topology
-        no_pci_device wrong_trust_level wrong_drive_type wrong_drive_size has_no_whole_drives""",
+        no_pci_device wrong_trust_level wrong_drive_type wrong_drive_size has_no_whole_drives
+        no_failure_domain""",
     Obstacle.WRONG_ZONE: "wrong_zone not_in_aggregate",
     Obstacle.EXCLUDED: """
         group_is_elsewhere lacks_hinted_server lacks_hinted_volume not_local outside_the_network
@@ -47,14 +48,16 @@ _CODES = {
         service_down service_forced_down service_disabled service_frozen cell_disabled cell_unreachable
         no_report_yet bad_report bad_host_row no_service_row no_resource_provider aggregate_not_in_placement
         capacity_not_reported no_capacity""",
-    Obstacle.ANTI_AFFINITY: "group_is_full_here host_is_in_the_group has_hinted_server holds_hinted_volume",
+    Obstacle.ANTI_AFFINITY: """
+        group_is_full_here host_is_in_the_group has_hinted_server holds_hinted_volume
+        failure_domain_taken""",
     Obstacle.FULL: """
         not_enough_space not_enough_room not_enough_cores not_enough_memory not_enough_disk over_the_limit
         too_many_servers too_many_operations node_is_taken no_free_partition no_free_drive
         not_enough_numa_cells not_enough_pages memory_is_not_whole_pages not_enough_cell_memory
         not_enough_dedicated_cpus not_enough_shared_cpus cpus_cannot_be_pinned cell_cpus_oversubscribed
         cell_memory_oversubscribed not_enough_pci_devices pci_devices_on_another_cell
-        network_on_another_cell no_cells_near_everything full_with_claims_in_flight""",
+        network_on_another_cell no_cells_near_everything full_with_claims_in_flight overloaded""",
 }
 _OBSTACLES = {code: obstacle for obstacle, codes in _CODES.items() for code in codes.split()}
 
@@ -89,6 +92,9 @@ _SENTENCES = {
     "has_hinted_server": "has the server {found} that the hint different_host names",
     "ignored_by_the_request": "is the server's present host, or one that the request rules out",
     "full_with_claims_in_flight": "has no room left, once the servers on their way to it are counted",
+    "failure_domain_taken": "is in the failure domain {subject}, which already has {found}",
+    "no_failure_domain": "is in no failure domain, because it has no value for {subject}",
+    "overloaded": "has a load of {found}, and {subject} is {wanted}",
     "already_tried": "was already tried, and failed",
 }
 

@@ -1,6 +1,8 @@
 """Read a case file from disk, and load the options that it holds."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,17 +21,27 @@ MAX_BYTES = 256 << 20
 _REPEATED_OPTIONS = ("available_filters", "alias", "pci_alias")
 
 
+def read_bytes(path: str) -> bytes:
+    """Return a file's content, uncompressed if its name ends in `.gz`."""
+    try:
+        with gzip.open(path) if path.lower().endswith(".gz") else Path(path).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise CaseError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    if len(content) > MAX_BYTES:
+        raise CaseError(f"larger than {MAX_BYTES >> 20} MiB")
+    return content
+
+
 def load(path: str, what: str = "the case") -> Mapping[str, object]:
     """Return the JSON object in a case, snapshot or workload file. `what` names the file in errors."""
+    return parse(read_bytes(str(path)), what)
+
+
+def parse(content: bytes, what: str) -> Mapping[str, object]:
     try:
-        with Path(path).open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise CaseError(f"larger than {MAX_BYTES >> 20} MiB")
         # Given bytes, json accepts a byte-order mark and UTF-16.
         document = json.loads(content, object_pairs_hook=_without_duplicates)
-    except OSError as error:
-        raise CaseError(f"cannot be read: {error.strerror}") from None
     except json.JSONDecodeError as error:
         raise CaseError(f"line {error.lineno}, column {error.colno}: not JSON: {_cause(error)}") from None
     except UnicodeDecodeError as error:

@@ -79,6 +79,9 @@ def sandbox(
         problems = checker.problems(conf_lines.read(conf_lines.files_of(conf)))
     fleet.warnings[:0] = [f"{problem.detail}. Fix: {problem.fix}" for problem in problems] + ignored
     fleet.warnings[:0] = case.failed_reads
+    fleet.warnings += fleet.restore_plugins(
+        fields.optional_mapping(document.get("plugin_state"), "plugin_state")
+    )
     for name, why in fleet.excluded().items():
         if name not in case.excluded:
             fleet.warnings.append(f"{plain(name)} was left out: {why}.")

@@ -240,10 +240,14 @@ class Explainer:
         kind = self._kind(entry)
         if kind not in self._sandboxes and kind in self._inspector.kinds:
             try:
-                self._sandboxes[kind] = with_timeout(_READ_TIMEOUT, lambda: self._inspector.sandbox(kind))
+                self._sandboxes[kind] = with_timeout(_READ_TIMEOUT, lambda: self._read_sandbox(kind))
             except (ConfigError, Unavailable, TimeoutError, sa.exc.SQLAlchemyError) as error:
                 self._mark_unreadable(kind, error)
         return self._sandboxes.get(kind)
+
+    def _read_sandbox(self, kind: str) -> Sandbox[object]:
+        self._inspector.prepare_plugins(sandbox := self._inspector.sandbox(kind))
+        return sandbox
 
     def _mark_unreadable(self, kind: str, error: Exception) -> None:
         LOG.warning("cannot read the current state; using only the record: %s", database.brief(error))

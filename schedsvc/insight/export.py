@@ -7,6 +7,7 @@ from datetime import datetime
 from oslo_config import cfg
 
 from schedsvc.config.loading import is_set
+from schedsvc.engine import stateful
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.record import Miss
 from schedsvc.insight.inspector import Inspector
@@ -26,6 +27,7 @@ class Snapshot:
     excluded: Mapping[str, Rejection]
     fleet: ExportedFleet
     failed_reads: list[str]
+    plugin_state: dict[str, object]
 
     def as_case(self) -> dict[str, object]:
         return {
@@ -38,6 +40,7 @@ class Snapshot:
             "conf": self.conf,
             case_requests.SECTION_OF[self.kind]: self.flavors_or_types,
             "absent": [redacted(Miss(name, why).as_json()) for name, why in self.excluded.items()],
+            **({"plugin_state": self.plugin_state} if self.plugin_state else {}),
             **self.fleet,
         }
 
@@ -70,12 +73,14 @@ def _conf(inspector: Inspector, kind: str) -> dict[str, object]:
 
 def snapshot(inspector: Inspector, kind: str) -> Snapshot:
     sandbox = inspector.sandbox(kind)
+    plugin_warnings = inspector.prepare_plugins(sandbox)
     sandbox.load_inventories()
     items = {name: shareable(kind, item) for name, item in inspector.flavors_or_types(kind).items()}
-    failed_reads = [str(redacted(sentence)) for sentence in sandbox.load_residents(items)]
+    failed_reads = [str(redacted(sentence)) for sentence in sandbox.load_residents(items) + plugin_warnings]
     now, conf = sandbox.environment.now, _conf(inspector, kind)
+    states = stateful.saved(sandbox.policy.plugins_of(stateful.Stateful))
     return Snapshot(
-        kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export(), failed_reads
+        kind, inspector.name, now, conf, items, sandbox.excluded(), sandbox.export(), failed_reads, states
     )
 
 

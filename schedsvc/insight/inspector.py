@@ -19,6 +19,7 @@ from schedsvc.config import compute
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine import fields
 from schedsvc.engine.policy import Policy
+from schedsvc.engine.stateful import Learning, Measuring
 from schedsvc.engine.text import plain
 from schedsvc.insight.check.findings import Finding
 from schedsvc.insight.check.ineffective_options import OptionChecker
@@ -27,9 +28,10 @@ from schedsvc.service.plugin_lookups import PluginLookups
 from schedsvc.service.process import Process
 from schedsvc.service.threads import in_background
 from schedsvc.service.waiting import blocking
+from schedsvc.snapshot.history import Row
 from schedsvc.snapshot.redaction import shareable
 from schedsvc.snapshot.sandbox import Environment, FleetView, Sandbox
-from schedsvc.store import database, schema
+from schedsvc.store import database, plugin_state, schema
 from schedsvc.store.claims import Claim, Claims
 
 T = TypeVar("T")
@@ -135,6 +137,25 @@ class Inspector(ABC):
 
     @abstractmethod
     def sandbox(self, kind: str) -> Sandbox[Any]: ...
+
+    def prepare_plugins(self, sandbox: FleetView) -> list[str]:
+        """Give plugins what the daemons have learned, and fresh figures. Return warnings."""
+        states, failures = {}, []
+        if learning := sandbox.policy.plugins_of(Learning):
+            with self.connection() as db:
+                states = (
+                    plugin_state.read(db, sandbox.kind, list(learning)) if has_schedsvc_tables(db) else {}
+                )
+        for plugin in sandbox.policy.plugins_of(Measuring).values():
+            try:
+                plugin.refresh()
+            except (OSError, ValueError) as error:
+                failures.append(f"The hosts' load could not be read: {plain(error)}.")
+        return list(dict.fromkeys(failures + sandbox.restore_plugins(states)))
+
+    def history(self) -> Iterable[Row]:
+        """Return every request that the service's tables still have, in any order."""
+        raise Unavailable(f"a {self.name} service does not record deletes, so it has no history to export")
 
     @abstractmethod
     def policy_options(self, kind: str) -> Iterator[tuple[str, cfg.Opt]]:

@@ -14,6 +14,7 @@ from schedsvc.engine.contracts import InvalidRequest, R
 from schedsvc.engine.fleet import Floats
 from schedsvc.engine.text import quoted
 from schedsvc.insight import explain, hints
+from schedsvc.insight.history_result import HistoryResult
 from schedsvc.snapshot import case_keys, case_requests
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.hosts import HostSandbox
@@ -76,6 +77,7 @@ class RunView:
     balance: Balance | None
     hosts: list[HostResult]
     displaced: Displaced
+    history: HistoryResult | None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Run:
     first_refusal: int | None = None
     caveats: list[str] = field(default_factory=list)
     displaced: Displaced = Displaced()
+    history: HistoryResult | None = None
     samples: list[tuple[int, int, float]] = field(default_factory=list)
     """Points for the plots: requests made, requests refused, and the standard deviation of utilisation."""
 
@@ -130,6 +133,7 @@ class Run:
             Balance.of(self.after),
             hosts,
             self.displaced,
+            self.history,
         )
 
 
@@ -194,6 +198,18 @@ def _utilisation(sandbox: Sandbox[R], name: str) -> float:
     return math.nan if host.problem or host.fullness is None else host.fullness
 
 
+def utilisations(sandbox: Sandbox[R], names: Sequence[str]) -> Floats:
+    return np.array([_utilisation(sandbox, name) for name in names], dtype=np.float64)
+
+
+def new_run(label: str, sandbox: Sandbox[R]) -> Run:
+    names = [host.name for host in sandbox.hosts()]
+    before = utilisations(sandbox, names)
+    filters = [name for name, _ in sandbox.policy.filters]
+    weighers = [name for name, _ in sandbox.policy.weighers]
+    return Run(label, sandbox.noun, filters, weighers, names, before, before.copy())
+
+
 def arrivals(items: Sequence[WorkloadItem], seed: int) -> list[int]:
     """Return the index of the workload item of each request, shuffled as real arrivals would be."""
     order = [index for index, item in enumerate(items) for _ in range(item.count)]
@@ -204,12 +220,8 @@ def arrivals(items: Sequence[WorkloadItem], seed: int) -> list[int]:
 def run(
     label: str, sandbox: Sandbox[R], requests: list[R], order: Sequence[int], tick: Callable[[], object]
 ) -> Run:
-    names = [host.name for host in sandbox.host_views()]
-    positions = {name: index for index, name in enumerate(names)}
-    before = np.array([_utilisation(sandbox, name) for name in names], dtype=np.float64)
-    filters = [name for name, _ in sandbox.policy.filters]
-    weighers = [name for name, _ in sandbox.policy.weighers]
-    result = Run(label, sandbox.noun, filters, weighers, names, before, before.copy())
+    result = new_run(label, sandbox)
+    positions = {name: index for index, name in enumerate(result.names)}
     stride = math.ceil(len(order) / _MAX_SAMPLES)
 
     def sample(sent: int) -> None:

@@ -30,6 +30,7 @@ from schedsvc.rpc.server import Receipt
 from schedsvc.service import metrics
 from schedsvc.service.frontend import PING, Frontend
 from schedsvc.service.operation import BaseOperation, BlockingOperation, Done, Operation
+from schedsvc.service.plugin_state import Policies
 from schedsvc.service.process import Process
 from schedsvc.service.threads import every
 from schedsvc.store import database
@@ -77,6 +78,9 @@ class NovaFrontend(Frontend[sa.Connection]):
 
     def _select_destinations(self, message: Message, receipt: Receipt | None) -> SelectDestinations:
         return SelectDestinations(self._components, self._settings, message, receipt)
+
+    def policies(self) -> Policies:
+        return {"compute": self._settings.policy}
 
     def log_settings(self) -> None:
         policy, choices = self._settings.policy, self._settings.choices

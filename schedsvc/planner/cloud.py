@@ -94,7 +94,7 @@ class Resident:
     shape: Shape
     group: Group | None = None
     hinted: tuple[str, ...] = ()
-    """The servers that its `same_host` and `different_host` hints name."""
+    """The values of its hints that relate it to other servers, such as `different_host`."""
 
     @property
     def has_hard_policy(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from schedsvc.engine.fleet import Floats
 from schedsvc.planner.builder import PlanBuilder
 from schedsvc.planner.cloud import Cloud, Group, Resident
+from schedsvc.planner.levels import Levels
 from schedsvc.planner.packing import Assignment
 from schedsvc.planner.plan import Plan
 
@@ -33,8 +34,8 @@ def _pairs_against_policy(cloud: Cloud, group: Group) -> int:
 
 
 class _Balancer:
-    def __init__(self, cloud: Cloud, max_moves: float) -> None:
-        self._cloud, self._max_moves = cloud, max_moves
+    def __init__(self, cloud: Cloud, levels: Levels, max_moves: float) -> None:
+        self._cloud, self._levels, self._max_moves = cloud, levels, max_moves
         self.moves: dict[Resident, int] = {}
 
     def _may_move(self, resident: Resident) -> bool:
@@ -52,6 +53,7 @@ class _Balancer:
         )
         for host in hosts[np.argsort(scores[hosts], kind="stable")].tolist():
             if not cloud.add(resident, host):
+                self._levels.note_move(resident, cloud.home[resident], host)
                 cloud.finish(resident, host)
                 self.moves[resident] = host
                 return True
@@ -62,7 +64,7 @@ class _Balancer:
         # The members that gain most move first, so that a soft-affinity group gathers where most of it is.
         for member in sorted(group.members, key=lambda member: _policy_costs(cloud, member).min()):
             if self._may_move(member):
-                costs, after = _policy_costs(cloud, member), cloud.utilisation(plus=member.shape.demand)
+                costs, after = _policy_costs(cloud, member), self._levels.with_resident(member)
                 self._move_to_best(
                     member, np.where((costs < 0) & (after <= ceiling), costs + after / 2, np.inf)
                 )
@@ -72,8 +74,10 @@ class _Balancer:
         cloud, options = self._cloud, []
         distinct = {(r.shape, r.group, r.hinted): r for r in cloud.on[host] if self._may_move(r)}
         for resident in distinct.values():
-            demand = resident.shape.demand
-            source, after = cloud.utilisation(np.array([host]), -demand)[0], cloud.utilisation(plus=demand)
+            source, after = (
+                self._levels.without_resident(resident, host),
+                self._levels.with_resident(resident),
+            )
             allowed = (
                 cloud.destinations(resident) & cloud.with_room(resident.shape) & (after < now - _LEAST_GAP)
             )
@@ -85,34 +89,33 @@ class _Balancer:
         return any(self._move_to_best(resident, scores) for _, resident, scores in options)
 
     def level(self) -> None:
-        cloud = self._cloud
-        unfinished, zones = cloud.usable.copy(), np.array([host.zone for host in cloud.hosts])
-        start = cloud.utilisation()
+        known, start = self._levels.known, self._levels.now()
+        unfinished, zones = known.copy(), np.array([host.zone for host in self._cloud.hosts])
         # Residents may be tied to their zone, so a host counts as full by the lower of two averages.
-        averages = np.full(len(zones), start[cloud.usable].mean())
-        for zone in set(zones[cloud.usable]):
-            in_zone = (zones == zone) & cloud.usable
+        averages = np.full(len(zones), start[known].mean())
+        for zone in set(zones[known]):
+            in_zone = (zones == zone) & known
             averages[in_zone] = np.minimum(averages[in_zone], start[in_zone].mean())
         while len(self.moves) < self._max_moves:
-            now = cloud.utilisation()
+            now = self._levels.now()
             if not (full := unfinished & (now > averages + _TOLERANCE)).any():
                 return
             host = int(np.where(full, now, -1).argmax())
             unfinished[host] = self.relieve(host, float(now[host]))
 
 
-def plan(cloud: Cloud, max_moves: int | None = None) -> Plan:
-    builder = PlanBuilder(cloud, "rebalance")
+def plan(cloud: Cloud, max_moves: int | None = None, by: Levels | None = None) -> Plan:
+    builder, levels = PlanBuilder(cloud, "rebalance"), by or Levels(cloud)
     groups = list(dict.fromkeys(r.group for r in cloud.home if r.group and r.group.policy in _SIGNS))
 
     def state() -> tuple[float, int]:
-        fullest = float(cloud.utilisation()[cloud.usable].max(initial=0))
+        fullest = float(levels.now()[levels.known].max(initial=0))
         return fullest, sum(_pairs_against_policy(cloud, group) for group in groups)
 
     fullest_before, pairs_before = state()
     with cloud.journal.trial():
-        balancer = _Balancer(cloud, math.inf if max_moves is None else max_moves)
-        if cloud.usable.any():
+        balancer = _Balancer(cloud, levels, math.inf if max_moves is None else max_moves)
+        if levels.known.any():
             balancer.level()
         # A move for a soft policy never makes a new fullest host, unless all hosts have plenty of room.
         ceiling = max(state()[0], _ROOMY)
@@ -121,7 +124,7 @@ def plan(cloud: Cloud, max_moves: int | None = None) -> Plan:
                 balancer.keep_policy(group, ceiling)
     builder.add_waves([Assignment(*move) for move in balancer.moves.items()])
     fullest, pairs = state()
-    summary = f"The fullest {cloud.host_noun} goes from {fullest_before:.0%} to {fullest:.0%}."
+    summary = f"The {levels.adjective} {cloud.host_noun} goes from {fullest_before:.0%} to {fullest:.0%}."
     if pairs_before:
         summary += f" Pairs of servers against a soft group policy go from {pairs_before:,} to {pairs:,}."
     return builder.build(summary)

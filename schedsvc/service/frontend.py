@@ -17,6 +17,7 @@ from schedsvc.rpc.rabbit import Transport
 from schedsvc.rpc.server import Receipt, Receiver, Server
 from schedsvc.service.operation import BaseOperation, BlockingOperation, C, Done, Operation, Ping
 from schedsvc.service.operation_queue import OperationQueue
+from schedsvc.service.plugin_state import Policies
 from schedsvc.service.process import Process
 from schedsvc.service.recorder import Recorder
 from schedsvc.service.redeliveries import Redeliveries
@@ -53,6 +54,10 @@ class Frontend(ABC, Generic[C]):
     def make_server(self, receiver: Receiver) -> Server | MemoryServer:
         server = partial(Server, self.transport, self.topic, self.conf.host, self.conf.schedsvc.prefetch)
         return server(receiver, self.on_doubt, self.on_undeliverable)
+
+    @abstractmethod
+    def policies(self) -> Policies:
+        """Return the filters and weighers now in force. Any thread may call this."""
 
     @abstractmethod
     def log_settings(self) -> None: ...

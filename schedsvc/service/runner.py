@@ -9,6 +9,7 @@ from schedsvc.service import metrics
 from schedsvc.service.frontend import Frontend
 from schedsvc.service.loop import SchedulingLoop
 from schedsvc.service.operation import C
+from schedsvc.service.plugin_state import PluginStates
 from schedsvc.service.process import Process
 from schedsvc.service.threads import every, in_background
 from schedsvc.store import migrate
@@ -28,6 +29,7 @@ class Runner(Generic[C]):
         self.frontend = frontend
         self.loop = SchedulingLoop(frontend, lambda settlements: self._server.settle(settlements))
         self._server = frontend.make_server(self.loop.receive)
+        self._plugin_states = PluginStates(frontend.engine, frontend.policies)
 
     @property
     def listening(self) -> bool:
@@ -41,6 +43,7 @@ class Runner(Generic[C]):
         finally:
             self.frontend.closing.set()
         self._server.stop()
+        self._plugin_states.save_before_exit()
         self.frontend.drain(_DRAIN_SECONDS)
         LOG.info("Stopped")
 
@@ -56,6 +59,8 @@ class Runner(Generic[C]):
         metrics.listen(conf, process.stopping)
         frontend.check_accounts()
         process.with_database(lambda: migrate.upgrade(frontend.engine))
+        process.with_database(self._plugin_states.restore)
+        self._plugin_states.start_periodic_jobs(process.stopping)
         frontend.start(process)
         frontend.recorder.start_periodic_jobs(process.stopping)
         every(_CALL_HEARTBEAT_SECONDS, "heartbeat of calls", self.loop.send_call_heartbeats, process.stopping)
@@ -76,7 +81,9 @@ class Runner(Generic[C]):
 
     def reload(self) -> None:
         self.frontend.on_reload()
+        before = self.frontend.policies()
         if self._process.reload(self.frontend.conf, self.frontend.reconfigure):
+            self._plugin_states.take_over_from(before)
             self.frontend.log_settings()
             self.loop.resume_waiting()
 

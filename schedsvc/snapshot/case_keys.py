@@ -14,7 +14,9 @@ def _keys(names: str) -> frozenset[str]:
 
 
 _ROW = _keys("id created_at updated_at deleted_at deleted")
-_ANY_CASE = _keys("format service conf hosts request seed absent origin about expect taken_at failed_reads")
+_ANY_CASE = _keys(
+    "format service conf hosts request seed absent origin about expect taken_at failed_reads plugin_state"
+)
 
 CASE = {
     "volume": _ANY_CASE | _keys("volume_types volumes servers volume_counts"),

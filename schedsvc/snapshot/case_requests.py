@@ -21,7 +21,7 @@ _NESTED_KEYS = {
     "instance_group": case_keys.GROUP,
     "requested_destination": case_keys.DESTINATION,
 }
-_POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
+POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 
 
 def _flavor_or_type(kind: str, value: object, path: str) -> dict[str, object]:
@@ -75,8 +75,8 @@ def server(document: Mapping[str, object]) -> dict[str, object]:
     nested = {key: part for key in _NESTED_KEYS if isinstance(part := document.get(key), dict)}
     for key, part in nested.items():
         case_keys.require(part, _NESTED_KEYS[key], f"request.{key}")
-    if (policy := nested.get("instance_group", {}).get("policy")) and policy not in _POLICIES:
-        raise CaseError(f"request.instance_group.policy must be one of {', '.join(_POLICIES)}")
+    if (policy := nested.get("instance_group", {}).get("policy")) and policy not in POLICIES:
+        raise CaseError(f"request.instance_group.policy must be one of {', '.join(POLICIES)}")
     if "is_bfv" in document:
         request["is_bfv"] = cases.flag(document["is_bfv"], "request.is_bfv")
     return request

@@ -8,13 +8,13 @@ from functools import partial
 
 from schedsvc.compute import aggregates
 from schedsvc.compute.causes import diagnosed
-from schedsvc.compute.host import Host
+from schedsvc.compute.host import Aggregate, Host
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.compute.query import request_spec
 from schedsvc.compute.query.prefilters import PrefilterContext, PrefilterOptions
 from schedsvc.compute.query.request_spec import ApiSettings
-from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
+from schedsvc.compute.request import MAIN_RESOURCES, ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.compute.selector import ComputePolicy, HostChoices, HostSelector
 from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest, Rejection
@@ -29,8 +29,6 @@ from schedsvc.snapshot.residents import Server, ServerGroup
 from schedsvc.snapshot.sandbox import DryRunResult, Environment, ExportedFleet, HostView, Sandbox, Usage
 
 NEW_SERVER = "(new server)"
-
-_MAIN_RESOURCES = ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
 
 
 @dataclass
@@ -50,6 +48,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
     residents: dict[str, dict[str, object]] = field(default_factory=dict)
     """Each server's flavor id, by `Host.host` and server id, which is the form that filters use."""
     groups: Sequence[ServerGroup] = ()
+    aggregates: dict[str, Sequence[Aggregate]] = field(default_factory=dict)
+    """Each host's aggregates, by `Host.host`."""
     checks_hypervisor_version: bool = True
     """Whether Nova refuses a live migration to an older hypervisor."""
     warnings: list[str] = field(default_factory=list)
@@ -67,9 +67,16 @@ class HostSandbox(Sandbox[ComputeRequest]):
                 for wanted, shared in self._image_matches:
                     shared[host.host].update(_same_properties(wanted, server))
 
+    def remove_server(self, host: Host, server_id: str) -> None:
+        server = self.servers[host.name].pop(server_id)
+        self.residents[host.host].pop(server_id, None)
+        for wanted, shared in self._image_matches:
+            shared[host.host].subtract(_same_properties(wanted, server))
+
     def record_context(self) -> None:
         """Record the aggregates and service versions. Call it before `remove`, so emptied zones remain."""
         hosts = self.host_cache.fleet.hosts()
+        self.aggregates.update((host.host, host.aggregates) for host in hosts)
         known = {aggregate.uuid: aggregate for host in hosts for aggregate in host.aggregates}
         versions = {host.service.version for host in hosts} - {0}
         self.context = PrefilterContext(
@@ -86,7 +93,8 @@ class HostSandbox(Sandbox[ComputeRequest]):
         request = self.read_as_api(document)
         with _as_case_errors():
             queries = inventory.build_queries(request, self.context, self.switches)
-        return replace(request, facts=self.facts(request), offer=queries, seed=seed)
+        offer = replace(queries, inventories=lambda: self.inventories)
+        return replace(request, facts=self.facts(request), offer=offer, seed=seed)
 
     def facts(self, request: ComputeRequest) -> ComputeFacts:
         named = request.hinted_servers | (request.group.members if request.group else set())
@@ -104,7 +112,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
             }
             for (host, _), server in by_host.items():
                 shared[host].update(_same_properties(wanted, server))
-        return ComputeFacts(dict(server_hosts), self.residents, shared)
+        return ComputeFacts(dict(server_hosts), self.residents, shared, self.aggregates)
 
     def _zones(self) -> set[str]:
         zones = (aggregate.metadata.get("availability_zone") for aggregate in self.context.aggregates)
@@ -177,6 +185,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
 
     def _place(self, request: ComputeRequest, server: str) -> tuple[Record, ComputeRequest]:
         choices = self.select(request, [server])
+        self.policy.observe(request)
         following = replace(request, seed=request.seed + 1)
         if choices.refusal:
             return choices.refusal, following
@@ -202,8 +211,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         return list(self.host_cache.fleet.hosts())
 
     def all_hosts(self) -> list[Host]:
-        """Return the hosts, followed by those that are excluded from scheduling but may have servers."""
-        return [*self.host_cache.fleet.hosts(), *self.host_cache.last_seen.hosts()]
+        return self.host_cache.all_hosts()
 
     def host_view(self, name: str) -> HostView:
         host = self.host_cache.fleet.get(name)
@@ -212,7 +220,7 @@ class HostSandbox(Sandbox[ComputeRequest]):
         assumed = {key: now.used - reported.resources[key].used for key, now in estimate.resources.items()}
         usages = []
         for resource, usage in self.inventories.by_host.get(name, estimate).resources.items():
-            if resource in _MAIN_RESOURCES and usage.capacity:
+            if resource in MAIN_RESOURCES and usage.capacity:
                 in_flight = min(assumed.get(resource, 0), usage.used)
                 usages.append(Usage(resource, usage.capacity, usage.used - in_flight, in_flight))
         zone, note = aggregates.zone(host, self.default_zone), str(host.num_instances)

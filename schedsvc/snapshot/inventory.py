@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from schedsvc.compute.query.demands import DISABLED, STAGE, Provider, Supply, Tr
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.query.prefilters import PrefilterContext, PrefilterOptions
 from schedsvc.compute.refusal import Refusal
-from schedsvc.compute.request import ComputeRequest, Offer
+from schedsvc.compute.request import MAIN_RESOURCES, OTHER_RESOURCES, ComputeRequest, Offer
 from schedsvc.engine import fields
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.diagnosis import Filters
@@ -54,10 +55,10 @@ class Inventory:
             return math.inf if self.traits is None or resource == "DISK_GB" else 0
         return max(min(usage.capacity - usage.used, usage.max_unit), 0)
 
-    def satisfies(self, query: Query) -> bool:
+    def satisfies(self, query: Query, sizes: Mapping[str, int]) -> bool:
         """Return whether the resources and traits meet the query. Aggregates are not considered."""
         traits = self.traits
-        return all(self.largest_allocation(name) >= size for name, size in totals(query).items()) and (
+        return all(self.largest_allocation(name) >= size for name, size in sizes.items()) and (
             traits is None or (query.required_traits <= traits and not query.forbidden_traits & traits)
         )
 
@@ -124,6 +125,15 @@ class PlacementQueries(Offer):
     queries: Sequence[Query] = ()
     refusal: Rejection | None = None
     """This is set if a prefilter refuses the request before Placement is asked."""
+    inventories: "Callable[[], Inventories] | None" = field(default=None, compare=False)
+
+    @cached_property
+    def sizes(self) -> list[Counter[str]]:
+        """The `totals` of each query."""
+        return list(map(totals, self.queries))
+
+    def supply(self, hosts: Hosts[Host], name: str) -> Floats:
+        return self.inventories().supply(hosts, name) if self.inventories else super().supply(hosts, name)
 
 
 def build_queries(
@@ -211,13 +221,16 @@ class Inventories:
         if not (self.by_host and placement.queries):
             return
         self._positions = self._positions or {host.name: index for index, host in enumerate(hosts)}
-        rules, *fallbacks = (self._rules(hosts, q, request.availability_zone) for q in placement.queries)
+        rules, *fallbacks = (
+            self._rules(hosts, query, sizes, request.availability_zone)
+            for query, sizes in zip(placement.queries, placement.sizes, strict=True)
+        )
         first_broken = np.zeros(len(hosts), dtype=np.intp)
         for number, rule in reversed(list(enumerate(rules, 1))):
             first_broken[rule.broken] = number
         for others in fallbacks:
             first_broken[~np.any([rule.broken for rule in others], axis=0)] = 0
-        sizes = totals(placement.queries[0])
+        sizes = placement.sizes[0]
 
         def shortfall(rejected: Mask) -> Floats:
             gaps = (np.maximum(1 - self._room_column(name) / size, 0) for name, size in sizes.items())
@@ -241,17 +254,40 @@ class Inventories:
             indexes = np.flatnonzero(rule.broken & left_out).tolist()
             return Rejected({hosts[index].name: rule.rejection(index) for index in indexes})
 
-        rules = self._rules(hosts, placement.queries[0], request.availability_zone)
+        rules = self._rules(hosts, placement.queries[0], placement.sizes[0], request.availability_zone)
         return [(STAGE, rejected_by(rule)) for rule in rules]
 
-    def allocate(self, name: str, request: ComputeRequest) -> None:
+    def allocate(self, name: str, request: ComputeRequest) -> Mapping[str, int]:
+        """Add the request's resources to the host's usage, and return them."""
         if (inventory := self.by_host.get(name)) is None:
-            return
-        offered = (query for query in demand_of(request).queries if inventory.satisfies(query))
-        for resource, size in next(map(totals, offered), Counter[str]()).items():
-            if resource in inventory.resources:
-                inventory.resources[resource].used += size
+            return {}
+        offer = demand_of(request)
+        asked = zip(offer.queries, offer.sizes, strict=True)
+        amounts = next((sizes for query, sizes in asked if inventory.satisfies(query, sizes)), Counter())
+        self.add_usage(name, amounts, 1)
+        return amounts
+
+    def add_usage(self, name: str, amounts: Mapping[str, int], sign: int) -> None:
+        for resource, size in amounts.items():
+            if resource in (inventory := self.by_host[name]).resources:
+                inventory.resources[resource].used += sign * size
                 self._room_column(resource)[self._positions[name]] = inventory.largest_allocation(resource)
+
+    def supply(self, hosts: Hosts[Host], name: str) -> Floats:
+        """Do as `Offer.supply` says. `admit` must have run."""
+        classes = [each for each in self._other_classes if name in (each, OTHER_RESOURCES)]
+        if not self._positions or (name == OTHER_RESOURCES and not classes):
+            return np.zeros(len(hosts))
+        supply = sum(map(self._room_column, classes)) if classes else self._trait_column(name)
+        positions = hosts.column(self._position_of).astype(np.intp)
+        return np.asarray(np.nan_to_num(np.take(supply, positions), posinf=0))
+
+    @cached_property
+    def _other_classes(self) -> set[str]:
+        return {name for each in self.by_host.values() for name in each.resources} - set(MAIN_RESOURCES)
+
+    def _position_of(self, host: Host) -> float:
+        return self._positions[host.name]
 
     def caveats(self, request: ComputeRequest, hosts: Hosts[Host]) -> Iterator[str]:
         """Yield the ways in which the real Placement may answer this request differently."""
@@ -269,7 +305,9 @@ class Inventories:
         if request.spec.get("requested_networks"):
             yield "Neutron was not asked, so routed networks and the ports' needs played no part."
 
-    def _rules(self, hosts: Hosts[Host], query: Query, zone: str | None) -> list[_Rule]:
+    def _rules(
+        self, hosts: Hosts[Host], query: Query, sizes: Mapping[str, int], zone: str | None
+    ) -> list[_Rule]:
         """Return the rules of a query, with those for capacity last."""
         disabled = (hosts.column(_is_disabled) != 0) | (self._trait_column(DISABLED) == 1)
         rules = [
@@ -282,7 +320,7 @@ class Inventories:
                 rules.append(_Rule(column == 0, _always(Rejection("trait_missing", trait))))
             if trait in query.forbidden_traits:
                 rules.append(_Rule(column == 1, _always(Rejection("trait_forbidden", trait))))
-        return rules + [self._room_rule(hosts, resource, size) for resource, size in totals(query).items()]
+        return rules + [self._room_rule(hosts, resource, size) for resource, size in sizes.items()]
 
     def _room_rule(self, hosts: Hosts[Host], resource: str, size: int) -> _Rule:
         room = self._room_column(resource)

@@ -66,7 +66,7 @@ class PoolSandbox(Sandbox[TargetedRequest]):
         }
         request = specs.request("create_volume", spec, {"scheduler_hints": hints})
         server_host = self.server_hosts.get(str(hints.get("local_to_instance")))
-        facts = Facts(self.volume_locations, self.volume_counts, server_host)
+        facts = Facts(self.volume_locations, self.volume_counts, server_host, self.pool_cache.pool_named)
         return TargetedRequest(replace(request, facts=facts, config_options=self.config_options, seed=seed))
 
     def request_from_entry(self, entry: Entry) -> tuple[TargetedRequest, list[str]]:
@@ -95,10 +95,17 @@ class PoolSandbox(Sandbox[TargetedRequest]):
 
     def place(self, request: TargetedRequest) -> tuple[Record, TargetedRequest]:
         (decision, record), volume = self._decide(request), request.request
-        if pool := decision.host:
-            self.pool_cache.set_claimed(pool.name, int(pool.claimed_gb) + volume.size)
-            self.volume_counts[pool.host] += 1
+        self.policy.observe(volume)
+        if decision.host:
+            self.add_volume(decision.host.name, volume.size, 1)
         return record, replace(request, request=replace(volume, seed=volume.seed + 1))
+
+    def add_volume(self, name: str, size: int, sign: int) -> None:
+        """Count a volume against its pool or, with a negative sign, stop counting it."""
+        pool = self.pool_cache.fleet.get(name)
+        assert pool is not None
+        self.pool_cache.set_claimed(name, int(pool.claimed_gb) + sign * size)
+        self.volume_counts[pool.host] += sign
 
     def place_residents(
         self, names: Sequence[str], templates: Mapping[str, Mapping[str, object]]

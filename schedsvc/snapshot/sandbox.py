@@ -9,10 +9,12 @@ from datetime import datetime
 from typing import Any, Generic, NotRequired, TypedDict
 
 from schedsvc.compute.host import Host
+from schedsvc.engine import stateful
 from schedsvc.engine.contracts import Plugin, R, Rejection
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.policy import Policy
 from schedsvc.engine.record import Record
+from schedsvc.engine.stateful import Measuring, Stateful
 from schedsvc.engine.trace import DecisionTrace
 from schedsvc.volume.names import backend_of, node_of
 from schedsvc.volume.pool import Pool
@@ -129,6 +131,15 @@ class FleetView(ABC):
     @abstractmethod
     def export(self) -> ExportedFleet:
         """Return the keys of a case that describe the fleet."""
+
+    def restore_plugins(self, states: Mapping[str, object]) -> list[str]:
+        """Give plugins what they have learned or measured, and return a warning for what is missing."""
+        warnings = stateful.restore(self.policy.plugins_of(Stateful), states)
+        for name, plugin in self.policy.plugins_of(Measuring).items():
+            plugin.freeze(self.hosts())
+            if plugin.saved_state() is None:
+                warnings.append(f"{name} has no figures of load, so it played no part.")
+        return warnings
 
     def fleet_view(self) -> FleetView:
         """Return the view that holds the hosts, without any scheduler driver around it."""

@@ -84,7 +84,9 @@ class ComputeHosts:
         related: Iterable[str] = request.hinted_servers | (request.group.members if request.group else set())
         server_hosts = {server: hosts for server in related if (hosts := self._hosts_of_server[server])}
         shared = self._shared_properties(request) if ComputeFact.SHARED_IMAGE_PROPERTIES in needs else {}
-        return ComputeFacts(server_hosts, self.residents, shared)
+        in_company = request.group or related
+        everyone = self.host_cache.all_hosts() if in_company and ComputeFact.AGGREGATES in needs else ()
+        return ComputeFacts(server_hosts, self.residents, shared, {h.host: h.aggregates for h in everyone})
 
     def _shared_properties(self, request: ComputeRequest) -> dict[str, Counter[str]]:
         """Count, by host and image property, the servers that have the same value as the request."""

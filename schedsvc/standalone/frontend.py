@@ -18,6 +18,7 @@ from schedsvc.rpc.server import Receipt, Receiver, Server
 from schedsvc.service import metrics
 from schedsvc.service.frontend import Frontend
 from schedsvc.service.operation import BaseOperation, BlockingOperation, Done, Operation
+from schedsvc.service.plugin_state import Policies
 from schedsvc.service.process import Process
 from schedsvc.service.threads import Spool, call_each, every
 from schedsvc.standalone import bus, cycle, outcomes, request, settings
@@ -65,6 +66,9 @@ class StandaloneFrontend(Frontend[Cycle]):
         if bus.is_in_process(self.conf):
             return MemoryServer(self.transport, self.topic, self.conf.host, receiver)
         return super().make_server(receiver)
+
+    def policies(self) -> Policies:
+        return self.state.settings.policies
 
     def log_settings(self) -> None:
         current = self.state.settings

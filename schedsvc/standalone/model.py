@@ -59,3 +59,9 @@ def used_gb(pool: Pool) -> float:
     if "allocated_capacity_gb" in pool.capabilities or not measured:
         return pool.allocated_capacity_gb
     return float(total or 0) - float(free or 0)
+
+
+def topic_of(request: AnyRequest) -> str:
+    if isinstance(request, NetworkRequest):
+        return "network"
+    return "compute" if isinstance(request, ComputeRequest) else "volume"

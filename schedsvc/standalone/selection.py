@@ -172,7 +172,8 @@ def _with_facts(state: State, request: SetRequest, set_pools: Mapping[str, str])
         used[pool.backend] = used.get(pool.backend, 0) + used_gb(pool)
     hinted = _hinted_volumes(state, request, set_pools) if Fact.HINTED_VOLUMES in needs else {}
     server_host = state.compute.host_of(str(request.hints.get("local_to_instance")))
-    return replace(request, facts=Facts(hinted, counts, server_host), used_by_backend=used)
+    facts = Facts(hinted, counts, server_host, state.pool_cache.pool_named)
+    return replace(request, facts=facts, used_by_backend=used)
 
 
 def _volume_count(pool: Pool) -> int:
@@ -181,8 +182,8 @@ def _volume_count(pool: Pool) -> int:
 
 
 def _hinted_volumes(state: State, request: SetRequest, set_pools: Mapping[str, str]) -> dict[str, Home]:
-    """Find the pool of each volume that a `same_host` or `different_host` hint names."""
-    ids = {uuid for hint in ("same_host", "different_host") for uuid in request.hinted_ids(hint) or ()}
+    """Find the pool of each volume that a hint names."""
+    ids = set(request.all_hinted_ids)
     pools = {uuid: set_pools[uuid] for uuid in ids if uuid in set_pools}
     for pool in state.pool_cache.fleet.hosts() if ids else ():
         reported = map(str.lower, reports.volume_ids(pool.capabilities))

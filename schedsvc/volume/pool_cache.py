@@ -117,6 +117,9 @@ class PoolCache:
                         self._unusable_pools.put(pool)
         return self._unusable_pools
 
+    def pool_named(self, name: str) -> Pool | None:
+        return self.reported.get(name) or self.unusable_pools().get(name)
+
     def absent(self, target: str | None = None) -> tuple[Miss, ...]:
         """Summarize `absences`, for all backends or only for the pool or backend `target`."""
         if target is not None:

@@ -1,14 +1,16 @@
 """The request that is passed to volume filters and weighers."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oslo_utils.uuidutils import is_uuid_like
 
 from schedsvc.engine.text import plain
+from schedsvc.volume.pool import Pool
 
+DOMAIN_HINT = "different_failure_domain"
 MAX_HINTED_VOLUMES = 1000
 _MAX_IN_SUMMARY = 16
 _SCHEDULER_SCOPES = ("capabilities:", "provisioning:type")
@@ -32,11 +34,13 @@ class Home(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Facts:
     hinted_volumes: Mapping[str, Home] = field(default_factory=dict)
-    """The caller's volumes named in `same_host` and `different_host`, by id in lower case."""
+    """The caller's volumes that the request's hints name, by id in lower case."""
     volume_counts: Mapping[str, int] = field(default_factory=dict)
     """The number of volumes, by `Pool.host`."""
     server_host: str | None = None
     """The compute host of the server named in `local_to_instance`."""
+    pool_named: Callable[[str], Pool | None] = field(default=lambda _: None, repr=False, compare=False)
+    """Returns the pool of that name as it was last reported, even if its backend is down."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,11 @@ class VolumeRequest:
         if len(ids) > MAX_HINTED_VOLUMES or not all(map(is_uuid_like, ids)):
             return None
         return [volume_id.lower() for volume_id in ids]
+
+    @property
+    def all_hinted_ids(self) -> list[str]:
+        hints = ("same_host", "different_host", DOMAIN_HINT)
+        return [volume_id for hint in hints for volume_id in self.hinted_ids(hint) or ()]
 
     def summary(self) -> dict[str, object]:
         """Summarize the request for the decision log. It omits drivers' specs, which may hold secrets."""

@@ -26,6 +26,8 @@ def ask(schedsvc, tenant):
     yield lambda *argv: schedsvc(*argv, "--config-file", tenant.cloud.scheduler_conf)
     for name in CELL1:
         tenant.set_service(name, status="enabled")
+    # Its cached candidates would lack the hosts that were disabled, for the first seconds of the next test.
+    tenant.cloud.lab["scheduler"].kill()
 
 
 @pytest.fixture

@@ -27,8 +27,6 @@ class FakeStockScheduler:
         with rig.channel() as channel:
             channel.exchange_declare("openstack", "topic", auto_delete=False)
             channel.exchange_declare(f"{QUEUE}_fanout", "fanout", auto_delete=False)
-        with rig.rows.engine.begin() as db:
-            db.execute(sa.text("ALTER TABLE volumes ADD volume_type_id VARCHAR(36)"))
         rig.declare(QUEUE)
 
     def shadow(self, *layers, name="shadow"):

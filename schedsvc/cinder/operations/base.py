@@ -8,7 +8,7 @@ import random
 import time
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -218,7 +218,7 @@ class SchedulingOperation(CinderOperation):
 
     def _recording(
         self, cycle: Cycle, chosen: str | None, cause: str | None, code: str | None = None
-    ) -> partial[None]:
+    ) -> Callable[[], None]:
         subject = f"{self.subject} {self.resource_id or '(unnamed)'}"
         if self.request is not None and self.request.size:
             subject += f" ({self.request.size} GB)"
@@ -229,15 +229,20 @@ class SchedulingOperation(CinderOperation):
         entry = Entry(
             cycle.now, self.name, request_id, self.resource_id, summary, chosen, cause, self._record, code
         )
-        return partial(cycle.state.publisher.record, self.message, subject, entry)
+
+        def record() -> None:
+            cycle.state.publisher.record(self.message, subject, entry)
+            if self.request and self.request.operation == "create_volume":
+                cycle.settings.policy.observe(self.request)
+
+        return record
 
     def with_facts(self, cycle: Cycle, request: VolumeRequest | None = None) -> VolumeRequest:
         """Return the request with the facts that the configured plugins need."""
         request = request or self.request
         assert request is not None
         needs, hinted = cycle.settings.policy.needs, {}
-        hints = ("same_host", "different_host") if Fact.HINTED_VOLUMES in needs else ()
-        if ids := [each for hint in hints for each in request.hinted_ids(hint) or ()]:
+        if Fact.HINTED_VOLUMES in needs and (ids := request.all_hinted_ids):
             cycle.flush()
             project_id = self.message.caller_text("project_id")
             hinted = lookups.locations(cycle.db, ids, project_id, bool(self.message.caller("is_admin")))
@@ -250,7 +255,7 @@ class SchedulingOperation(CinderOperation):
         request = replace(
             request,
             extra_specs=extra_specs,
-            facts=Facts(hinted, counts, self.server_host),
+            facts=Facts(hinted, counts, self.server_host, cycle.state.pool_cache.pool_named),
             config_options=cycle.settings.json_config.read(),
             origin={**request.origin, "context": self.message.context},
             seed=self.seed,

@@ -11,11 +11,12 @@ from itertools import product
 
 from oslo_config import cfg
 
-from schedsvc.config import site
+from schedsvc.config import plugins, site
 from schedsvc.engine.text import plain
 from schedsvc.insight.check.conf_lines import Line, OptionKey, enabled_backends
 from schedsvc.insight.check.findings import Problem
 from schedsvc.service.options import GROUP
+from schedsvc.snapshot.cases import KINDS
 
 NOVA_SECTIONS = ("scheduler", "filter_scheduler")
 READ_BY_NOVA = (
@@ -161,6 +162,8 @@ class OptionChecker:
         """Return the problems in the lines. Unknown options are allowed: other services share the files."""
         problems: list[Problem | None] = []
         for_others = set(self.read_by_others).union(product(enabled_backends(lines), _BACKEND_OPTIONS))
+        # One file, such as etc/packing.conf, may list the plugins of both schedulers.
+        for_others.update((GROUP, option.dest) for kind in KINDS for option in plugins.own_lists(kind))
         for line, following in zip(lines, [*lines[1:], None], strict=False):
             problems += self._syntax_problems(line, following)
             if not (self.is_read(line) or line.key in for_others):

@@ -145,6 +145,8 @@ def _fleet(inspector: Inspector) -> Iterator[Finding]:
         if kind == "volume":
             in_reports = functions.in_reports(sandbox.capabilities(), _enabled(inspector))
             yield from as_warnings("expressions", in_reports)
+        for warning in inspector.prepare_plugins(sandbox):
+            yield Finding("plugins", "warn", warning, "check the plugin's options in [schedsvc]")
         yield from plugin_checks.run(kind, inspector.policies[kind], sandbox.hosts())
 
 

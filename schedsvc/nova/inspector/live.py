@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 
 import sqlalchemy as sa
@@ -16,19 +17,21 @@ from schedsvc.compute.selector import ComputePolicy
 from schedsvc.config import compute
 from schedsvc.config.loading import is_set, option_label, register_sections
 from schedsvc.config.plugins import OWN_GROUP
-from schedsvc.engine.text import quoted
+from schedsvc.engine.text import plain, quoted
 from schedsvc.insight import names
 from schedsvc.insight.check import conf_lines, ineffective_options, rollback
 from schedsvc.insight.check.findings import Finding, as_warnings
 from schedsvc.insight.inspector import Image, Inspector, KeptAllocation, NameSearch, Unavailable
 from schedsvc.nova import options, wire
 from schedsvc.nova.db import cell_urls, tables, versions
-from schedsvc.nova.inspector import glance, kept
+from schedsvc.nova.db.cells import CELL0
+from schedsvc.nova.inspector import glance, history, kept
 from schedsvc.nova.inspector.dry_run import DryRunner
 from schedsvc.nova.inspector.hosts import LiveHostSandbox
 from schedsvc.nova.placement import client
 from schedsvc.nova.reservations import model
 from schedsvc.service.process import Process
+from schedsvc.snapshot.history import Row
 from schedsvc.store import database
 
 _SIZES = ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
@@ -92,22 +95,37 @@ class NovaInspector(Inspector):
             raise Unavailable(f"Nova has no request spec for a server with the id {quoted(server)}")
         return dict(OBJECTS.fields(json.loads(stored)))
 
-    def name_searches(self, name: str) -> list[NameSearch]:
-        """Return one search for each cell, including cell0, which holds the servers that were refused."""
-
-        def search(url: str) -> list[str]:
-            engine = database.connect(self.conf, url=cell_urls.expand(url, self.conf.database.connection))
-            try:
-                with engine.connect() as db:
-                    return names.ids_in_table(db, tables.instances.name, "uuid", name)
-            finally:
-                engine.dispose()
-
-        mapping = tables.cell_mappings.c
+    def _cells(self) -> Sequence[sa.RowMapping]:
+        """Return every cell, including cell0, which holds the servers that were refused."""
         with self.connection() as db:
             self.require_own_table(db)
-            cells = db.execute(sa.select(mapping.name, mapping.database_connection)).all()
-        return [(f"cell {cell}", partial(search, url or "?")) for cell, url in cells]
+            return db.execute(sa.select(tables.cell_mappings)).mappings().all()
+
+    @contextmanager
+    def _engine_of(self, cell: sa.RowMapping) -> Iterator[sa.Engine]:
+        url = cell_urls.expand(cell["database_connection"] or "?", self.conf.database.connection)
+        engine = database.connect(self.conf, url=url)
+        try:
+            yield engine
+        finally:
+            engine.dispose()
+
+    def name_searches(self, name: str) -> list[NameSearch]:
+        def search(cell: sa.RowMapping) -> list[str]:
+            with self._engine_of(cell) as engine, engine.connect() as db:
+                return names.ids_in_table(db, tables.instances.name, "uuid", name)
+
+        return [(f"cell {cell['name']}", partial(search, cell)) for cell in self._cells()]
+
+    def history(self) -> Iterator[Row]:
+        cells, specs = self._cells(), history.requested(self.engine)
+        for cell in cells:
+            try:
+                with self._engine_of(cell) as engine:
+                    yield from history.of_cell(engine, cell["uuid"] == CELL0, specs)
+            except sa.exc.SQLAlchemyError as error:
+                problem = f"cannot read cell {plain(cell['name'] or cell['uuid'])}: {database.brief(error)}"
+                raise Unavailable(f"{problem}; a history without it would mislead") from None
 
     def kept_allocations(self) -> list[KeptAllocation]:
         return list(kept.allocations(self.dry_runner.state.reservations.kept()))

@@ -95,7 +95,7 @@ def _status(instance: sa.RowMapping) -> str:
     return "not running" if stopped_itself else str(instance["vm_state"])
 
 
-def _valid_properties(stored: Mapping[str, str]) -> dict[str, object] | None:
+def valid_properties(stored: Mapping[str, str]) -> dict[str, object] | None:
     with suppress(InvalidRequest):
         return image_properties.read(stored) or None
     return None
@@ -117,7 +117,7 @@ def to_server(
     hints = {key: value for key, value in (spec.get("scheduler_hints") or {}).items() if key != "group"}
     return Server(
         flavor_id=instance["instance_type_id"],
-        image_properties=_valid_properties(rows.image_properties),
+        image_properties=valid_properties(rows.image_properties),
         flavor=_flavor(OBJECTS.fields(spec["flavor"]), flavors),
         project_id=instance["project_id"],
         availability_zone=spec.get("availability_zone"),

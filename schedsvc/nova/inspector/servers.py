@@ -21,10 +21,10 @@ from schedsvc.snapshot import residents
 from schedsvc.snapshot.residents import Server, ServerGroup
 
 _PAGE_SIZE = 500
-_PREFIX = "image_"
+IMAGE_PREFIX = "image_"
 # These identify a tenant's keys and commands, and are left out of a file that may be passed on.
 _PRIVATE = ("img_signature", "os_command_line", "os_admin_user", "hw_ephemeral_encryption_secret_uuid")
-_IMAGE_KEYS = sorted(_PREFIX + name for name in image_properties.NAMES if not name.startswith(_PRIVATE))
+IMAGE_KEYS = sorted(IMAGE_PREFIX + name for name in image_properties.NAMES if not name.startswith(_PRIVATE))
 _COLUMNS = "id uuid host node instance_type_id project_id vm_state task_state power_state locked hidden"
 
 
@@ -53,8 +53,8 @@ def _page(after: int, db: sa.Connection) -> list[ServerRows]:
     )
     page = {row["uuid"]: ServerRows(row) for row in db.execute(query).mappings()}
     stored, devices, shares = tables.instance_system_metadata, tables.pci_devices, tables.share_mapping
-    for row in _of_servers(db, stored, page, live(stored), stored.c["key"].in_(_IMAGE_KEYS)):
-        page[row["instance_uuid"]].image_properties[row["key"].removeprefix(_PREFIX)] = row["value"]
+    for row in _of_servers(db, stored, page, live(stored), stored.c["key"].in_(IMAGE_KEYS)):
+        page[row["instance_uuid"]].image_properties[row["key"].removeprefix(IMAGE_PREFIX)] = row["value"]
     for row in _of_servers(db, tables.instance_extra, page, live(tables.instance_extra)):
         page[row["instance_uuid"]].extra = row
     for row in _of_servers(db, tables.instance_info_caches, page, live(tables.instance_info_caches)):

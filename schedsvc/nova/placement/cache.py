@@ -43,6 +43,8 @@ class CandidateCache:
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
+        self.traits_kept: frozenset[str] = frozenset()
+        """The traits that weighers ask about, which responses keep beside those of their query."""
         self._lock = threading.Lock()
         self._by_shape: OrderedDict[Hashable, list[_Entry]] = OrderedDict()
         self._slots = threading.Semaphore(_MOST_QUERIES_AT_ONCE)
@@ -92,7 +94,8 @@ class CandidateCache:
         with self._slots:
             at, on = time.monotonic(), utcnow()
             query_string = f"{query}&limit={limit}" if limit else str(query)
-            body = self._placement.candidates(query_string, request_id, compacting_hook(query))
+            hook = compacting_hook(query, self.traits_kept)
+            body = self._placement.candidates(query_string, request_id, hook)
             try:
                 return AllocationCandidates(query, body, at, on)
             except (LookupError, TypeError, ValueError, AttributeError):

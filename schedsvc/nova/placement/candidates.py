@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 from schedsvc.compute.host import Host
 from schedsvc.compute.query.demands import SHARING
 from schedsvc.compute.query.model import Query
-from schedsvc.compute.request import Candidate
+from schedsvc.compute.request import MAIN_RESOURCES, OTHER_RESOURCES, Candidate
 from schedsvc.engine.fleet import Floats, Hosts, Mask
 from schedsvc.nova.placement.client import Allocations, JsonHook, amounts
+
+_MAIN = frozenset(MAIN_RESOURCES)
 
 _next_serial = itertools.count()
 _serials: dict[str, int] = {}
@@ -34,9 +37,9 @@ def _watched(query: Query) -> frozenset[str]:
     return frozenset({*query.traits, SHARING})
 
 
-def compacting_hook(query: Query) -> JsonHook:
+def compacting_hook(query: Query, also_kept: frozenset[str] = frozenset()) -> JsonHook:
     """Return a JSON hook that saves memory: it drops unrequested traits, and shares equal amounts."""
-    watched, shared = _watched(query), dict[object, Any]()
+    watched, shared = _watched(query) | also_kept, dict[object, Any]()
 
     def hook(found: dict[str, Any]) -> Any:
         if isinstance(traits := found.get("traits"), list) and "resources" in found:
@@ -73,6 +76,9 @@ class AllocationCandidates:
         self._traits: list[frozenset[str]] = []
         self._roots: dict[str, str] = {}
         self.with_pcpu = {provider for provider, each in summaries.items() if "PCPU" in each["resources"]}
+        self._supplies: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        """The free amount of each unusual resource class, and the traits that were kept, by host serial."""
+        self._supply_columns: dict[str, Floats] = {}
         self._read_summaries(summaries)
         self.flat = bool(query.amounts) and not any(
             len(each["allocations"]) > 1 or each["allocations"].keys() & self._roots for each in candidates
@@ -90,6 +96,26 @@ class AllocationCandidates:
             self._traits.append(shared.setdefault(traits, traits))
             if summary["parent_provider_uuid"]:
                 self._roots[provider] = summary["root_provider_uuid"]
+            if summary["traits"] or not _MAIN.issuperset(summary["resources"]):
+                self._add_supplies(_serial(self.root(provider)), summary)
+
+    def _add_supplies(self, serial: int, summary: Mapping[str, Any]) -> None:
+        for trait in summary["traits"]:
+            self._supplies[trait][serial] = 1
+        for name in summary["resources"].keys() - _MAIN:
+            figures = summary["resources"][name]
+            for each in (name, OTHER_RESOURCES):
+                self._supplies[each][serial] += max(figures["capacity"] - figures["used"], 0)
+
+    def supply(self, hosts: Hosts[Host], name: str) -> Floats:
+        """Do as `Offer.supply` says, as of the response."""
+        if not (by_serial := self._supplies.get(name)):
+            return np.zeros(len(hosts))
+        if name not in self._supply_columns:
+            # The last entry stands for every host with a higher serial.
+            column = self._supply_columns[name] = np.zeros(max(by_serial) + 2)
+            column[list(by_serial)] = list(by_serial.values())
+        return self._supply_columns[name].take(hosts.column(_host_serial).astype(np.intp), mode="clip")
 
     def _index(self, candidates: Sequence[Candidate]) -> None:
         owners, entries = [], []

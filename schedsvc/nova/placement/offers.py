@@ -11,7 +11,7 @@ from schedsvc.compute.query.model import Query
 from schedsvc.compute.request import Candidate, Offer
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Funnel
-from schedsvc.engine.fleet import Hosts, Mask
+from schedsvc.engine.fleet import Floats, Hosts, Mask
 from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import amounts
 
@@ -72,6 +72,11 @@ class PlacementOffer(Offer):
     def take(self, candidate: Candidate) -> None:
         for provider, resources in amounts(candidate["allocations"]).items():
             self._taken.update({(provider, name): amount for name, amount in resources.items()})
+
+    def supply(self, hosts: Hosts[Host], name: str) -> Floats:
+        return np.asarray(
+            np.maximum.reduce([response.supply(hosts, name) for _, response, _ in self._sources])
+        )
 
     def source_of(self, host: Host, candidate: Candidate) -> Source:
         return next(

@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from schedsvc.compute.extras.packing import PackingWeigher
 from schedsvc.compute.host import CELL, Host
 from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.compute.query import prefilters
 from schedsvc.compute.query.model import Query
 from schedsvc.compute.query.prefilters import Networking, PrefilterContext
 from schedsvc.compute.refusal import Refusal
-from schedsvc.compute.request import ComputeFact, ComputeFacts, ComputeRequest
+from schedsvc.compute.request import DOMAIN_HINT, ComputeFact, ComputeFacts, ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.filtering import Funnel
 from schedsvc.engine.text import plain
@@ -33,7 +34,7 @@ from schedsvc.service.waiting import blocking
 
 # Several request groups multiply a host's candidates, so those queries are limited, but generously.
 _CANDIDATES_PER_HOST = 32
-_HINTS_NAMING_HOSTS = ("group", "same_host", "different_host")
+_HINTS_NAMING_HOSTS = ("group", "same_host", "different_host", DOMAIN_HINT)
 _NO_SUCH_HOST = "no_such_host"
 
 
@@ -101,7 +102,8 @@ class Gatherer:
         of_group = {*request.group.members, *call.servers} if request.group else set()
         servers = clients.servers.look_up(request.hinted_servers | of_group, reads)
         whereabouts = {uuid: server.hosts for uuid, server in servers.items() if server.hosts}
-        request = replace(request, facts=replace(facts, whereabouts=whereabouts))
+        facts = replace(facts, whereabouts=whereabouts, aggregates=aggregates.result().by_host)
+        request = replace(request, facts=facts)
         if unlocated := self._unlocated_peers(request, servers):
             if reads.need_skipped(cells):
                 return self.gather(since)
@@ -153,6 +155,8 @@ class Gatherer:
 
     def _candidates(self, query: Query, since: float, hosts: int) -> AllocationCandidates:
         call, settings = self._call, self._settings
+        for packing in settings.policy.plugins_of(PackingWeigher).values():
+            self._clients.candidates.traits_kept = frozenset(packing.traits_wanted)
         fresh = since >= call.message.arrived
         get = partial(
             self._clients.candidates.get, query, since, settings.max_age, fresh, req_id=call.request_id

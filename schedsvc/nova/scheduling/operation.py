@@ -212,9 +212,15 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
             done.after_commit.append(
                 partial(self._components.reporter.placed, call, self._facts, self._chosen, names)
             )
+            self._observe()
         return done
 
+    def _observe(self) -> None:
+        for _ in self._call.servers if self._call.operation == "boot" else ():
+            self._settings.policy.observe(self._call.request)
+
     def _refuse(self, refusal: Refusal) -> Done:
+        self._observe()
         error = self._components.reporter.refused(self._call, self._facts, self._settings, refusal)
         return Done(self.message.reply_failure(error))
 

@@ -18,14 +18,14 @@ from schedsvc.engine.fleet import Floats, Mask, Rows
 from schedsvc.planner.cloud import Cloud, Method, Mismatch, Permissions, Reason, Resident, Shape
 from schedsvc.planner.eligibility import EligibleHosts, PreparedFilters, most_that_pass
 from schedsvc.planner.servers import filters, locations
-from schedsvc.planner.servers.hardware import pools_of
-from schedsvc.planner.servers.hardware_usage import HardwareUsage, Users, without_servers
+from schedsvc.planner.servers.hardware_usage import HardwareUsage, Users
 from schedsvc.planner.servers.locations import DEVICES
 from schedsvc.planner.servers.methods import Methods
 from schedsvc.planner.servers.providers import Providers
 from schedsvc.planner.servers.requests import SharedRequests
 from schedsvc.planner.servers.residents import Residents
 from schedsvc.snapshot.case_requests import hints_of
+from schedsvc.snapshot.hardware import pools_of, without_servers
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.residents import Server
 
@@ -188,7 +188,7 @@ class ServerCloud(Cloud):
             hints=hints_of(server),
             group=requested_group,
             offer=self._offer,
-            facts=ComputeFacts(whereabouts, self._flavor_ids),
+            facts=ComputeFacts(whereabouts, self._flavor_ids, aggregates=self._sandbox.aggregates),
         )
 
     def _host_with(self, index: int, load: _Load) -> Host:

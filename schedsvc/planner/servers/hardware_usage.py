@@ -1,7 +1,6 @@
 """The hardware that is free on each host, as the servers of a plan arrive and leave."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from schedsvc.compute.hardware import Hardware, hardware_of, ratios_of, with_candidate
@@ -11,8 +10,8 @@ from schedsvc.compute.request import Candidate
 from schedsvc.engine.contracts import Rejection
 from schedsvc.planner.cloud import Resident
 from schedsvc.planner.journal import Journal
-from schedsvc.planner.servers import hardware
-from schedsvc.planner.servers.hardware import Held
+from schedsvc.snapshot import hardware
+from schedsvc.snapshot.hardware import Held
 from schedsvc.snapshot.residents import Server
 
 Users = Mapping[Resident, tuple[Server, HardwareRequest]]
@@ -116,16 +115,3 @@ class HardwareUsage:
             self._journal.set(self._held, (resident, host), hardware.difference(before, after))
             before = after
         self._journal.set(self._states, host, _State(before, (), before))
-
-
-def without_servers(host: Host, empty: Hardware) -> Host:
-    return replace(
-        host,
-        vcpus_used=0,
-        free_ram_mb=host.memory_mb,
-        disk_mb_used=0,
-        free_disk_mb=host.local_gb * 1024,
-        num_instances=0,
-        io_ops=0,
-        hardware=empty,
-    )

@@ -13,8 +13,8 @@ from schedsvc.compute.request import ComputeRequest
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Floats
 from schedsvc.planner.cloud import UNLIMITED, Location
-from schedsvc.planner.servers.hardware import pools_of
 from schedsvc.snapshot import inventory
+from schedsvc.snapshot.hardware import pools_of
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.inventory import Inventory
 

@@ -9,13 +9,13 @@ from schedsvc.compute.filters.aggregate import TENANT_KEY
 from schedsvc.compute.hardware import hardware_request
 from schedsvc.compute.numa.fit import HardwareRequest
 from schedsvc.compute.query.model import Query
-from schedsvc.compute.request import ComputeFacts, ComputeRequest
+from schedsvc.compute.request import DOMAIN_HINT, ComputeFacts, ComputeRequest
 from schedsvc.snapshot import case_requests, inventory
 from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.inventory import PlacementQueries
 from schedsvc.snapshot.residents import Server
 
-RELATIVE_HINTS = ("same_host", "different_host")
+RELATIVE_HINTS = ("same_host", "different_host", DOMAIN_HINT)
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,7 @@ class StandaloneSandbox(Sandbox[Request]):
 
     def place(self, request: Request) -> tuple[Record, Request]:
         (choice, record), state, item = self._choose(request), self._state, request.items[0]
+        self.policy.observe(item.request)
         for destination in choice.destinations:
             backend, target, amounts = destination.backend, destination.target, destination.amounts
             if isinstance(item.request, ComputeRequest):

@@ -3,11 +3,10 @@
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -24,7 +23,7 @@ from schedsvc.service.recorder import observer_for
 from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 from schedsvc.standalone import selection, zone_ranking
 from schedsvc.standalone.cycle import Cycle
-from schedsvc.standalone.model import AnyHost
+from schedsvc.standalone.model import AnyHost, topic_of
 from schedsvc.standalone.operations.base import StandaloneOperation
 from schedsvc.standalone.request import Caller, Request, Resource, read_request
 from schedsvc.standalone.selection import Choice
@@ -87,12 +86,17 @@ class SchedulingOperation(StandaloneOperation):
         absent = (*own.refusal.absent, *zones[:MAX_REASONS])
         return Result(own, refusal=replace(selection.diagnosed(cycle.state, own), absent=absent))
 
-    def recording(self, cycle: Cycle, item: Resource, chosen: str | None, **facts: Any) -> partial[None]:
+    def recording(self, cycle: Cycle, item: Resource, chosen: str | None, **facts: Any) -> Callable[[], None]:
         """Return a step that records the decision, to run after the commit."""
         operation = self.message.method
         request_id, summary = self.message.caller_text("request_id"), item.request.summary()
         entry = Entry(cycle.now, operation, request_id, item.id, summary, chosen, **facts)
-        return partial(cycle.shared.recorder.record, self.message, item.id, entry)
+
+        def record() -> None:
+            cycle.shared.recorder.record(self.message, item.id, entry)
+            cycle.settings.policies[topic_of(item.request)].observe(item.request)
+
+        return record
 
     def _gathered(self, cycle: Cycle, order: Request) -> Request:
         policy, fleet = cycle.settings.policies[order.topic], cycle.state.fleet(order.topic)

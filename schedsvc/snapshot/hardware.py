@@ -3,12 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from schedsvc.compute.hardware import Hardware
+from schedsvc.compute.host import Host
 from schedsvc.compute.nova_objects import OBJECTS
 from schedsvc.compute.numa.cells import Core, HostCell, read_cells
 from schedsvc.compute.pci.pools import DevicePool
@@ -139,3 +141,16 @@ def devices_held(
             ]
             held.append(alike[0]._replace(free=1) if len(alike) == 1 else pool)
     return tuple(held)
+
+
+def without_servers(host: Host, empty: Hardware | None) -> Host:
+    return replace(
+        host,
+        vcpus_used=0,
+        free_ram_mb=host.memory_mb,
+        disk_mb_used=0,
+        free_disk_mb=host.local_gb * 1024,
+        num_instances=0,
+        io_ops=0,
+        hardware=empty,
+    )

@@ -1,0 +1,1 @@
+"""Compute plugins that Nova does not have. None is enabled by default."""

@@ -1,0 +1,1 @@
+"""Replay a history of requests on a snapshot, and compare settings on it."""
