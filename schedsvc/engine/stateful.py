@@ -1,13 +1,13 @@
 """The base classes of the built-in plugins that keep state between requests."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from schedsvc.engine.text import plain
 
 
-class Stateful(ABC):
+class Stateful(metaclass=ABCMeta):
     """A plugin whose state goes into snapshots, so that offline decisions match the daemon's."""
 
     @abstractmethod

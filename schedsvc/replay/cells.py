@@ -36,7 +36,7 @@ def _readings(text: str) -> dict[str, float]:
 
 
 def is_number(text: str) -> bool:
-    return bool(text.isascii() and text.isdecimal()) or bool(_readings(text))
+    return bool((text.isascii() and text.isdecimal()) or _readings(text) or _SCIENTIFIC.fullmatch(text))
 
 
 def is_never(text: str) -> bool:

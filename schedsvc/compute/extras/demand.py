@@ -12,10 +12,11 @@ from schedsvc.compute.hardware import hardware_request
 from schedsvc.compute.numa.fit import HardwareRequest
 from schedsvc.compute.numa.guest import ANY_PAGES, SMALL_PAGES
 from schedsvc.compute.request import MAIN_RESOURCES, ComputeRequest
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import InvalidRequest
 
-Amount = Annotated[int, Meta(ge=0, lt=2**63)]
-Count = Annotated[int, Meta(ge=1, lt=2**63)]
+Amount = Annotated[int, Meta(ge=0, le=fields.LARGEST)]
+Count = Annotated[int, Meta(ge=1, le=fields.LARGEST)]
 
 _SMALL_PAGE_KB = 4
 _MAX_NEEDS = 8

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from oslo_config import cfg
 
+from schedsvc.engine import fields
 from schedsvc.engine.contracts import SKIP
 from schedsvc.engine.demand import DemandLearner
 from schedsvc.engine.fleet import Fleet, Floats, Hosts
@@ -29,7 +30,7 @@ _THIN_LIMIT = cfg.FloatOpt(
 
 _MAX_TYPES = 8
 _MAX_SPECS = 16
-_SIZE_BITS = 4
+_SIZE_DIGITS = 2
 # Using room that only some pools could offer costs this many times as much as stranding it.
 _SCARCE = 50
 # Between pools that strand alike, the fuller one wins, so that the roomiest stay free for large volumes.
@@ -41,7 +42,7 @@ _Specs = tuple[tuple[str, str | None], ...]
 
 
 class Demand(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    size: Annotated[int, Meta(ge=1, lt=2**63)]
+    size: Annotated[int, Meta(ge=1, le=fields.LARGEST)]
     extra_specs: _Specs = ()
 
     @property
@@ -73,10 +74,9 @@ class Mix:
         return growth
 
 
-def _rounded_up(size: int) -> int:
-    """Keep the leading bits of a size, so that there are few kinds of request to count."""
-    step = 1 << max(size.bit_length() - _SIZE_BITS, 0)
-    return math.ceil(size / step) * step
+def _rounded(size: int) -> int:
+    """Keep the leading digits of a size, so that there are few kinds of request to count."""
+    return int(str(size)[:_SIZE_DIGITS].ljust(len(str(size)), "0"))
 
 
 def _free_gb(pool: Pool, thick: bool) -> float:
@@ -103,7 +103,7 @@ class PackingWeigher(ConfiguredWeigher, DemandLearner[Demand, Mix]):
         specs = (
             s for s in request.extra_specs.items() if ":" not in s[0] or s[0].startswith("capabilities:")
         )
-        return Demand(_rounded_up(request.size), tuple(sorted(specs))[:_MAX_SPECS]) if request.size else None
+        return Demand(_rounded(request.size), tuple(sorted(specs))[:_MAX_SPECS]) if request.size else None
 
     def summarize(self, shares: Mapping[Demand, float]) -> Mix:
         return Mix(shares)

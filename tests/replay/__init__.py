@@ -1,0 +1,1 @@
+"""Histories: reading, replaying, exporting and tuning."""
