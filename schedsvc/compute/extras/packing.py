@@ -1,14 +1,14 @@
 """A weigher that keeps room for the flavors that are asked for, and scarce hosts for those that need them."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from schedsvc.compute.extras import demand as demands
 from schedsvc.compute.extras.demand import Demand
-from schedsvc.compute.extras.stranding import Mix, plain_room, room_with_cells
+from schedsvc.compute.extras.stranding import Mix, free_cpus, free_memory, plain_room, room_with_cells
 from schedsvc.compute.filters.aggregate import AggregateInstanceExtraSpecsFilter
 from schedsvc.compute.hardware import hardware_of
 from schedsvc.compute.host import Host
@@ -42,22 +42,14 @@ def _free_devices(name: str | None) -> Callable[[Host], float]:
     return read
 
 
-def _free_cpus(host: Host) -> float:
-    return plain_room(host).cpus
-
-
-def _free_memory(host: Host) -> float:
-    return plain_room(host).memory_mb
-
-
 def _count_fitting(
     hosts: Hosts[Host], request: ComputeRequest, wanted: Demand, after: Demand | None
 ) -> Floats:
     """Return how many of `wanted` fit on each host, optionally after another demand. Cells are ignored."""
     taken = dict((*after.devices, *after.resources)) if after else {}
     limits = [
-        (hosts.column(_free_cpus) - (after.cpus if after else 0)) / wanted.cpus,
-        (hosts.column(_free_memory) - (after.memory_mb if after else 0)) / wanted.memory_mb,
+        (hosts.column(free_cpus) - (after.cpus if after else 0)) / wanted.cpus,
+        (hosts.column(free_memory) - (after.memory_mb if after else 0)) / wanted.memory_mb,
         *((hosts.column(_free_devices(name)) - taken.get(name, 0)) / n for name, n in wanted.devices),
         *((request.offer.supply(hosts, name) - taken.get(name, 0)) / n for name, n in wanted.resources),
     ]
@@ -126,8 +118,6 @@ class PackingWeigher(HostWeigher, DemandLearner[Demand, Mix]):
             return np.asarray(
                 _count_fitting(hosts, request, demand, None) * demand.cpus / mix.mean_cpus - cost
             )
-        room = room_with_cells if mix.has_cells else plain_room
-        growth = hosts.per_values(
-            room, lambda rooms: mix.growth(rooms, demand, self.fills_cells), (mix, demand)
-        )
-        return np.asarray(0 - growth - cost)
+        room, prices = room_with_cells if mix.has_cells else plain_room, mix.prices(hosts.whole_fleet())
+        growth = partial(mix.growth, demand=demand, prices=prices, fills_cells=self.fills_cells)
+        return np.asarray(0 - hosts.per_values(room, growth, (mix, demand, prices)) - cost)

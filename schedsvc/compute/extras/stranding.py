@@ -18,15 +18,16 @@ from schedsvc.compute.hardware import hardware_of
 from schedsvc.compute.host import Host
 from schedsvc.compute.numa.cells import HostCell
 from schedsvc.engine.contracts import Rejection
-from schedsvc.engine.fleet import Floats
+from schedsvc.engine.fleet import Floats, Hosts
 
 _MAX_DEMANDS = 24
 _MAX_PARTICULAR = 8
 # The arrays for this many hosts fit in a CPU's cache.
 _HOSTS_AT_ONCE = 256
 _UNLIMITED = 1e12
-# A resource counts by how soon the mix would use it up on the host, to this power: nearly only the scarcest.
-_SCARCITY_POWER = 8
+# With this power, it is mostly the scarcest resource that counts.
+_SCARCITY_POWER = 4
+_PRICE_STEPS = 4
 # Between hosts that strand alike, the fuller one wins, so that empty hosts stay empty.
 _FULLER_FIRST = 0.01
 _TINY, _NOTHING = 1e-18, 1e-6
@@ -41,7 +42,7 @@ class CellRoom(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What a host has free, after over-subscription, and what it has in all."""
+    """What a host has free, after over-subscription."""
 
     shared_cpus: float
     dedicated_cpus: float
@@ -49,21 +50,29 @@ class Room(NamedTuple):
     """This is their sum, except that with the old `vcpu_pin_set` the same CPUs serve as both."""
     memory_mb: float
     disk_gb: float
-    all_cpus: float
-    all_memory_mb: float
-    all_disk_gb: float
     cells: tuple[CellRoom, ...] = ()
 
 
-_FREE, _AMOUNTS, _TOTALS = slice(0, 5), slice(2, 5), slice(5, 8)
+_AMOUNTS = slice(2, 5)
+
+Prices = tuple[float, ...]
+"""How much CPUs, memory and disk each count. They add up to about 1."""
+
+
+def free_cpus(host: Host) -> float:
+    return max(host.vcpus * host.cpu_allocation_ratio - host.vcpus_used, 0)
+
+
+def free_memory(host: Host) -> float:
+    return max(host.memory_mb * (host.ram_allocation_ratio - 1) + host.free_ram_mb, 0)
+
+
+def free_disk(host: Host) -> float:
+    return max((host.local_gb * host.disk_allocation_ratio or _UNLIMITED) - host.disk_mb_used / 1024, 0)
 
 
 def plain_room(host: Host) -> Room:
-    cpus, memory_mb = host.vcpus * host.cpu_allocation_ratio, host.memory_mb * host.ram_allocation_ratio
-    disk_gb = host.local_gb * host.disk_allocation_ratio or _UNLIMITED
-    free_cpus, free_memory_mb = cpus - host.vcpus_used, memory_mb - host.memory_mb + host.free_ram_mb
-    free_disk_gb = disk_gb - host.disk_mb_used / 1024
-    return Room(free_cpus, 0, free_cpus, free_memory_mb, free_disk_gb, cpus, memory_mb, disk_gb)
+    return Room(cpus := free_cpus(host), 0, cpus, free_memory(host), free_disk(host))
 
 
 def _cell_room(cell: HostCell, host: Host) -> CellRoom:
@@ -86,7 +95,7 @@ def room_with_cells(host: Host) -> Room:
     if dedicated := sum(cell.dedicated_cpus for cell in cells if not cell.legacy_cpu_set):
         shared = sum(cell.shared_cpus for cell in cells) * host.cpu_allocation_ratio
         shared_free = shared - (host.vcpus_used - (dedicated - free))
-        return room._replace(shared_cpus=shared_free, cpus=shared_free + free, all_cpus=shared + dedicated)
+        return room._replace(shared_cpus=shared_free, cpus=shared_free + free)
     return room
 
 
@@ -128,6 +137,15 @@ class Mix:
         self.particular = {demand: weight(demand) / sum(map(weight, shares)) for demand in particular}
         """The demands that only some hosts may meet, each with its share of the requested CPUs."""
 
+    def prices(self, hosts: Hosts[Host]) -> Prices:
+        """Price each resource by how soon the mix would use it up. Rounding keeps cached results valid."""
+        free = (hosts.column(read).sum() + 1 for read in (free_cpus, free_memory, free_disk))
+        scarcity = [
+            (size / total) ** _SCARCITY_POWER
+            for size, total in zip(self._mean_sizes[:, 0], free, strict=True)
+        ]
+        return tuple(round(_PRICE_STEPS * each / sum(scarcity)) / _PRICE_STEPS for each in scarcity)
+
     def _fitting(self, free: Floats, cells: Floats | None) -> Floats:
         """Return how many of each demand fit on each host."""
         counts = np.floor(reduce(np.minimum, (free[row] / needs for row, needs in self._divisors.items())))
@@ -140,17 +158,15 @@ class Mix:
                 counts[index] = np.minimum(counts[index], np.floor(others / (demand.cells - roomiest)))
         return np.asarray(counts)
 
-    def growth(self, rooms: Sequence[Room], demand: Demand, fills_cells: bool) -> Floats:
+    def growth(self, rooms: Sequence[Room], demand: Demand, prices: Prices, fills_cells: bool) -> Floats:
         """Return by how much the demand would raise each host's stranded room, in mean requests."""
-        starts = range(0, len(rooms), _HOSTS_AT_ONCE)
-        return np.concatenate(
-            [self._growth(rooms[n : n + _HOSTS_AT_ONCE], demand, fills_cells) for n in starts]
-        )
+        parts = (rooms[start : start + _HOSTS_AT_ONCE] for start in range(0, len(rooms), _HOSTS_AT_ONCE))
+        per_unit = prices / self._mean_sizes[:, 0]
+        return np.concatenate([per_unit @ self._growth(part, demand, fills_cells) for part in parts])
 
     def _growth(self, rooms: Sequence[Room], demand: Demand, fills_cells: bool) -> Floats:
         count, cells = len(rooms), None
-        figures = np.fromiter(chain.from_iterable(room[:-1] for room in rooms), float).reshape(count, -1).T
-        before = figures[_FREE]
+        before = np.fromiter(chain.from_iterable(room[:-1] for room in rooms), float).reshape(count, -1).T
         # Each host is there twice, as it is and as it would be. Nothing free is still room for needing none.
         free = np.maximum(np.hstack([before, before - np.array(_host_needs(demand))[:, None]]), _NOTHING)
         if self.has_cells:
@@ -158,9 +174,7 @@ class Mix:
             cells = np.concatenate([cells, _after_fit(cells, demand, fills_cells)], axis=1)
         counts = self._fitting(free, cells)
         stranded = free[_AMOUNTS] * (1 + self._weights @ (counts < 1)) - self._weighted_sizes @ counts
-        growth = stranded[:, count:] - stranded[:, :count] + _FULLER_FIRST * before[_AMOUNTS]
-        scarcity = (self._mean_sizes / np.maximum(figures[_TOTALS], 1)) ** _SCARCITY_POWER
-        return np.asarray((scarcity * growth / self._mean_sizes).sum(axis=0) / scarcity.sum(axis=0))
+        return np.asarray(stranded[:, count:] - stranded[:, :count] + _FULLER_FIRST * before[_AMOUNTS])
 
 
 def _cell_array(rooms: Sequence[Room]) -> Floats:
