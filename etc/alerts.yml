@@ -102,6 +102,15 @@ groups:
           summary: "The scheduler at {{ $labels.instance }} cannot read the database of {{ $labels.cell }}."
           description: "Nothing is placed in that cell. The other cells go on."
 
+      - alert: SchedsvcLoadIsStale
+        expr: schedsvc_load_stale == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The scheduler at {{ $labels.instance }} has no recent figures of the hosts' load."
+          description: "It places servers without regard to load. `schedsvc check` shows why the query fails."
+
       - alert: SchedsvcReloadRefused
         expr: schedsvc_last_reload_successful == 0
         labels:

@@ -12,7 +12,7 @@ from schedsvc.service import metrics
 from tests.lab.basics import HOST, free_port, listening, wait_for
 from tests.lab.cinder.rig import BACKEND, ids
 from tests.lab.databases import sql
-from tests.lab.monitoring import NOVAS_OWN, get, scrape
+from tests.lab.monitoring import LOAD_PLUGINS_OWN, NOVAS_OWN, get, scrape
 
 ROOT = Path(__file__).parents[2]
 
@@ -115,7 +115,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     exported = {name.removesuffix("_bucket") for name, *_ in seen}
     for path in (ROOT / "etc/alerts.yml", ROOT / "docs/operate/monitoring.md"):
         named = set(re.findall(r"\bschedsvc_[a-z_]+", path.read_text()))
-        named -= {"schedsvc_shadow_total", *NOVAS_OWN}  # Their own tests look for these.
+        named -= {"schedsvc_shadow_total", *NOVAS_OWN, *LOAD_PLUGINS_OWN}  # Their own tests look for these.
         assert {name.removesuffix("_bucket") for name in named} <= exported
 
     sql(rig.database_url, "RENAME TABLE schedsvc_ledger TO hidden")

@@ -117,7 +117,8 @@ def test_the_daemon_uses_load_and_carries_on_while_prometheus_hangs(sim, prometh
     await_stale(0)
     placed = [sim.conductor.select().host for _ in range(18)]
     assert (placed[:4], "sim2" in placed, "sim1" in placed) == (["sim3"] * 4, True, False)
-    assert monitoring.scrape(port)["schedsvc_load_unmeasured_hosts",] == 0
+    scraped = monitoring.scrape(port)
+    assert [scraped[name,] for name in monitoring.LOAD_PLUGINS_OWN] == [0, 0, 0]
     conf = ("--config-file", sim.lab.folder / "scheduler.conf")
     tried = schedsvc("try", "--vcpus", 1, "--ram", 1, *conf)
     assert "overloaded (max_load): wanted 0.9" in tried.text

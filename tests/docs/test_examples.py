@@ -75,6 +75,8 @@ def test_the_smallest_case_is_complete(capsys, tmp_path):
         ("reference/volume-filters", "cinder"),
         ("reference/compute-filters", "nova"),
         ("reference/numa-pci", "nova"),
+        ("operate/failure-domains", "nova"),
+        ("operate/load", "nova"),
         ("reference/classic", "standalone"),
     ],
 )

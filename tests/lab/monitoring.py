@@ -8,6 +8,7 @@ from tests.lab.basics import HOST, wait_for
 from tests.lab.broker import DIRECT
 
 NOVAS_OWN = {"schedsvc_allocations_kept", "schedsvc_allocations_removed_total", "schedsvc_cell_up"}
+LOAD_PLUGINS_OWN = {f"schedsvc_load_{name}" for name in ("stale", "unmeasured_hosts", "query_failures_total")}
 
 
 def get(port, path):
