@@ -3,7 +3,7 @@ TOOLS := .cache/tools
 DEMO := .cache/demo
 TOX := PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" tox
 
-.PHONY: test lint drills differential deployments oldest bench samples demo
+.PHONY: test lint drills differential deployments oldest bench samples demo console
 
 test: $(TOOLS)/bin/tox
 	$(TOX) run
@@ -17,6 +17,9 @@ $(TOOLS)/bin/tox:
 
 demo: $(DEMO)/bin/schedsvc
 	@$(DEMO)/bin/schedsvc demo $(if $(URL),--transport-url '$(URL)')
+
+console: $(DEMO)/bin/schedsvc
+	@$(DEMO)/bin/schedsvc console --demo $(if $(PORT),--port '$(PORT)')
 
 $(DEMO)/bin/schedsvc: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)

@@ -44,7 +44,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document instead of text")
 
 
-def add_cloud(parser: argparse.ArgumentParser) -> None:
+def add_cloud(parser: argparse.ArgumentParser, with_json: bool = True) -> None:
     group = parser.add_argument_group("which service")
     for flag, metavar, meaning in (
         ("--config-file", "FILE", "the daemon's configuration; may be repeated, and later files win"),
@@ -56,7 +56,8 @@ def add_cloud(parser: argparse.ArgumentParser) -> None:
         )
     services = ("cinder", "nova", "standalone")
     group.add_argument("--service", choices=services, help="default: detected from the configuration")
-    add_json(parser)
+    if with_json:
+        add_json(parser)
 
 
 def open_cloud(args: argparse.Namespace) -> Inspector:
@@ -107,7 +108,7 @@ def errors_in(path: str | None) -> Iterator[None]:
 
 
 def fail(args: argparse.Namespace, problem: str) -> int:
-    if args.json:
+    if getattr(args, "json", False):
         screen.emit({"error": problem})
     return complain(problem)
 
@@ -186,18 +187,17 @@ def request_asked(args: argparse.Namespace, templates: Mapping[str, dict[str, ob
         if args.size is None:
             raise UsageError("a volume needs --size")
         template = case_requests.find(templates, args.type, "volume type") if args.type else {}
-        return {"size": args.size, "volume_type": _with_specs(template, args), **shared}
+        return {
+            "size": args.size,
+            "volume_type": case_requests.with_specs(template, dict(args.spec)),
+            **shared,
+        }
     template = case_requests.find(templates, args.flavor, "flavor") if args.flavor else {}
     template = {**template, **_flavor_overrides(args)}
     if not {"vcpus", "memory_mb"} <= template.keys():
         raise UsageError("a server needs --flavor, or --vcpus and --ram")
     return {
-        "flavor": _with_specs(template, args),
+        "flavor": case_requests.with_specs(template, dict(args.spec)),
         "image": {"properties": dict(args.image_property)},
         **shared,
     }
-
-
-def _with_specs(template: Mapping[str, object], args: argparse.Namespace) -> dict[str, object]:
-    specs = fields.optional_mapping(template.get("extra_specs"), "extra_specs")
-    return {**template, "extra_specs": {**specs, **dict(args.spec)}}

@@ -7,29 +7,17 @@ from schedsvc.cli import screen
 from schedsvc.cli.screen import counted, heading, paragraph, say
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Leader, Miss, Record
-from schedsvc.insight import scores
+from schedsvc.insight import scores, views
 
 _DETAIL = " " * 10
 
 
 def show_request(request: Mapping[str, Any], indent: str = "") -> None:
     get = request.get
-    parts = [f"{request['size']:,} GB"] if "size" in request else []
-    if "flavor" in request:
-        sizes = f"{get('vcpus')} vCPU, {get('memory_mb')} MB, {get('disk_gb')} GB"
-        parts.append(f"flavor {get('flavor')} ({sizes})" if get("flavor") else sizes)
-    labelled = {
-        "type": get("volume_type"),
-        "zone": get("availability_zone") or " or ".join(get("availability_zones", ())),
-        "on": get("target"),
-        "group policy": get("group_policy"),
-        "hints": " ".join(get("hints", ())),
-    }
-    parts += [f"{label} {value}" for label, value in labelled.items() if value]
     specs = [f"{key}={value!r}" for key, value in get("extra_specs", {}).items()]
     lines = {
         "Project:": [get("project_id", "")],
-        "Wanted:": parts,
+        "Wanted:": views.wanted(request),
         "Specs:": specs,
         "Image:": [get("image", "")],
         "Tried:": get("tried", ()),

@@ -101,7 +101,7 @@ def _show_verdicts(entry: Entry, verdicts: list[HostVerdict], missing: list[str]
 
 def _explain(inspector: Inspector, args: argparse.Namespace) -> None:
     identifier, entries = explain.find(inspector, records.sources(inspector, args.shadow_file), args.id)
-    explainer = Explainer(inspector)
+    explainer = Explainer.of(inspector)
     if args.json:
         screen.emit(explainer.view(identifier, entries, args.host))
     elif args.host:
@@ -112,15 +112,15 @@ def _explain(inspector: Inspector, args: argparse.Namespace) -> None:
 
 def _list_refusals(inspector: Inspector, args: argparse.Namespace) -> None:
     since = utcnow() - timedelta(seconds=int(args.since[:-1]) * _UNITS[args.since[-1]])
-    view, latest = explain.recent_refusals(records.sources(inspector, args.shadow_file), since)
+    view, groups = explain.recent_refusals(records.sources(inspector, args.shadow_file), since)
     if args.json:
         screen.emit(view)
         return
     say(f"In the last {args.since}: {view.placed:,} placed, {view.refused:,} refused", screen.HEADING)
     if view.refused > explain.MAX_REFUSALS:
         say(f"The latest {explain.MAX_REFUSALS:,} are grouped here.")
-    explainer = Explainer(inspector)
-    for rank, (cause, last) in enumerate(zip(view.causes, latest, strict=True)):
+    explainer = Explainer.of(inspector)
+    for rank, (cause, (*_, last)) in enumerate(zip(view.causes, groups, strict=True)):
         say()
         paragraph(cause.title, f"{cause.count:>6,}  ", screen.BAD)
         paragraph(f"Latest:  {last.resource_id or last.request_id}, {screen.age(last.at)} ago", " " * 8)

@@ -26,6 +26,7 @@ _COMMANDS = {
     "history": "export past requests, with their deletes, as a CSV file",
     "simulate": "run a workload or a history on a snapshot, and compare configurations",
     "tune": "find the settings that would have served a history best",
+    "console": "serve a read-only web view, with capacity as metrics",
     "serve": "run the standalone scheduler",
     "demo": "try the standalone scheduler on a simulated cloud",
     "decide": "schedule the requests in case files, offline",

@@ -5,7 +5,6 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 
 from rich.console import Console
 from rich.progress import Progress
@@ -13,6 +12,7 @@ from rich.progress import Progress
 from schedsvc.engine.text import counted as counted
 from schedsvc.engine.text import plain
 from schedsvc.insight import views
+from schedsvc.insight.views import age as age
 
 Rows = Sequence[Sequence[str]]
 
@@ -90,14 +90,6 @@ def amounts(by_resource: Mapping[str, int]) -> str:
 def percent(share: float) -> str:
     """Format a share so that a small one never looks like none."""
     return "0" if not share else "<0.01%" if share < 0.0001 else f"{share:.2%}"
-
-
-def age(at: datetime) -> str:
-    seconds = views.seconds_since(at)
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 @contextmanager

@@ -71,6 +71,22 @@ def _detect(argv: Sequence[str], online: bool) -> str:
     return "nova" if "filter_scheduler" in headings and "database" not in headings else "cinder"
 
 
+def split_by_service(argv: Sequence[str]) -> list[list[str]]:
+    """Group --config-* flags by service. A file that names no database belongs with the one before it."""
+    groups: list[list[str]] = [[]]
+    service = None
+    for flag in argv:
+        loading.parse(conf := cfg.ConfigOpts(), [flag], default_config_files=[], default_config_dirs=[])
+        sections = conf_lines.by_section(conf)
+        if any("connection" in sections.get(name, ()) for name in ("database", "api_database")):
+            own = _detect([flag], online=True)
+            if service not in (None, own):
+                groups.append([])
+            service = own
+        groups[-1].append(flag)
+    return groups
+
+
 def open_inspector(argv: Sequence[str], service: str | None = None, online: bool = True) -> Inspector:
     """Open the service that the --config-* flags in `argv` describe. Unless `online`, contact no server."""
     # Import only the inspector that is needed, because each is slow to import.

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -93,6 +93,10 @@ def _header(entry: Entry) -> AttemptHeader:
     return AttemptHeader(entry.at, entry.operation, entry.resource_id, entry.request_id, entry.scheduler)
 
 
+def attempt(entry: Entry, advice: Sequence[str]) -> AttemptView:
+    return AttemptView(**vars(_header(entry)), **vars(views.decision(entry, advice)))
+
+
 def _describe_candidate(entries: list[Entry]) -> str:
     last = entries[-1]
     project = f"project {last.request['project_id']}, " if last.request.get("project_id") else ""
@@ -157,8 +161,10 @@ def title(entry: Entry) -> str:
     return f"{stage}: {why}" if stage else str(why)
 
 
-def recent_refusals(sources: Sequence[DecisionSource], since: datetime) -> tuple[RefusalsView, list[Entry]]:
-    """Group refusals by cause, the most frequent first. Also return the latest decision of each group."""
+def recent_refusals(
+    sources: Sequence[DecisionSource], since: datetime
+) -> tuple[RefusalsView, list[list[Entry]]]:
+    """Group refusals by cause, the most frequent first. Also return each group's decisions."""
     groups: dict[str, list[Entry]] = {}
     tally = (0, 0)
     for source in sources:
@@ -166,11 +172,12 @@ def recent_refusals(sources: Sequence[DecisionSource], since: datetime) -> tuple
             for entry in source.refusals(since, MAX_REFUSALS):
                 groups.setdefault(title(entry), []).append(entry)
             break  # A shadow may have watched schedsvc itself, so a second source could count them twice.
-    causes, latest = [], []
-    for name, entries in sorted(groups.items(), key=lambda group: -len(group[1])):
-        latest.append(last := entries[-1])
-        causes.append(CauseView(name, last.cause_code, len(entries), last.cause, _header(last)))
-    return RefusalsView(since, *tally, causes), latest
+    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
+    causes = [
+        CauseView(name, entries[-1].cause_code, len(entries), entries[-1].cause, _header(entries[-1]))
+        for name, entries in ranked
+    ]
+    return RefusalsView(since, *tally, causes), [entries for _, entries in ranked]
 
 
 def _matches_host(query: str, name: str) -> bool:
@@ -221,33 +228,35 @@ def _replayed_verdicts(sandbox: Sandbox[R], request: R, hosts: list[str]) -> Ite
 class Explainer:
     """Explains decisions. It reads the current state only when needed, and works without it if it must."""
 
-    def __init__(self, inspector: Inspector) -> None:
-        self._inspector = inspector
+    def __init__(self, kinds: Sequence[str], read_sandbox: Callable[[str], Sandbox[object]]) -> None:
+        self._kinds, self._read_sandbox = kinds, read_sandbox
         self._sandboxes: dict[str, Sandbox[object] | None] = {}
         self._hints: dict[str, list[str]] = {}
+
+    @classmethod
+    def of(cls, inspector: Inspector) -> "Explainer":
+        def read_sandbox(kind: str) -> Sandbox[object]:
+            inspector.prepare_plugins(sandbox := inspector.sandbox(kind))
+            return sandbox
+
+        return cls(inspector.kinds, read_sandbox)
 
     def _kind(self, entry: Entry) -> str:
         if "flavor" in entry.request:
             return "compute"
-        return (
-            "volume" if "size" in entry.request else "network" if entry.record else self._inspector.kinds[0]
-        )
+        return "volume" if "size" in entry.request else "network" if entry.record else self._kinds[0]
 
     def noun(self, entry: Entry) -> str:
         return "pool" if self._kind(entry) == "volume" else "host"
 
     def _current_state(self, entry: Entry) -> Sandbox[object] | None:
         kind = self._kind(entry)
-        if kind not in self._sandboxes and kind in self._inspector.kinds:
+        if kind not in self._sandboxes and kind in self._kinds:
             try:
                 self._sandboxes[kind] = with_timeout(_READ_TIMEOUT, lambda: self._read_sandbox(kind))
             except (ConfigError, Unavailable, TimeoutError, sa.exc.SQLAlchemyError) as error:
                 self._mark_unreadable(kind, error)
         return self._sandboxes.get(kind)
-
-    def _read_sandbox(self, kind: str) -> Sandbox[object]:
-        self._inspector.prepare_plugins(sandbox := self._inspector.sandbox(kind))
-        return sandbox
 
     def _mark_unreadable(self, kind: str, error: Exception) -> None:
         LOG.warning("cannot read the current state; using only the record: %s", database.brief(error))
@@ -285,9 +294,7 @@ class Explainer:
 
     def view(self, identifier: str, entries: Sequence[Entry], host: str | None) -> ExplanationView:
         verdicts, missing = self.why_not(entries[-1], host) if host else ([], [])
-        attempts = [
-            AttemptView(**vars(_header(e)), **vars(views.decision(e, self.hints(e)))) for e in entries
-        ]
+        attempts = [attempt(entry, self.hints(entry)) for entry in entries]
         if not host:
             return ExplanationView(identifier, attempts)
         return ExplanationView(identifier, attempts, [replace(v, rivals=UNSET) for v in verdicts], missing)

@@ -1,11 +1,14 @@
 """The sources of decisions for `explain`: the daemon's table, and a shadow's comparison file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
+
+import sqlalchemy as sa
 
 from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
@@ -26,29 +29,35 @@ class DecisionSource(Protocol):
 
     def about(self, identifier: str, limit: int) -> list[Entry]: ...
 
+    def of_project(self, project_id: str, limit: int) -> list[Entry]: ...
+
     def refusals(self, since: datetime, limit: int) -> list[Entry]: ...
 
     def tally(self, since: datetime) -> tuple[int, int]: ...
 
 
-class _DecisionTable:
-    def __init__(self, inspector: Inspector) -> None:
-        self._inspector = inspector
+class DecisionTable:
+    def __init__(self, connection: Callable[[], AbstractContextManager[sa.Connection]]) -> None:
+        self._connection = connection
+
+    def of_project(self, project_id: str, limit: int) -> list[Entry]:
+        with self._connection() as db:
+            return decisions.of_project(db, project_id, limit)
 
     def ids_starting(self, prefix: str, limit: int) -> list[str]:
-        with self._inspector.connection() as db:
+        with self._connection() as db:
             return decisions.ids_starting(db, prefix, limit)
 
     def about(self, identifier: str, limit: int) -> list[Entry]:
-        with self._inspector.connection() as db:
+        with self._connection() as db:
             return decisions.about(db, identifier, limit) if identifier.isascii() else []
 
     def refusals(self, since: datetime, limit: int) -> list[Entry]:
-        with self._inspector.connection() as db:
+        with self._connection() as db:
             return decisions.refusals(db, since, limit)
 
     def tally(self, since: datetime) -> tuple[int, int]:
-        with self._inspector.connection() as db:
+        with self._connection() as db:
             return decisions.tally(db, since)
 
 
@@ -107,6 +116,9 @@ class _ShadowFile:
     def about(self, identifier: str, limit: int) -> list[Entry]:
         return [e for e in self._entries if identifier in (e.resource_id, e.request_id)][-limit:]
 
+    def of_project(self, project_id: str, limit: int) -> list[Entry]:
+        return [entry for entry in self._entries if entry.request.get("project_id") == project_id][-limit:]
+
     def refusals(self, since: datetime, limit: int) -> list[Entry]:
         return [entry for entry in self._entries if entry.at >= since and not entry.chosen][-limit:]
 
@@ -120,7 +132,9 @@ def sources(inspector: Inspector, shadow_file: Path | None = None) -> list[Decis
     if shadow_file is not None:
         return [_ShadowFile(shadow_file)]
     with inspector.connection() as db:
-        available: list[DecisionSource] = [_DecisionTable(inspector)] if has_schedsvc_tables(db) else []
+        available: list[DecisionSource] = (
+            [DecisionTable(inspector.connection)] if has_schedsvc_tables(db) else []
+        )
         if "shadow_file" not in inspector.conf.schedsvc:
             inspector.require_schedsvc_tables(db)
         elif os.path.isfile(path := Path(inspector.conf.schedsvc.shadow_file)):

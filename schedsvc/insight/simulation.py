@@ -17,7 +17,6 @@ from schedsvc.insight import explain, hints
 from schedsvc.insight.history_result import HistoryResult
 from schedsvc.snapshot import case_keys, case_requests
 from schedsvc.snapshot.cases import CaseError
-from schedsvc.snapshot.hosts import HostSandbox
 from schedsvc.snapshot.sandbox import MAX_COUNT, Sandbox, aliases
 
 MAX_ITEMS = 1000
@@ -175,8 +174,7 @@ def prepare(
             raise CaseError(f"no {sandbox.noun} matches {quoted(pattern)}{suggestion}")
         sandbox.remove(matches)
         removed.update(dict.fromkeys(matches))
-    if isinstance(sandbox, HostSandbox):
-        sandbox.assume_inventories()
+    sandbox.assume_inventories()
     placed = sandbox.fleet_view().place_residents(list(removed), templates)
     return Displaced(placed.count(True), placed.count(False))
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
@@ -31,6 +32,32 @@ def decision(entry: Entry, hints: Sequence[str]) -> DecisionView:
 
 def seconds_since(at: datetime) -> float:
     return max(0.0, (utcnow() - at).total_seconds())
+
+
+def age(at: datetime) -> str:
+    seconds = seconds_since(at)
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def wanted(request: Mapping[str, Any]) -> list[str]:
+    """Describe the summary of a request, in phrases."""
+    get = request.get
+    parts = [f"{request['size']:,} GB"] if "size" in request else []
+    if "flavor" in request:
+        sizes = f"{get('vcpus')} vCPU, {get('memory_mb')} MB, {get('disk_gb')} GB"
+        parts.append(f"flavor {get('flavor')} ({sizes})" if get("flavor") else sizes)
+    labelled = {
+        "type": get("volume_type"),
+        "zone": get("availability_zone") or " or ".join(get("availability_zones", ())),
+        "on": get("target"),
+        "group policy": get("group_policy"),
+        "hints": " ".join(get("hints", ())),
+    }
+    parts += [f"{label} {value}" for label, value in labelled.items() if value]
+    return parts
 
 
 def _as_base_type(value: object) -> object:

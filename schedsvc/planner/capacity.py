@@ -26,6 +26,11 @@ class Room:
     stranded: Mapping[str, int]
     """What would stay free on the suitable hosts after `fit` had been placed."""
 
+    @property
+    def is_offered(self) -> bool:
+        """Whether any host in the zone could take it when empty."""
+        return bool(self.fit or self.stranded)
+
 
 @dataclass(frozen=True)
 class ZoneRoom:
@@ -48,6 +53,8 @@ class Capacity:
     failure_domain: str | None
     unsafe_domains: list[Loss]
     caveats: list[str]
+    stranded_hosts: list[str]
+    """The hosts that have something free, but could take none of the flavors or types."""
 
 
 def _amounts(cloud: Cloud, free: Floats, hosts: Rows) -> dict[str, int]:
@@ -117,14 +124,18 @@ def report(
         except (CaseError, InvalidRequest) as error:
             notes.append(f"{quoted(name)} was left out: {plain(error)}")
         tick()
-    by_zone = []
+    by_zone, stranded_hosts = [], []
     for zone, hosts in zones.items():
         unusable = hosts[~takes_any[hosts]] if names else hosts[:0]
         free, stranded = (_amounts(cloud, cloud.free[:, each], each) for each in (hosts, unusable))
         by_zone.append(ZoneRoom(zone, len(hosts), free, stranded))
+        has_free = ((cloud.free > 0) & cloud.limited)[cloud.main_rows][:, unusable].any(axis=0)
+        stranded_hosts += [cloud.hosts[index].name for index in unusable[has_free].tolist()]
     if cloud.missing:
         notes.append(f"N+1 was not checked, because the snapshot lacks {cloud.missing}. Take a new snapshot.")
-        return Capacity(cloud.kind, rooms, by_zone, None, [], failure_domain, [], notes + cloud.caveats())
+        return Capacity(
+            cloud.kind, rooms, by_zone, None, [], failure_domain, [], notes + cloud.caveats(), stranded_hosts
+        )
     failover, unsafe = Failover(cloud), []
     for loss in failover.losses(by_service(cloud)):
         unsafe += [loss] if loss else []
@@ -140,4 +151,5 @@ def report(
         failure_domain,
         unsafe_domains,
         notes + cloud.caveats(),
+        stranded_hosts,
     )

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple
 
 from schedsvc.engine import fields
 from schedsvc.engine.contracts import R
+from schedsvc.engine.entry import Entry
 from schedsvc.engine.record import Record
 from schedsvc.snapshot import case_requests
 from schedsvc.snapshot.cases import CaseError
@@ -35,12 +36,15 @@ class Prepared(Generic[R]):
 class Placed(NamedTuple):
     host: str
     delete: Callable[[], None]
+    record: Record
+    summarize: Callable[[], Mapping[str, object]]
+    """Returns the request as a decision record holds it."""
 
 
 class Refused(NamedTuple):
     record: Record
-    diagnose: Callable[[], str]
-    """Returns the title of the cause. It must be called before the fleet changes."""
+    diagnose: Callable[[], Entry]
+    """Returns the decision with its cause. It must be called before the fleet changes."""
 
 
 class ReplayFleet(ABC, Generic[R]):

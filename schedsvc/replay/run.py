@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from schedsvc.engine.contracts import InvalidRequest
-from schedsvc.insight import simulation
+from schedsvc.insight import explain, simulation
 from schedsvc.insight.history_result import FlavorResult, HistoryResult, Point
 from schedsvc.insight.simulation import Run
 from schedsvc.replay import timeline
@@ -134,7 +134,7 @@ class _Tally:
             return
         self._refused[step.prepared] += 1
         if (key := (step.prepared, outcome.record.code)) not in self._causes:
-            self._causes[key] = outcome.diagnose()
+            self._causes[key] = explain.title(outcome.diagnose())
         run.causes[self._causes[key]] += 1
         run.first_refusal = run.first_refusal or step.number + 1
 

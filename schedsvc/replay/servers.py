@@ -11,7 +11,6 @@ from schedsvc.compute.host import Host
 from schedsvc.compute.pci.requests import read_requests
 from schedsvc.compute.request import ComputeRequest, Group
 from schedsvc.compute.selector import ServerChoice
-from schedsvc.insight import explain
 from schedsvc.replay.fleet import Placed, Prepared, Refused, ReplayFleet, Templates, as_object, template_for
 from schedsvc.snapshot import hardware, inventory
 from schedsvc.snapshot.cases import CaseError
@@ -88,7 +87,7 @@ class ServerFleet(ReplayFleet[ComputeRequest]):
         choices = self.sandbox.select(request, [resource_id])
         self.sandbox.policy.observe(request)
         if choices.refusal:
-            return Refused(choices.refusal, lambda: explain.title(self.sandbox.decide(request).entry))
+            return Refused(choices.refusal, lambda: self.sandbox.decide(request).entry)
         return self._build(choices.picks[0])
 
     def _build(self, pick: ServerChoice) -> Placed:
@@ -101,7 +100,8 @@ class ServerFleet(ReplayFleet[ComputeRequest]):
         self._whereabouts[request.server] = {before.host}
         if request.group:
             self._members[request.group.uuid].add(request.server)
-        return Placed(before.name, partial(self._delete, before.name, request, dict(amounts), held))
+        delete = partial(self._delete, before.name, request, dict(amounts), held)
+        return Placed(before.name, delete, pick.record, request.summary)
 
     def _delete(self, name: str, request: ComputeRequest, amounts: dict[str, int], held: Held | None) -> None:
         host = self._host(name)

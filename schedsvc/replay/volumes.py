@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from schedsvc.insight import explain
 from schedsvc.replay.fleet import Placed, Prepared, Refused, ReplayFleet, Templates, as_object, template_for
 from schedsvc.snapshot.cases import CaseError
 from schedsvc.snapshot.history import Ask, Membership
@@ -53,10 +52,11 @@ class VolumeFleet(ReplayFleet[TargetedRequest]):
         request = TargetedRequest(replace(prepared.request.request, seed=seed))
         record, _ = self.sandbox.place(request)
         if record.chosen is None:
-            return Refused(record, lambda: explain.title(self.sandbox.decide(request).entry))
+            return Refused(record, lambda: self.sandbox.decide(request).entry)
         pool = self._pool(record.chosen)
         self._locations[resource_id] = Home(pool.host, pool.cluster_name)
-        return Placed(pool.name, partial(self._delete, pool.name, prepared.amount, resource_id))
+        delete = partial(self._delete, pool.name, prepared.amount, resource_id)
+        return Placed(pool.name, delete, record, request.request.summary)
 
     def _delete(self, name: str, size: int, resource_id: str) -> None:
         self.sandbox.add_volume(name, size, -1)

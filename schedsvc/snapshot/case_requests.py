@@ -56,6 +56,11 @@ def find(by_name: Mapping[str, Mapping[str, object]], name: str, what: str) -> d
     raise cases.no_such(what, name, by_name)
 
 
+def with_specs(template: Mapping[str, object], added: Mapping[str, str]) -> dict[str, object]:
+    specs = fields.optional_mapping(template.get("extra_specs"), "extra_specs")
+    return {**template, "extra_specs": {**specs, **added}}
+
+
 def normalized(kind: str, request: Mapping[str, object]) -> dict[str, object]:
     """Return a copy of the request whose flavor or volume type has the case format's key names."""
     key = "volume_type" if kind == "volume" else "flavor"

@@ -203,7 +203,6 @@ class HostSandbox(Sandbox[ComputeRequest]):
         return pick.record, following
 
     def assume_inventories(self) -> None:
-        """Derive an inventory from the compute node record of each host that has none from Placement."""
         estimates = {host.name: inventory.estimate(host) for host in self.host_cache.fleet.hosts()}
         self.inventories = Inventories({**estimates, **self.inventories.by_host})
 
@@ -216,7 +215,14 @@ class HostSandbox(Sandbox[ComputeRequest]):
     def host_view(self, name: str) -> HostView:
         host = self.host_cache.fleet.get(name)
         assert host is not None
-        estimate, reported = inventory.estimate(host), inventory.estimate(self.host_cache.reported[name])
+        return self._view(host, self.host_cache.reported[name])
+
+    def excluded_views(self) -> list[HostView]:
+        hosts, excluded = self.host_cache.last_seen.hosts(), self.excluded()
+        return [replace(self._view(host, host), problem=excluded[host.name]) for host in hosts]
+
+    def _view(self, host: Host, as_reported: Host) -> HostView:
+        name, estimate, reported = host.name, inventory.estimate(host), inventory.estimate(as_reported)
         assumed = {key: now.used - reported.resources[key].used for key, now in estimate.resources.items()}
         usages = []
         for resource, usage in self.inventories.by_host.get(name, estimate).resources.items():

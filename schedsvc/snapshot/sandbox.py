@@ -117,6 +117,14 @@ class FleetView(ABC):
     def excluded(self) -> Mapping[str, Rejection]:
         """Return why each host, backend or cell that is excluded from scheduling is excluded."""
 
+    def excluded_views(self) -> list[HostView]:
+        """Return the excluded hosts or pools that are known, as they were last seen."""
+        return self.excluded_pool_views()
+
+    def assume_inventories(self) -> None:
+        """Derive an inventory from the compute node record of each host that has none from Placement."""
+        return
+
     def excluded_pool_views(self) -> list[HostView]:
         """Return the pools of the excluded backends, as they were last reported."""
         return []

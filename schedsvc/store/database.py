@@ -58,6 +58,8 @@ API_OPTIONS: list[cfg.Opt] = [
     *OPTIONS[1:],
 ]
 
+_process_only_reads = threading.Event()
+
 
 class Conflict(Exception):
     """A conditional update found that someone else got there first. Try the transaction again."""
@@ -97,9 +99,14 @@ def connect(
     except (exc.ArgumentError, ImportError, ValueError) as error:
         advice = _MISSING_DRIVER.get(parsed.drivername, "") if isinstance(error, ImportError) else ""
         raise ConfigError(f"{label}: cannot use {parsed.drivername}: {describe(error)}{advice}") from None
-    if is_shadow(conf):
+    if is_shadow(conf) or _process_only_reads.is_set():
         _forbid_writes(engine)
     return engine
+
+
+def forbid_writes_in_this_process() -> None:
+    """Make the sessions of every engine that `connect` returns from now on read-only."""
+    _process_only_reads.set()
 
 
 def _forbid_writes(engine: sa.Engine) -> None:

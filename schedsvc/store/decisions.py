@@ -112,6 +112,14 @@ def about(db: sa.Connection, identifier: str, limit: int) -> list[Entry]:
     return _newest(db, sa.or_(*(column == identifier for column in _IDS)), limit)
 
 
+def of_project(db: sa.Connection, project_id: str, limit: int) -> list[Entry]:
+    """Return a project's latest decisions, oldest first. This reads the table until it has found them."""
+    text = json.dumps({"project_id": project_id}, separators=(",", ":"))[1:-1]
+    found = _newest(db, _TABLE.c.record.contains(text, autoescape=True), limit)
+    # A tenant's extra spec may have that name too.
+    return [entry for entry in found if entry.request.get("project_id") == project_id]
+
+
 def refusals(db: sa.Connection, since: datetime, limit: int) -> list[Entry]:
     """Return the latest decisions that chose no host, oldest first."""
     return _newest(db, _TABLE.c.chosen.is_(None) & (_TABLE.c.created_at >= since), limit)

@@ -68,7 +68,7 @@ def test_packing_and_replay(draw, count):
 
     def fleet(*files):
         sandbox = offline.sandbox(snapshot, files)
-        getattr(sandbox, "assume_inventories", int)()
+        sandbox.assume_inventories()
         return fleet_of(sandbox, {})
 
     engines = {"default": engine_steps(fleet(), rows), "packing": engine_steps(fleet(PACKING), rows)}
