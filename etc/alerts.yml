@@ -126,3 +126,42 @@ groups:
         annotations:
           summary: "The scheduler at {{ $labels.instance }} is dropping {{ $labels.what }}."
           description: "Requests are not affected. The log has the cause."
+
+  # These need `schedsvc console` to be scraped. Choose the limits that suit how long you wait for new hardware.
+  - name: schedsvc-capacity
+    rules:
+      - alert: SchedsvcLowRoom
+        expr: schedsvc_room > 0 and schedsvc_room < 10
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Only {{ $value }} more of {{ $labels.flavor }} fit in zone {{ $labels.zone }}."
+          description: "The console's Capacity page shows what runs out first. `schedsvc plan make-room` may help."
+
+      - alert: SchedsvcNoRoom
+        expr: schedsvc_room == 0
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No more of {{ $labels.flavor }} fit in zone {{ $labels.zone }}."
+          description: "Requests for it are refused there. Add hosts, or try `schedsvc plan make-room`."
+
+      - alert: SchedsvcHostsCannotBeLost
+        expr: schedsvc_unsafe_hosts > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} hosts could not be lost."
+          description: "What they hold would not all fit elsewhere (N+1). The console's Capacity page lists them."
+
+      - alert: SchedsvcCapacityIsStale
+        expr: schedsvc_capacity_stale == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The console at {{ $labels.instance }} cannot refresh its {{ $labels.kind }} figures."
+          description: "The alerts for room and N+1 go by old figures, or none. Its overview gives the cause."

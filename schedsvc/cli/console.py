@@ -5,6 +5,7 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
 
 from waitress.server import create_server
 
@@ -20,6 +21,13 @@ from schedsvc.snapshot import cases
 _DEFAULT_PORT = 9475
 _THREADS = 12
 _MAX_REQUEST_BYTES = 32 << 10
+
+
+def _url(text: str) -> SplitResult:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.username:
+        raise argparse.ArgumentTypeError("it must be an http or https address, without a login")
+    return url
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     server("--proxy-authenticates", action="store_true", help=proxy_help)
     allowed_help = "also answer to this name in the Host header; may be repeated"
     server("--allowed-host", action="append", default=[], metavar="NAME", help=allowed_help)
-    server("--url-prefix", default="", metavar="PATH", help="the path under which a proxy serves the console")
+    url_help = "the address at which a proxy serves the console, such as https://ops.example.org/schedsvc"
+    server("--public-url", type=_url, default=urlsplit(""), metavar="URL", help=url_help)
 
     figures = parser.add_argument_group("the figures").add_argument
     refresh_help = "the pause between two readings of the cloud (default: 300)"
@@ -96,14 +105,17 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="schedsvc-console-") as name:
         options = Options(args.refresh, args.size, args.failure_domain)
         state = State(_sources(args, Path(name)), options, Path(name))
-        application = app.create(state, access.HostCheck(listen, args.allowed_host), passwords)
+        public, prefix = args.public_url, args.public_url.path.rstrip("/")
+        host_check = access.HostCheck(listen, [*args.allowed_host, public.hostname or ""])
+        origin = f"{public.scheme}://{public.netloc}" if public.netloc else ""
+        application = app.create(state, host_check, passwords, origin)
         try:
             server = create_server(
                 application,
                 host=listen,
                 port=args.port,
                 threads=_THREADS,
-                url_prefix=args.url_prefix,
+                url_prefix=prefix,
                 ident="schedsvc",
                 max_request_header_size=_MAX_REQUEST_BYTES,
                 max_request_body_size=_MAX_REQUEST_BYTES,
@@ -113,7 +125,7 @@ def run(args: argparse.Namespace) -> int:
             raise common.UsageError(f"cannot listen on port {args.port} of {listen}: {why}") from None
         port = getattr(server, "effective_port", args.port)
         print(
-            f"The console is at http://{f'[{listen}]' if ':' in listen else listen}:{port}{args.url_prefix}/",
+            f"The console is at http://{f'[{listen}]' if ':' in listen else listen}:{port}{prefix}/",
             flush=True,
         )
         state.start()

@@ -18,7 +18,7 @@ from schedsvc.console.access import HostCheck, PasswordFile, TooManyChecks
 from schedsvc.console.pages import capacity, decisions, hosts, overview, what_if
 from schedsvc.console.pages.arguments import Arguments, NoSuchPage
 from schedsvc.console.state import State
-from schedsvc.console.workers import LOG, MAX_WAITING, BadQuestion, Busy, Pending, as_failure
+from schedsvc.console.workers import LOG, BadQuestion, Busy, Pending, as_failure
 from schedsvc.insight import views
 
 API = "/api/v1"
@@ -54,7 +54,7 @@ def _problem(error: Exception) -> tuple[int, str]:
     if isinstance(error, Busy):
         return (
             HTTPStatus.TOO_MANY_REQUESTS,
-            f"{MAX_WAITING} questions are waiting already; try again in a minute",
+            str(error),
         )
     if isinstance(error, NoSuchPage):
         return HTTPStatus.NOT_FOUND, str(error)
@@ -123,8 +123,12 @@ def _with_headers(response: Response) -> Response:
     return response
 
 
-def create(state: State, host_check: HostCheck, passwords: PasswordFile | None) -> flask.Flask:
+def create(
+    state: State, host_check: HostCheck, passwords: PasswordFile | None, origin: str = ""
+) -> flask.Flask:
+    """`origin` is the scheme and the host of links for tickets, if users come through a proxy."""
     app = flask.Flask(__name__)
+    app.config["ORIGIN"] = origin
     app.url_map.merge_slashes = False
     rendering.configure(app, state)
     for page, (path, _) in _PAGES.items():

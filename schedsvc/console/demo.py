@@ -37,7 +37,8 @@ _FLAVORS: Mapping[str, tuple[int, int, int, float, Mapping[str, str]]] = {
     "m1.large": (8, 32, 80, 20, {}),
     "m1.xlarge": (16, 64, 160, 10, {}),
     "c1.large": (16, 16, 40, 5, {}),
-    "r1.huge": (16, 128, 200, 2.5, {}),
+    "r1.huge": (16, 128, 200, 1.2, {}),
+    "x1.giant": (32, 384, 400, 1, {}),  # No host is this large.
     "g1.large": (8, 32, 100, 2, _GPU_SPECS),
 }
 _TYPES: Mapping[str, tuple[float, Mapping[str, str]]] = {
@@ -45,7 +46,7 @@ _TYPES: Mapping[str, tuple[float, Mapping[str, str]]] = {
     "fast": (29, {"tier": "ssd"}),
     "fast-encrypted": (1, {"tier": "sdd"}),  # A typing mistake, for the console to explain.
 }
-_POOLS = {"ceph": {"volumes": (40_000, "hdd"), "ssd": (9_000, "ssd")}, "lvm": {"vg1": (6_000, "hdd")}}
+_POOLS = {"ceph": {"volumes": (40_000, "hdd"), "ssd": (11_000, "ssd")}, "lvm": {"vg1": (6_000, "hdd")}}
 _OUT_OF_SERVICE = {
     "cmp-207": {"disabled": True, "disabled_reason": "firmware upgrade"},
     "cmp-405": {"up": False},
@@ -102,9 +103,11 @@ def _empty_cloud(kind: str) -> dict[str, object]:
 def _rows(kind: str, now: datetime, dice: random.Random) -> list[Row]:
     projects, groups = [_id(dice).replace("-", "") for _ in range(12)], [_id(dice) for _ in range(8)]
     rows = []
-    for _ in range(780 if kind == "compute" else 620):
+    for _ in range(690 if kind == "compute" else 620):
         start = history.seconds(now) - dice.triangular(60, _DAY, 60)
-        ask = Ask(availability_zone=dice.choice(["east", "west"]), project_id=dice.choice(projects))
+        ask = Ask(
+            availability_zone=dice.choices(["east", "west"], [57, 43])[0], project_id=dice.choice(projects)
+        )
         if kind == "compute":
             ask = replace(
                 ask, flavor=dice.choices(list(_FLAVORS), [each[3] for each in _FLAVORS.values()])[0]
@@ -134,6 +137,18 @@ def _entry(step: Step, kind: str, now: datetime, dice: random.Random) -> Entry:
     )
 
 
+def _report_new_volumes(fleet: PoolSandbox, now: datetime) -> None:
+    """Turn claims into used space, as the backends' next reports would."""
+    for pool in fleet.hosts():
+        usage = {
+            "free_capacity_gb": pool.free_capacity_gb,
+            "allocated_capacity_gb": pool.allocated_capacity_gb,
+        }
+        reported = replace(pool, capabilities={**pool.capabilities, **usage}, claimed_gb=0, reported_at=now)
+        fleet.pool_cache.reported.put(reported)
+        fleet.pool_cache.set_claimed(pool.name, 0)
+
+
 def _describe_residents(fleet: FleetView, steps: Sequence[Step], last_start: float) -> None:
     """Give the fleet what a live snapshot knows of each server or volume."""
     live = [
@@ -146,14 +161,6 @@ def _describe_residents(fleet: FleetView, steps: Sequence[Step], last_start: flo
             )
             for row, host in live
         }
-        for pool in fleet.hosts():
-            used = int(pool.claimed_gb)
-            report = {
-                **pool.capabilities,
-                "free_capacity_gb": pool.free_capacity_gb,
-                "allocated_capacity_gb": used,
-            }
-            fleet.pool_cache.fleet.put(replace(pool, capabilities=report, claimed_gb=0, reported_at=utcnow()))
     elif isinstance(fleet, HostSandbox):
         members: dict[str, list[str]] = {}
         for row, host in live:
@@ -174,6 +181,8 @@ def _source(title: str, kind: str, folder: Path) -> Source:
     steps, entries = [], []
     for step in Replay(fleet_of(sandbox, case_requests.flavors_or_types(cloud)), rows, 0, 0).steps():
         steps.append(step)
+        if isinstance(sandbox, PoolSandbox):
+            _report_new_volumes(sandbox, now)
         entries.append(_entry(step, kind, now, dice))
     _describe_residents(sandbox, steps, rows[-1].start)
     fleet = sandbox.export()

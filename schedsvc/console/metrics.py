@@ -13,7 +13,7 @@ MAX_SERIES = 1000
 """The most series of one metric for one kind of fleet."""
 MAX_UNSAFE_HOSTS = 100
 
-_FAMILIES = {
+FAMILIES = {
     "room": ("How many more of a flavor or volume type fit in a zone.", "flavor zone"),
     "capacity": ("A resource's capacity on a zone's hosts that are in service.", "zone resource"),
     "free": ("The amount of a resource that is free in a zone.", "zone resource"),
@@ -61,7 +61,7 @@ class _Capacity(Collector):
     def collect(self) -> Iterator[Metric]:
         families = {
             name: GaugeMetricFamily(f"schedsvc_{name}", meaning, labels=["kind", *labels.split()])
-            for name, (meaning, labels) in _FAMILIES.items()
+            for name, (meaning, labels) in FAMILIES.items()
         }
         for kind, fleet in self._state.fleets.items():
             seen: dict[str, set[tuple[str, ...]]] = {name: set() for name in families}

@@ -53,7 +53,8 @@ class BadQuestion(Failed):
 
 
 class Busy(Exception):
-    """Too many questions are waiting already."""
+    def __init__(self) -> None:
+        super().__init__("too many questions are waiting; try again in a minute")
 
 
 class Pending(Exception):

@@ -8,6 +8,7 @@ import pytest
 from oslo_config import cfg
 
 from schedsvc.config.loading import ConfigError
+from schedsvc.console.metrics import FAMILIES as CONSOLE_METRICS
 from schedsvc.service import metrics
 from tests.lab.basics import HOST, free_port, listening, wait_for
 from tests.lab.cinder.rig import BACKEND, ids
@@ -116,6 +117,7 @@ def test_a_real_daemon_counts_its_work_and_reloads_under_load(cinder_rig):
     for path in (ROOT / "etc/alerts.yml", ROOT / "docs/operate/monitoring.md"):
         named = set(re.findall(r"\bschedsvc_[a-z_]+", path.read_text()))
         named -= {"schedsvc_shadow_total", *NOVAS_OWN, *LOAD_PLUGINS_OWN}  # Their own tests look for these.
+        named -= {f"schedsvc_{name}" for name in CONSOLE_METRICS}
         assert {name.removesuffix("_bucket") for name in named} <= exported
 
     sql(rig.database_url, "RENAME TABLE schedsvc_ledger TO hidden")

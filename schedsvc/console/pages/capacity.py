@@ -10,7 +10,7 @@ from schedsvc.planner.capacity import Room, ZoneRoom
 from schedsvc.planner.failover import Loss
 
 _ROOMS_PER_PAGE = 200
-_MAX_LOSSES = 20
+_MAX_LOSSES = 8
 
 
 @dataclass(frozen=True)

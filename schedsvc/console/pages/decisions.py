@@ -1,5 +1,6 @@
 """Search for decisions, and explain one."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -18,6 +19,9 @@ from schedsvc.insight.explain import AttemptView, HostVerdict
 
 _MAX_ATTEMPTS = 20
 _MAX_HOSTS = 20
+
+# A database that hangs must not take all of the web server's threads.
+_lookup_slots = threading.Semaphore(4)
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,16 @@ class Decision:
     errors: list[str] = field(default_factory=list)
 
 
-_BUSY = "too many questions are waiting; try again in a minute"
-
-
 def _about(state: State, identifier: str) -> tuple[Source | None, list[Entry], list[str]]:
+    if not _lookup_slots.acquire(timeout=1):
+        raise Busy
+    try:
+        return _look_up(state, identifier)
+    finally:
+        _lookup_slots.release()
+
+
+def _look_up(state: State, identifier: str) -> tuple[Source | None, list[Entry], list[str]]:
     """Look an id up in each service. One whose database fails does not hide the other's decisions."""
     errors = []
     for source in state.sources:
@@ -110,7 +120,7 @@ def search(state: State, arguments: Arguments) -> Search:
         except Pending:
             is_pending = True
         except (Busy, Failed) as error:
-            errors.append(f"{source.title}: {str(error) or _BUSY}")
+            errors.append(f"{source.title}: {error}")
     latest = {match.id: match for match in map(_match, sorted(entries, key=lambda entry: entry.at))}
     matches = sorted(latest.values(), key=lambda match: match.at, reverse=True)[: jobs.MAX_MATCHES]
     return Search(query, has_records, matches, hosts, resident_of, is_pending, errors)
@@ -138,6 +148,6 @@ def one(state: State, arguments: Arguments, identifier: str) -> tuple[Decision, 
     except Pending:
         view.is_pending = True
     except (Busy, Failed) as error:
-        view.errors.append(str(error) or _BUSY)
+        view.errors.append(str(error))
     view.attempts = [explain.attempt(entry, hints if entry is last else entry.hints) for entry in entries]
     return view, entries

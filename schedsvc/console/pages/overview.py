@@ -64,10 +64,17 @@ def _of_fleet(fleet: FleetState) -> Iterator[Finding]:
     for name, why in list(picture.unreachable.items())[:_MAX_LISTED]:
         yield Finding("critical", f"{name} {why}.", "hosts", kind)
     if down := len(picture.selections.get(("state", "down"), ())):
-        yield Finding("critical", f"{counted(down, noun)} down.", "hosts", {**kind, "state": "down"})
+        yield Finding(
+            "critical",
+            f"{counted(down, noun)} {'is' if down == 1 else 'are'} down.",
+            "hosts",
+            {**kind, "state": "down"},
+        )
     if full := [room for room in _least_room(fleet) if not room.fit]:
-        more = ", nor for some others" * (len(full) > 1)
-        yield Finding("critical", f"No room for {full[0].flavor} in {full[0].zone}{more}.", "capacity", kind)
+        more = " Others have run out too." * (len(full) > 1)
+        yield Finding(
+            "critical", f"Zone {full[0].zone} has no room for {full[0].flavor}.{more}", "capacity", kind
+        )
     for usage in picture.total.resources:
         if usage.share >= _NEARLY_FULL:
             yield Finding(
