@@ -70,8 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _file_source(path: str, files: tuple[str, ...]) -> Source:
     with common.errors_in(path):
-        kind = cases.parse(case_files.load(path, "the snapshot")).kind
-    return FileSource(Path(path).name, (kind,), path, files)
+        case = cases.parse(case_files.load(path, "the snapshot"))
+    title = "Standalone" if case.is_standalone else "Nova" if case.kind == "compute" else "Cinder"
+    return FileSource(title, (case.kind,), path, files)
 
 
 def _sources(args: argparse.Namespace, folder: Path) -> list[Source]:

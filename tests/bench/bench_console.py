@@ -30,9 +30,8 @@ def test_pages(tmp_path):
             consoles.append(console := Console(lab, "--snapshot", path, "--refresh", 3600))
             began = time.monotonic()
             wait_for("capacity", lambda: console.request("/capacity").status == 200, 900, 1)
-            print(
-                f"\n{hosts:,} hosts: ready in {time.monotonic() - began:.0f} s, {console.process.rss_mib():.0f} MiB"
-            )
+            seconds, mib = time.monotonic() - began, console.process.rss_mib()
+            print(f"\n{hosts:,} hosts: ready in {seconds:.0f} s, and the web process has {mib:.0f} MiB")
         for path in PATHS:
             times = ([], [])
             for _ in range(TURNS):

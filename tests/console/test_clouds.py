@@ -82,9 +82,9 @@ def test_its_database_sessions_cannot_write(database_url, tmp_path, monkeypatch)
         db.execute(sa.text("CREATE TABLE volumes (id INTEGER)"))
     engine.dispose()
     source = LiveSource.of([f"--config-file={conf}"], "cinder")
-    with detection.open_inspector(source.argv, source.service).connection() as db:
-        with pytest.raises(sa.exc.DBAPIError, match=r"(?i)read.?only"):
-            db.execute(sa.text("INSERT INTO volumes VALUES (1)"))
+    inspector = detection.open_inspector(source.argv, source.service)
+    with inspector.connection() as db, pytest.raises(sa.exc.DBAPIError, match=r"(?i)read.?only"):
+        db.execute(sa.text("INSERT INTO volumes VALUES (1)"))
 
 
 def test_files_are_grouped_by_service(tmp_path):

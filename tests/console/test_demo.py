@@ -15,13 +15,14 @@ pytestmark = pytest.mark.xdist_group("console_demo")
 LOWEST_CONTRAST = """
 const channels = colour => colour.match(/[\\d.]+/g).map(Number);
 const linear = value => value <= 10 ? value / 3295 : ((value / 255 + 0.055) / 1.055) ** 2.4;
-const light = colour => channels(colour).reduce((sum, v, i) => sum + linear(v) * ([0.2126, 0.7152, 0.0722][i] || 0), 0.05);
+const shares = [0.2126, 0.7152, 0.0722, 0];
+const light = colour => channels(colour).reduce((sum, v, i) => sum + linear(v) * shares[i], 0.05);
 const behind = node => {
   const colour = getComputedStyle(node).backgroundColor;
   return channels(colour)[3] === 0 ? behind(node.parentElement) : colour;
 };
 const texts = [...document.querySelectorAll('body *')].filter(
-  node => [...node.childNodes].some(child => child.nodeType == 3 && child.data.trim()) && node.offsetWidth > 1);
+  node => node.offsetWidth > 1 && [...node.childNodes].some(c => c.nodeType == 3 && c.data.trim()));
 return Math.min(...texts.map(node => {
   const ratio = light(getComputedStyle(node).color) / light(behind(node));
   return Math.max(ratio, 1 / ratio);

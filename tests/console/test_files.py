@@ -53,7 +53,7 @@ def test_loading_failed_empty_and_stale_each_say_what_is_going_on(lab, saved, br
     path = saved(compute_case({"host": "broken"}))
     console = Console(lab, "--snapshot", path, "--refresh", 1).await_fleets("failed")
     for page in ("/", "/hosts", "/capacity", "/what-if"):
-        assert "hosts[0].vcpus" in browser.open(console.url + page)
+        assert "hosts[0].free_disk_gb must be" in browser.open(console.url + page)
     saved(compute_case())
     console.await_fleets()
     text = browser.open(console.url)

@@ -113,7 +113,7 @@ def search(state: State, arguments: Arguments) -> Search:
     )
     resident_of = next((each.host_of[folded] for each in pictures if folded in each.host_of), None)
     (_, entries, errors), is_pending = _about(state, query), False
-    for source in state.sources if has_records and not (entries or errors or resident_of) else ():
+    for source in state.sources if has_records and not (entries or resident_of) else ():
         try:
             found = state.questions.ask(("search", source, query), partial(jobs.search, source, query))
             entries = entries + found
@@ -123,7 +123,7 @@ def search(state: State, arguments: Arguments) -> Search:
             errors.append(f"{source.title}: {error}")
     latest = {match.id: match for match in map(_match, sorted(entries, key=lambda entry: entry.at))}
     matches = sorted(latest.values(), key=lambda match: match.at, reverse=True)[: jobs.MAX_MATCHES]
-    return Search(query, has_records, matches, hosts, resident_of, is_pending, errors)
+    return Search(query, has_records, matches, hosts, resident_of, is_pending, list(dict.fromkeys(errors)))
 
 
 def one(state: State, arguments: Arguments, identifier: str) -> tuple[Decision, list[Entry]]:
