@@ -31,6 +31,12 @@ _TEXTS = ("flavor", "volume_type", "availability_zone", "project_id")
 _OBJECTS = ("extra_specs", "image_properties", "hints")
 _OTHER_NAMES = {"disk_gb": "root_gb", "zone": "availability_zone", "vcpu": "vcpus", "flavour": "flavor"}
 _NEEDED = {"compute": "`vcpus` and `memory_mb`, or `flavor`", "volume": "`size`"}
+# A spreadsheet counts days from 1900. These are the years 2009 and 2064.
+_DAY_NUMBERS = (40_000, 60_000)
+_DAY_NUMBERS_NOTE = (
+    "The times were read as seconds, but look like a spreadsheet's numbers of days. If so, the order is "
+    "right but the builds at once are not; format the columns as dates, and save the file again."
+)
 
 _Cells = Mapping[str, str]
 """The cells of one row that are not empty, by column."""
@@ -39,7 +45,6 @@ _Cells = Mapping[str, str]
 @dataclass(frozen=True)
 class History:
     rows: Sequence[Row]
-    has_dates: bool
     notes: Sequence[str] = ()
 
     @property
@@ -171,6 +176,11 @@ def _read(row: _Cells, column: str, convert: Callable[[str], T]) -> T:
         raise CaseError(f"`{column}` is {quoted(row[column])}, which {error}") from None
 
 
+def _has_day_numbers(rows: Sequence[Row]) -> bool:
+    in_range = _DAY_NUMBERS[0] < rows[0].start and rows[-1].start < _DAY_NUMBERS[1]
+    return in_range and any(row.start % 1 for row in rows)
+
+
 def read(content: bytes, kind: str) -> History:
     text = content.decode(json.detect_encoding(content), "backslashreplace")
     above, separator = _find_header(text)
@@ -199,4 +209,4 @@ def read(content: bytes, kind: str) -> History:
             raise CaseError(f"line {line}: {error}") from None
         if len(rows) > 1 and rows[-1].start < rows[-2].start:
             raise CaseError(f"line {line}: starts before line {rows[-2].line}; sort the rows by `start`")
-    return History(rows, reader.has_dates, notes)
+    return History(rows, notes + [_DAY_NUMBERS_NOTE] * _has_day_numbers(rows))

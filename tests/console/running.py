@@ -13,7 +13,7 @@ COMMAND = [Path(sys.executable).with_name("schedsvc"), "console"]
 
 class Console:
     def __init__(self, lab, *argv):
-        self.process = lab.spawn("console", [*COMMAND, "--port", 0, *argv])
+        self.process = lab.spawn("console", [*COMMAND, "--port", 0, *argv], {"TMPDIR": lab.folder})
         self.process.wait_for_log("The console is at")
         self.port = int(re.findall(r"The console is at .*:(\d+)/", self.process.log())[-1])
         self.url = f"http://{HOST}:{self.port}"

@@ -114,6 +114,10 @@ def test_what_is_ignored_or_missing_is_noted():
     ]
 
 
+def test_a_spreadsheets_numbers_of_days_are_noted():
+    assert "look like a spreadsheet's numbers of days" in read("start,end,flavor\n46035.42,,a\n").notes[0]
+
+
 def test_too_many_rows_are_refused(monkeypatch):
     monkeypatch.setattr(history_file, "MAX_ROWS", 1)
     with pytest.raises(CaseError, match="has more than 1 rows"):
