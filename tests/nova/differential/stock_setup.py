@@ -1,6 +1,7 @@
 """Load Nova as its scheduler would. It runs in Nova's environment."""
 
 import contextlib
+import inspect
 import json
 import logging
 import sys
@@ -10,9 +11,9 @@ from nova import monkey_patch
 
 warnings.simplefilter("ignore")
 logging.disable(logging.CRITICAL)
-# Nova 31 chooses its concurrency mode on import, and the environment variables disable eventlet.
-if hasattr(monkey_patch, "patch"):
-    monkey_patch.patch(backend="threading")
+# Nova 31 has no such function, and 32 takes no backend. There, environment variables disable eventlet.
+if patch := getattr(monkey_patch, "patch", None):
+    patch(**({"backend": "threading"} if inspect.signature(patch).parameters else {}))
 
 import nova.conf  # noqa: E402
 from nova import objects  # noqa: E402
