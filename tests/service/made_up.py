@@ -17,6 +17,7 @@ class MadeUpFrontend(Frontend):
     """Two on the same folder are replicas of each other."""
 
     rpc_version = "1.0"
+    policies = dict
     log_settings = export_metrics = start = on_connected = reconfigure = decode = nothing
 
     def __init__(self, folder, **methods):
