@@ -31,7 +31,9 @@ def test_a_snapshot_has_each_servers_image_properties_as_nova_reads_them(tenant,
 def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
     tenant, schedsvc, tmp_path, monkeypatch
 ):
-    argv = ("snapshot", "--config-file", tenant.cloud.scheduler_conf, "-o", path := tmp_path / "now.json")
+    path, impatient = tmp_path / "now.json", tmp_path / "impatient.conf"
+    impatient.write_text("[schedsvc]\ncell_timeout = 4\n")
+    argv = ("snapshot", "--config-file", tenant.cloud.scheduler_conf, "--config-file", impatient, "-o", path)
     read = Cell._read
 
     def fail(_db):
