@@ -150,6 +150,7 @@ def test_a_drain_outlasts_a_kill_and_a_failed_migration(tenant, ask, plan):
     audit.check(cloud)
 
 
+@pytest.mark.drill
 def test_hosts_are_serviced_in_waves_while_boots_arrive(tenant, ask, plan, tmp_path):
     cloud, serviced = tenant.cloud, tmp_path / "serviced"
     for name in CELL1:

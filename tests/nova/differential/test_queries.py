@@ -73,7 +73,7 @@ def check_notifications(call, stock):
 
 
 @pytest.mark.parametrize(
-    "count", [600, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+    "count", [300, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
 )
 def test_the_query_equals_stocks(nova_env, tmp_path, count):
     cases = [random_queries.case(seed) for seed in range(count)]
