@@ -21,7 +21,7 @@ pytest_plugins = ["tests.lab.nova.fixtures"]
 
 RELEASE = Path(__file__).parent / "lab" / os.environ.get("SCHEDSVC_TEST_RELEASE", "")
 ON_REQUEST = {
-    "drill": "a long failure drill, run by tox -e drills",
+    "drill": "a long failure drill or a slow test on real computes, run by tox -e drills",
     "long": "a differential run of 20,000 cases, run by tox -e differential",
     "deployment": "a check of one way in which clouds are set up, run by tox -e deployments",
 }

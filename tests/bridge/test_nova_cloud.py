@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.bridge.cases import AVAILABLE
 from tests.bridge.service_env import SITE, command_beside
 from tests.lab.basics import wait_for
@@ -33,6 +35,7 @@ def _exercise(tenant, command, lease, seen_in):
     return (host(reserved), sorted(DOMAINS[host(server)] for server in pair)), given, third
 
 
+@pytest.mark.drill
 def test_they_see_and_decide_what_they_do_under_stock(tenant, tmp_path):
     cloud = tenant.cloud
     resident = tenant.boot(availability_zone="nova:compute3")

@@ -111,6 +111,7 @@ def test_as_many_fit_as_nova_builds(tenant, ask):
     assert ask("capacity", "--json").json["unsafe_hosts"] == ["compute1", "compute4"]
 
 
+@pytest.mark.drill
 def test_a_drain_outlasts_a_kill_and_a_failed_migration(tenant, ask, plan):
     cloud, fast = tenant.cloud, tenant.aggregate(["compute1", "compute2"], fast="true")
     picky = tenant.boot(

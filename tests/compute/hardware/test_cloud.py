@@ -17,6 +17,8 @@ from tests.lab.nova.services import Api
 from tests.lab.nova.tenant import Tenant, host, unique
 from tests.planner.planning import cloud_of, drain
 
+pytestmark = pytest.mark.drill
+
 CARD = {"vendor_id": "8086", "product_id": "1520"}
 PCI = {
     "alias": json.dumps({"name": "card", "device_type": "type-PCI", **CARD}),
