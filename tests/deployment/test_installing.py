@@ -71,10 +71,12 @@ def test_it_joins_a_services_environment_and_changes_no_version(
 
     folder = lab.scratch() / "env"
     create(folder)
-    install(folder, "-r", ROOT / "tests/lab" / release / f"{service}-requirements.txt")
-    before = installed()
-    install(folder, sources["wheel"])
+    install(folder, "pip", "-r", ROOT / "tests/lab" / release / f"{service}-requirements.txt")
+    before, pip, constraints = installed(), folder / "bin/pip", folder / "constraints.txt"
+    constraints.write_text(run(pip, "list", "--format=freeze", "--exclude", "schedsvc"))
+    run(pip, "install", "--constraint", constraints, sources["wheel"])
     assert before < installed()
+    assert "PLAN" in run(folder / "bin/schedsvc", "apply", "--help").upper()
     if service == "cinder":
         check_cinder(folder, cinder_rig, QUORUM)
     else:
