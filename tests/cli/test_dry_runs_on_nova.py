@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from schedsvc.nova.db.cells import Cell
 from schedsvc.nova.inspector import servers
+from tests.lab.basics import write_ini
 from tests.lab.nova.cloud import CELL_OF
 from tests.lab.nova.tenant import host
 
@@ -31,8 +32,8 @@ def test_a_snapshot_has_each_servers_image_properties_as_nova_reads_them(tenant,
 def test_a_snapshot_says_which_cell_it_lacks_and_never_shows_one_as_empty(
     tenant, schedsvc, tmp_path, monkeypatch
 ):
-    path, impatient = tmp_path / "now.json", tmp_path / "impatient.conf"
-    impatient.write_text("[schedsvc]\ncell_timeout = 4\n")
+    path = tmp_path / "now.json"
+    impatient = write_ini(tmp_path / "impatient.conf", {"schedsvc": {"cell_timeout": 4}})
     argv = ("snapshot", "--config-file", tenant.cloud.scheduler_conf, "--config-file", impatient, "-o", path)
     read = Cell._read
 
