@@ -9,6 +9,7 @@ from schedsvc.compute.hardware import with_candidate
 from schedsvc.compute.host import Host
 from schedsvc.compute.numa.fit import HardwareRequest
 from schedsvc.compute.request import ComputeRequest
+from schedsvc.engine.checkpoints import checkpoint
 from schedsvc.engine.contracts import Rejection
 from schedsvc.engine.fleet import Hosts, Mask
 
@@ -25,11 +26,13 @@ class PreparedRequest(NamedTuple):
 
         Return None if the host passes whichever candidate is used.
         """
+        checkpoint()
         if not any(device.group_prefix for device in self.requested.devices):
             result = check(self.requested)
             return result if isinstance(result, Rejection) else None
         candidates, kept, reason = self.request.candidates(host), [], None
         for index in self.request.allowed_candidates(host):
+            checkpoint()
             if isinstance(result := check(with_candidate(self.requested, candidates[index])), Rejection):
                 reason = reason or result
             else:

@@ -44,6 +44,13 @@ class HostCache:
         self.last_seen: Fleet[Host] = Fleet()
         """The last known state of each host in `excluded` that was once in `fleet`."""
 
+    def copy(self) -> HostCache:
+        other = HostCache(self.hardware_settings)
+        other.fleet, other.last_seen = self.fleet.copy(), self.last_seen.copy()
+        other.reported, other.excluded = dict(self.reported), dict(self.excluded)
+        other._assumed = {name: dict(usages) for name, usages in self._assumed.items()}
+        return other
+
     def put(self, host: Host, order: tuple[int, int] | None = None) -> None:
         """Add or replace a host. Among hosts of equal weight, the one with the lowest `order` wins."""
         if self.excluded.pop(host.name, None):

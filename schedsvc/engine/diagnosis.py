@@ -14,6 +14,7 @@ from typing import Any, Generic
 import numpy as np
 
 from schedsvc.engine import filtering
+from schedsvc.engine.checkpoints import checkpoint
 from schedsvc.engine.contracts import SKIP, Filter, R, Rejection
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Rows
 from schedsvc.engine.reasons import KEY_MISSING, Obstacle, obstacle_of
@@ -80,6 +81,7 @@ def _requirements(fleets: Iterable[Hosts[H]], filters: Filters, request: object)
     offset = 0
     for hosts in filter(None, fleets):
         for number, (stage, plugin) in enumerate(filters):
+            checkpoint()
             if (prepared := filtering.prepare(plugin, request)) is not SKIP:
                 for part, (check, argument) in enumerate(_parts(plugin, prepared)):
                     yield _Requirement(stage, (number, part), check, argument, hosts, offset)

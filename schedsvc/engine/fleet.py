@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +54,11 @@ class _Column(Generic[H, D]):
         self.only_value: D | None = None
         """The value that all hosts share, if they are known to. That is so for most columns."""
 
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.values = self.values.copy()
+        return other
+
     def at(self, rows: Rows) -> NDArray[D]:
         if self.only_value is not None:
             return np.full(len(rows), self.only_value)
@@ -70,6 +76,13 @@ class _Groups(_Column[H, np.intp]):
         self.examples: list[H] = []
         self.keys: list[Any] = []
         self.results: OrderedDict[Hashable, Floats] = OrderedDict()
+
+    def copy(self) -> Self:
+        other = super().copy()
+        other.read = other._group_of
+        other.numbers, other.examples, other.keys = dict(self.numbers), list(self.examples), list(self.keys)
+        other.results = OrderedDict((rule, results.copy()) for rule, results in self.results.items())
+        return other
 
     def _group_of(self, host: H) -> int:
         number = self.numbers.setdefault(key := self._key(host), len(self.examples))
@@ -91,6 +104,15 @@ class Fleet(Generic[H]):
         self._columns: OrderedDict[Hashable, _Column[H, Any]] = OrderedDict()
         self._changes: list[int] = []
         self._changes_dropped = 0
+
+    def copy(self) -> Fleet[H]:
+        """Return a fleet with the same hosts and cached columns, which then changes independently."""
+        other = copy.copy(self)
+        other._slots, other._sort_keys = list(self._slots), list(self._sort_keys)
+        other._slot_by_name, other._free_slots = dict(self._slot_by_name), list(self._free_slots)
+        other._columns = OrderedDict((key, column.copy()) for key, column in self._columns.items())
+        other._changes = list(self._changes)
+        return other
 
     def get(self, name: str) -> H | None:
         slot = self._slot_by_name.get(name)

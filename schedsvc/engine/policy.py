@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from schedsvc.engine import weighing
+from schedsvc.engine.checkpoints import checkpoint
 from schedsvc.engine.contracts import Accept, Filter, R, Rejection, Weigher
 from schedsvc.engine.filtering import Funnel, Observer, top
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask
@@ -123,9 +124,11 @@ class Policy(Generic[H, R]):
     ) -> None:
         for name, plugin in self.filters:
             if funnel.hosts and applies(plugin):
+                checkpoint()
                 funnel.apply(name, plugin, request)
 
     def weigh(self, funnel: Funnel[H], request: R, seed: int) -> Ranking[H]:
+        checkpoint()
         weighers = self.weighers if self.weigh_lone_host or len(funnel.hosts) > 1 else ()
         results = weighing.run_weighers(weighers, self.handler, funnel, request)
         if funnel.observer is not None:

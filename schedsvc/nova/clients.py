@@ -15,6 +15,7 @@ from schedsvc.nova.db.servers import Servers
 from schedsvc.nova.neutron import Neutron
 from schedsvc.nova.placement.cache import CandidateCache
 from schedsvc.nova.placement.client import Placement
+from schedsvc.nova.placement.provider_cache import ProviderCache
 from schedsvc.service import metrics
 from schedsvc.store import database
 
@@ -36,6 +37,7 @@ class NovaClients:
         self.aggregates = AggregateReader(self.api).latest
         self.servers = Servers(self.api, self.cells)
         self.placement = Placement(conf)
+        self.providers = ProviderCache(self.placement)
         self.candidates = CandidateCache(self.placement)
         self.neutron = Neutron(conf, self.placement)
         self._recovery_seconds = _HEARTBEATS_TO_RECOVER * conf.report_interval

@@ -19,6 +19,7 @@ from schedsvc.nova.db.cell_reads import list_nodes
 from schedsvc.nova.db.heartbeat import Heartbeat
 from schedsvc.nova.notifications import Notifications
 from schedsvc.nova.placement.writer import AllocationWriter
+from schedsvc.nova.refresh import Refresher
 from schedsvc.nova.reservations.reconciler import ReservationReconciler
 from schedsvc.nova.scheduling.components import Components
 from schedsvc.nova.scheduling.operation import SelectDestinations
@@ -42,6 +43,7 @@ _SERVER_UPDATES = ("update_instance_info", "delete_instance_info", "sync_instanc
 _AGGREGATE_UPDATES = ("update_aggregates", "delete_aggregate")
 _BASE_API_VERSION = "1.1"
 _RECONCILE_SECONDS = 1
+_REFRESH_SECONDS = 1
 _PLACEMENT_CHECK_SECONDS = 5
 _PRUNE_SECONDS = 60
 _DEFAULT_DISCOVERY_SECONDS = 60
@@ -56,6 +58,7 @@ class NovaFrontend(Frontend[sa.Connection]):
         self._clients = clients = NovaClients(conf)
         super().__init__(conf, clients.api)
         self._heartbeat = Heartbeat(database.connect(conf), conf.host, clients)
+        self._refresher = Refresher(clients)
         oslo_messaging.set_transport_defaults(wire.EXCHANGE)
         self.transport = rabbit.open_transport(conf)
         # It has an engine of its own, so that calls that hold every connection cannot hold up scheduling.
@@ -69,14 +72,13 @@ class NovaFrontend(Frontend[sa.Connection]):
             queue=self.queue,
             writer=AllocationWriter(clients.placement),
             reconciler=ReservationReconciler(clients, state.reservations, self.queue),
-            reporter=Reporter(
-                self.recorder, Notifications(conf), clients.placement, state, self.queue, self.closing
-            ),
+            reporter=Reporter(self.recorder, Notifications(conf), clients, state, self.queue, self.closing),
             stopping=self.stopping,
         )
         self.methods = {"select_destinations": self._select_destinations}
 
     def _select_destinations(self, message: Message, receipt: Receipt | None) -> SelectDestinations:
+        self._refresher.note_call()
         return SelectDestinations(self._components, self._settings, message, receipt)
 
     def policies(self) -> Policies:
@@ -117,6 +119,8 @@ class NovaFrontend(Frontend[sa.Connection]):
             every(conf.report_interval, "heartbeat", self._send_heartbeat, stopping)
         if (seconds := conf.scheduler.discover_hosts_in_cells_interval) >= 0:
             every(seconds or _DEFAULT_DISCOVERY_SECONDS, "discovery of hosts", self._discover_hosts, stopping)
+        self._refresher.note_start()
+        every(_REFRESH_SECONDS, "refresh of cached state", self._refresh, stopping)
         every(_RECONCILE_SECONDS, "review of reservations", self._reconcile, stopping)
         every(_PLACEMENT_CHECK_SECONDS, "check of Placement", self._clients.placement.check_health, stopping)
         self.transact_every(_PRUNE_SECONDS, "pruning of caches and releases", self._prune)
@@ -141,6 +145,9 @@ class NovaFrontend(Frontend[sa.Connection]):
     def _discover_hosts(self) -> None:
         if self._heartbeat.is_leader():
             discovery.discover(self._clients, time.monotonic())
+
+    def _refresh(self) -> None:
+        self._refresher.refresh(self._settings.max_age)
 
     def _reconcile(self) -> None:
         if self._state.reservations.by_id:

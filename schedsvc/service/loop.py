@@ -8,19 +8,21 @@
     finish     broker       The reply, the casts and the acknowledgement, last, in one AMQP transaction
 
 An operation that raises `Wait` is parked until what it waits for has happened. One that raises anything else
-goes to its `fail` phase, unless `recovery` finds the database at fault.
+goes to its `fail` phase, unless `recovery` finds the database at fault. A decision that would hold up the
+others is taken out of the transaction: see `long_jobs`.
 """
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from itertools import groupby
 from typing import Generic
 from weakref import WeakValueDictionary
 
+from schedsvc.engine.checkpoints import Cancelled
 from schedsvc.engine.text import plain
 from schedsvc.rpc.messages import Message, RemoteError
 from schedsvc.rpc.server import Receipt, Settlement
@@ -89,14 +91,24 @@ class SchedulingLoop(Generic[C]):
     # On the scheduling thread.
 
     def step(self, idle: float) -> None:
-        """Schedule one batch, or wait up to `idle` seconds for one."""
+        """Schedule one batch and run one long job, or wait up to `idle` seconds for either."""
+        with suppress(Cancelled):
+            if not self._serve_once():
+                self._queue.wake.wait(min(idle, self._waiting.next_check - time.monotonic()))
+
+    def _serve_once(self) -> bool:
         metrics.pulse()
         self._queue.wake.clear()
         self._queue.add_again(self._waiting.take_due())
-        if not (batch := self._queue.take(self._batch_size)):
-            self._queue.wake.wait(min(idle, self._waiting.next_check - time.monotonic()))
+        batch = self._queue.take(self._batch_size)
         for (redelivered, _), group in groupby(batch, lambda o: (o.message.redelivered, o.backoff and id(o))):
             (self._schedule_redelivered if redelivered else self._schedule)(list(group))
+        return self._queue.long_jobs.run_next(self._serve_during_long_job) or bool(batch)
+
+    def _serve_during_long_job(self) -> None:
+        if self._closing.is_set():
+            raise Cancelled
+        self._serve_once()
 
     def resume_waiting(self) -> None:
         self._queue.add_again(self._waiting.take_all())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
+from schedsvc.service.long_jobs import LongJobs
 from schedsvc.service.operation import C, Job, Operation
 
 LOG = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class OperationQueue(Generic[C]):
         self.lost_fanouts = 0
         self.wake = threading.Event()
         """Set whenever the scheduling thread has something new to look at."""
+        self.long_jobs = LongJobs(self.wake)
         self._lock = threading.Lock()
         self._requests: deque[Operation[C]] = deque()
         self._updates: OrderedDict[Operation[C], Hashable] = OrderedDict()

@@ -14,6 +14,8 @@ class SharedRead(Generic[T]):
         self.began = -float("inf")
         """When the last good read began, by the monotonic clock."""
         self.took = 0.0
+        self.tried_at = -float("inf")
+        """When the last read began, whether or not it succeeded."""
         self._name = name
         self._read = read
         self._lock = threading.Lock()
@@ -24,6 +26,11 @@ class SharedRead(Generic[T]):
     @property
     def busy(self) -> bool:
         return self._running is not None
+
+    @property
+    def last(self) -> T | None:
+        """The result of the last good read, however old."""
+        return None if self._done is None else self._done.result()
 
     def since(self, moment: float) -> Future[T]:
         """Return the result of a read that began at `moment` or later. A failure is not cached."""
@@ -43,6 +50,7 @@ class SharedRead(Generic[T]):
         running = self._running
         while running is not None:
             began, future = running
+            self.tried_at = began
             try:
                 result = self._read()
             except Exception as error:

@@ -149,7 +149,8 @@ def test_a_host_that_stops_sharing_a_disk_is_not_chosen_for_it(sim):
     sim.start_scheduler(STACKING)
     before, large = candidate_queries(sim), flavor(root_gb=1000)
     assert [sim.conductor.select(flavor=large).host for _ in range(2)] == ["sim1", "sim1"]
-    assert candidate_queries(sim) == before + 1
+    # One read of all providers shows that the disk is shared, and then this query has its own response.
+    assert candidate_queries(sim) == before + 2
     sim.placement.remove(sim.nodes["sim1"], "aggregates", aggregate)
     chosen = sim.conductor.select(flavor=large)
     assert (chosen.host, sim.placement.held(chosen.server)[disk]) == ("sim2", {"DISK_GB": 1000})

@@ -96,11 +96,6 @@ class PackingWeigher(HostWeigher, DemandLearner[Demand, Mix]):
     def summarize(self, shares: Mapping[Demand, float]) -> Mix:
         return Mix(shares)
 
-    @property
-    def traits_wanted(self) -> set[str]:
-        """The traits about which it will ask `Offer.supply`."""
-        return {trait for demand in mix.particular for trait in demand.traits} if (mix := self.mix) else set()
-
     def prepare(self, request: ComputeRequest) -> object:
         if (demand := demands.demand_of(request)) is None:
             return SKIP

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
 UNSUFFIXED = ""
-
-_FLAVOR_CLASSES = {"VCPU", "MEMORY_MB", "DISK_GB"}
 
 
 def _traits(required: set[str], forbidden: set[str]) -> str:
@@ -71,20 +68,13 @@ class Query:
 
     @property
     def amounts(self) -> dict[str, int]:
-        """The resources requested, if the query has only VCPU, memory and disk in one group; else empty."""
-        resources = self.groups[UNSUFFIXED].resources if self.groups.keys() == {UNSUFFIXED} else {}
-        return resources if resources.keys() <= _FLAVOR_CLASSES else {}
-
-    def with_amounts(self, amounts: dict[str, int]) -> Query:
-        other = copy.deepcopy(self)
-        other.group().resources = amounts
-        return other
+        """The resources requested, if the query has only the unsuffixed group; else empty."""
+        return self.groups[UNSUFFIXED].resources if self.groups.keys() == {UNSUFFIXED} else {}
 
     @property
     def shape(self) -> tuple[tuple[str, str], ...]:
-        """A cache key, which is equal for queries that differ only in `amounts`."""
-        classes = ",".join(sorted(self.amounts))
-        return tuple((n, classes if classes and n == "resources" else v) for n, v in self.parameters())
+        """A key that is equal for queries that differ only in `amounts`."""
+        return tuple((n, v) for n, v in self.parameters() if not (n == "resources" and self.amounts))
 
     @property
     def traits(self) -> set[str]:

@@ -60,9 +60,8 @@ class CellReads:
     def list_nodes(self, cells: Iterable[Cell], since: float) -> None:
         """Make each cell's nodes at least as recent as `since`, and refresh them if that is quick."""
         succeeded = self.ask(cells, lambda cell: cell.listing.since(since))
-        wait(
-            [started for cell in succeeded if (started := cell.refresh_nodes_if_due())], QUICK_LISTING_SECONDS
-        )
+        started = (cell.refresh_nodes_if_due() for cell in succeeded if not cell.is_large)
+        wait(list(filter(None, started)), QUICK_LISTING_SECONDS)
 
     def ask_skipped_again(self) -> None:
         self.failures = {cell: why for cell, why in self.failures.items() if cell in self._given_up}

@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 CELL0 = "00000000-0000-0000-0000-000000000000"
 QUICK_LISTING_SECONDS = 0.02
+LARGE_CELL = 100
+"""From this many nodes, listing a cell takes long enough that calls leave it to the background."""
 
 _PROBE_INTERVAL, _SLOW_PROBE_INTERVAL = 1.0, 10.0
 _PROBE_TIMEOUT = 2.0
@@ -72,6 +74,10 @@ class Cell:
     @property
     def answering(self) -> bool:
         return not self.unresponsive and self.failing_since is None
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.nodes) >= LARGE_CELL
 
     def ask(self, work: Callable[[sa.Connection], T]) -> Future[T]:
         return in_background(f"cell {self.name}", partial(self._read, work))

@@ -100,13 +100,16 @@ class Nodes:
             changed, self._changed = self._changed, set()
         return changed
 
+    def read_versions(self, db: sa.Connection) -> None:
+        self.oldest_version, self.newest_version = (value or 0 for value in db.execute(_VERSIONS).one())
+
     def read(self, db: sa.Connection, names: Collection[str] | None = None) -> None:
         """Refresh the named nodes from the database, or all nodes if `names` is None."""
         began, now = time.monotonic(), utcnow()
         if names is None:
             expected = list(self._by_id)
             rows = list(db.execute(_LISTING).mappings())
-            self.oldest_version, self.newest_version = (value or 0 for value in db.execute(_VERSIONS).one())
+            self.read_versions(db)
         else:
             expected = [node.id for name in names if (node := self.get(name))]
             results = (db.execute(_LISTING_BY_ID, {"ids": ids}) for ids in chunks(expected))

@@ -40,7 +40,7 @@ class DryRunner:
         self.settings = settings.read(conf)
         self.clients = NovaClients(conf)
         self.state = State(self.settings, Claims(lambda *_: None))
-        self._diagnoser = diagnosis.Diagnoser(self.clients.placement)
+        self._diagnoser = diagnosis.Diagnoser(self.clients)
 
     def read(self) -> Mapping[Cell, str]:
         """Fill `state`, including work in flight. Return the cells that failed, each with the cause."""

@@ -1,27 +1,26 @@
-"""Cache Placement's allocation candidates. Plain queries that differ only in amounts share an entry."""
+"""Cache Placement's responses to whole queries: those that `ProviderCache` cannot or must not answer."""
 
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
 from schedsvc.compute.query.model import Query
-from schedsvc.nova.placement.candidates import AllocationCandidates, compacting_hook
-from schedsvc.nova.placement.client import Placement, Unavailable
+from schedsvc.nova.placement.candidates import AllocationCandidates, from_response
+from schedsvc.nova.placement.client import Placement, reading_response
+from schedsvc.nova.placement.summaries import compacting_hook
 from schedsvc.service.threads import in_background
 from schedsvc.store.database import utcnow
 
-_MAX_ENTRIES = 128
-_MOST_CANDIDATES = 300_000
+_MAX_QUERIES = 128
+_MOST_CANDIDATES = 100_000
 _MOST_QUERIES_AT_ONCE = 8
 
 
 @dataclass(slots=True)
 class _Entry:
-    query: Query
     at: float
     future: Future[AllocationCandidates]
 
@@ -29,94 +28,60 @@ class _Entry:
     def response(self) -> AllocationCandidates | None:
         return self.future.result() if self.future.done() and not self.future.exception() else None
 
-    @property
-    def failed(self) -> bool:
-        return self.future.done() and self.response is None
-
-
-def _is_no_larger(smaller: Query, larger: Query) -> bool:
-    return all(amount <= larger.amounts[name] for name, amount in smaller.amounts.items())
-
 
 class CandidateCache:
-    """A thread-safe cache that queries Placement only when a request needs it, never while idle."""
+    """A thread-safe cache that queries Placement only when a request needs it."""
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
-        self.traits_kept: frozenset[str] = frozenset()
-        """The traits that weighers ask about, which responses keep beside those of their query."""
         self._lock = threading.Lock()
-        self._by_shape: OrderedDict[Hashable, list[_Entry]] = OrderedDict()
+        self._by_query: OrderedDict[tuple[str, bool], list[_Entry]] = OrderedDict()
+        """By the query and whether it had no limit, the newest response and the requests under way."""
         self._slots = threading.Semaphore(_MOST_QUERIES_AT_ONCE)
 
     def get(
-        self, query: Query, since: float, max_age: float, exact: bool, limit: int | None, req_id: str | None
+        self, query: Query, since: float, max_age: float, limit: int | None, req_id: str | None
     ) -> AllocationCandidates:
-        """Return a response requested at `since` or later. With `exact`, it is for these very amounts."""
+        """Return a response requested at `since` or later. One that is half `max_age` old is renewed."""
+        key, now = (str(query), limit is None), time.monotonic()
         with self._lock:
-            entry = self._find(query, since, max_age, exact, limit, req_id)
-        response = entry.future.result()
-        if response.flat or response.query.amounts == query.amounts:
-            return response
-        return self.get(query, since, max_age, True, limit, req_id)
+            entries = self._by_query[key] = _without_obsolete(self._by_query.pop(key, []))
+            usable = [each for each in entries if each.at >= since]
+            if not usable or (max_age and usable[-1].response and now > usable[-1].at + max_age / 2):
+                fetch = partial(self._fetch, query, limit, req_id)
+                entries.append(_Entry(now, in_background("placement", fetch)))
+            found = usable[0] if usable else entries[-1]
+            self._trim()
+        return found.future.result()
 
-    def _find(
-        self, query: Query, since: float, max_age: float, exact: bool, limit: int | None, req_id: str | None
-    ) -> _Entry:
-        key = (query.shape, limit is None)
-        entries = self._by_shape[key] = [each for each in self._by_shape.pop(key, ()) if not each.failed]
-        sharing = not exact and all(each.response.flat for each in entries if each.response)
-        usable = [
-            each
-            for each in reversed(entries)
-            if each.at >= since
-            and (_is_no_larger(each.query, query) if sharing else each.query.amounts == query.amounts)
-        ]
-
-        def start_fetch(to_fetch: Query) -> _Entry:
-            fetch = partial(self._fetch, to_fetch, limit, req_id)
-            entries.append(_Entry(to_fetch, time.monotonic(), in_background("placement", fetch)))
-            return entries[-1]
-
-        found = next((each for each in usable if each.response), None) or next(reversed(usable), None)
-        if found is None:
-            seen = [each.query.amounts for each in entries] if sharing else []
-            least = {
-                name: min([amount, *(each[name] for each in seen)]) for name, amount in query.amounts.items()
-            }
-            found = start_fetch(query if least == query.amounts else query.with_amounts(least))
-        elif found is usable[0] and found.response and max_age and time.monotonic() > found.at + max_age / 2:
-            start_fetch(found.query)
-        self._trim(entries)
-        return found
+    def newer_than(self, query: Query, moment: float) -> AllocationCandidates | None:
+        """Return an unlimited response that was requested after that moment, without waiting for one."""
+        with self._lock:
+            entries = self._by_query.get((str(query), True), [])
+            return next(filter(None, (each.response for each in reversed(entries) if each.at > moment)), None)
 
     def _fetch(self, query: Query, limit: int | None, request_id: str | None) -> AllocationCandidates:
         with self._slots:
             at, on = time.monotonic(), utcnow()
             query_string = f"{query}&limit={limit}" if limit else str(query)
-            hook = compacting_hook(query, self.traits_kept)
-            body = self._placement.candidates(query_string, request_id, hook)
-            try:
-                return AllocationCandidates(query, body, at, on)
-            except (LookupError, TypeError, ValueError, AttributeError):
-                raise Unavailable("its list of candidates cannot be read") from None
+            body = self._placement.candidates(query_string, request_id, compacting_hook())
+            with reading_response("candidates"):
+                return from_response(query, body, at, on)
 
-    def _trim(self, entries: list[_Entry]) -> None:
-        newest = {str(each.query.amounts): each for each in entries if each.response}
-        kept = [each for each in entries if not each.response or newest.get(str(each.query.amounts)) is each]
-        entries[:] = kept[-_MAX_ENTRIES:]
-        while len(self._by_shape) > 1 and self._is_overfull():
-            self._by_shape.popitem(last=False)
-
-    def _is_overfull(self) -> bool:
-        sizes = [
-            each.response.size if each.response else 0 for some in self._by_shape.values() for each in some
-        ]
-        return len(sizes) > _MAX_ENTRIES or sum(sizes) > _MOST_CANDIDATES
+    def _trim(self) -> None:
+        responses = (each.response for entries in self._by_query.values() for each in entries)
+        size = sum(response.size for response in responses if response)
+        while len(self._by_query) > 1 and (len(self._by_query) > _MAX_QUERIES or size > _MOST_CANDIDATES):
+            size -= sum(each.response.size for each in self._by_query.popitem(last=False)[1] if each.response)
 
     def forget_before(self, moment: float) -> None:
         with self._lock:
-            for key, entries in list(self._by_shape.items()):
+            for key, entries in list(self._by_query.items()):
                 entries[:] = [each for each in entries if each.at >= moment]
                 if not entries:
-                    del self._by_shape[key]
+                    del self._by_query[key]
+
+
+def _without_obsolete(entries: list[_Entry]) -> list[_Entry]:
+    newest = max((index for index, each in enumerate(entries) if each.response), default=0)
+    return [each for each in entries[newest:] if each.response or not each.future.done()]

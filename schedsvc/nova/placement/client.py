@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,14 @@ class ConsumerAllocations:
 
     allocations: Allocations
     generation: int | None = None
+
+
+@contextmanager
+def reading_response(listed: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise Unavailable(f"its list of {listed} cannot be read") from None
 
 
 def amounts(allocations: Mapping[str, Any]) -> Allocations:

@@ -3,22 +3,44 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
+from sys import intern
 from typing import Any
 
 from schedsvc.compute.host import Host
 from schedsvc.compute.query.demands import SHARING, Provider, Supply, Tree
 from schedsvc.nova.placement.client import Placement
+from schedsvc.nova.placement.summaries import compacting_hook
 
 # A query for candidates describes the whole tree of each host that has any of the class left.
-_COMMON_CLASSES = ("MEMORY_MB", "VCPU")
+EVERY_HOST_HAS = "MEMORY_MB"
 _WORTH_A_QUERY = 10
 _MOST_READ_SINGLY = 100
+
+
+def providers_of(summaries: Mapping[str, Any]) -> dict[str, Provider]:
+    """Read a response's summaries, which `compacting_hook` has parsed."""
+    supply = cache(Supply)
+    return {
+        uuid: Provider(
+            uuid,
+            summary["traits"],
+            {intern(n): supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()},
+        )
+        for uuid, summary in summaries.items()
+    }
 
 
 class ProviderTrees:
     """One read of all provider trees. Its methods may fetch more detail, which is then cached."""
 
-    def __init__(self, client: Placement, most_read_singly: float = _MOST_READ_SINGLY) -> None:
+    def __init__(
+        self,
+        client: Placement,
+        with_memory: Mapping[str, Provider] | None = None,
+        most_read_singly: float = _MOST_READ_SINGLY,
+    ) -> None:
+        """`with_memory` has the providers of the hosts that have any memory left, if they have been read."""
         self._most_read_singly = most_read_singly
         self._client = client
         listed = client.get("/resource_providers")["resource_providers"]
@@ -26,26 +48,20 @@ class ProviderTrees:
         self._trees: defaultdict[str, list[str]] = defaultdict(list)
         for uuid, root in sorted(self._roots.items(), key=lambda pair: pair[0] != pair[1]):
             self._trees[root].append(uuid)
-        self._providers: dict[str, Provider] = {}
+        self._providers = self._having(EVERY_HOST_HAS) if with_memory is None else dict(with_memory)
         self._exact: set[str] = set()
         self._members: dict[frozenset[str], set[str]] = {}
-        self._trait_sets: dict[frozenset[str], frozenset[str]] = {}
-        for number, name in enumerate(_COMMON_CLASSES):
-            if not number or len(self._roots) - len(self._providers) > _WORTH_A_QUERY:
-                self._add_summaries(client.candidates(f"resources={name}:1")["provider_summaries"])
+        if len(self._roots) - len(self._providers) > _WORTH_A_QUERY:
+            self._providers |= self._having("VCPU")
         for uuid in sorted(client.providers(f"required={SHARING}") & self._roots.keys()):
             self._read(uuid)
             reach = client.of_provider(uuid, "aggregates")
             for root in self.members(reach) - {self._roots[uuid]} if reach else ():
                 self._trees[root].append(uuid)
 
-    def _add_summaries(self, summaries: Mapping[str, Any]) -> None:
-        for uuid, summary in summaries.items():
-            resources = {
-                n: Supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()
-            }
-            traits = frozenset(summary["traits"])
-            self._providers[uuid] = Provider(uuid, self._trait_sets.setdefault(traits, traits), resources)
+    def _having(self, resource: str) -> dict[str, Provider]:
+        body = self._client.candidates(f"resources={resource}:1", hook=compacting_hook())
+        return providers_of(body["provider_summaries"])
 
     def _read(self, uuid: str) -> None:
         path = f"/resource_providers/{uuid}"

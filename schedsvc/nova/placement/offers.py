@@ -1,8 +1,7 @@
 """Work out which of Placement's allocation candidates one request can still use."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,13 +17,6 @@ from schedsvc.nova.placement.client import amounts
 Source = tuple[Query, AllocationCandidates]
 """A query of the request, and the cached response that serves it."""
 
-# Computes set each inventory's `max_unit` to its total. Placement applied that only to the amounts asked.
-_TOTALS: dict[str, Callable[[Host], float]] = {
-    "VCPU": attrgetter("vcpus"),
-    "MEMORY_MB": attrgetter("memory_mb"),
-    "DISK_GB": attrgetter("local_gb"),
-}
-
 
 class PlacementOffer(Offer):
     def __init__(self, sources: Sequence[Source], avoid: set[str], count_others: bool = True) -> None:
@@ -34,7 +26,11 @@ class PlacementOffer(Offer):
         """
         self._count_others = count_others
         self._sources = [
-            (wanted, response, avoid | response.refused_providers(wanted) if count_others else avoid)
+            (
+                wanted,
+                response,
+                avoid | response.summaries.refused_providers(wanted) if count_others else avoid,
+            )
             for wanted, response in sources
         ]
         self._taken: Counter[tuple[str, str]] = Counter()
@@ -44,14 +40,14 @@ class PlacementOffer(Offer):
 
     def _not_offered(self, wanted: Query, response: AllocationCandidates) -> set[str]:
         """Return the hosts with PCPU for the fallback query: they never give dedicated CPUs as VCPU."""
-        return response.with_pcpu if self.is_fallback(wanted) else set()
+        return response.summaries.with_pcpu if self.is_fallback(wanted) else set()
 
     def _of(self, host: Host) -> list[tuple[Candidate, AllocationCandidates, set[str]]]:
         return [
             (candidate, response, avoid)
             for wanted, response, avoid in self._sources
             if host.uuid not in self._not_offered(wanted, response)
-            for candidate in response.candidates(host, wanted)
+            for candidate in response.candidates(host)
         ]
 
     def candidates(self, host: Host) -> Sequence[Candidate]:
@@ -63,7 +59,8 @@ class PlacementOffer(Offer):
             for index, (candidate, response, avoid) in enumerate(self._of(host))
             if avoid.isdisjoint(candidate["allocations"])
             and all(
-                response.room(provider, name, self._count_others) >= self._taken[provider, name] + amount
+                response.summaries.room(provider, name, self._count_others)
+                >= self._taken[provider, name] + amount
                 for provider, resources in amounts(candidate["allocations"]).items()
                 for name, amount in resources.items()
             )
@@ -75,12 +72,12 @@ class PlacementOffer(Offer):
 
     def supply(self, hosts: Hosts[Host], name: str) -> Floats:
         return np.asarray(
-            np.maximum.reduce([response.supply(hosts, name) for _, response, _ in self._sources])
+            np.maximum.reduce([response.summaries.supply(hosts, name) for _, response, _ in self._sources])
         )
 
     def source_of(self, host: Host, candidate: Candidate) -> Source:
         return next(
-            (w, response) for w, response, _ in self._sources if candidate in response.candidates(host, w)
+            (w, response) for w, response, _ in self._sources if candidate in response.candidates(host)
         )
 
     def _with_room(self, hosts: Hosts[Host], as_returned: bool) -> Mask:
@@ -88,11 +85,7 @@ class PlacementOffer(Offer):
         for wanted, response, avoid in self._sources:
             counting = self._count_others and not as_returned
             excluded = self._not_offered(wanted, response)
-            fits = response.has_room(hosts, wanted, counting, excluded if as_returned else excluded | avoid)
-            for name, amount in wanted.amounts.items():
-                if amount > response.query.amounts[name]:
-                    fits &= hosts.column(_TOTALS[name]) >= amount
-            found |= fits
+            found |= response.has_room(hosts, counting, excluded if as_returned else excluded | avoid)
         return found
 
     def admit(self, funnel: Funnel[Host]) -> None:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from schedsvc.compute.query.demands import SHARING
 from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.compute.request import Candidate
-from schedsvc.nova.placement.candidates import AllocationCandidates
+from schedsvc.nova.placement.candidates import AllocationCandidates, RootCandidates
 from schedsvc.nova.placement.client import Placement, Refused
 from schedsvc.service.threads import DaemonExecutor
 
@@ -44,11 +44,12 @@ def _still_matches(client: Placement, offered: Offered) -> bool:
 
     mappings = candidate.get("mappings") or {}
     involved = {root, *candidate["allocations"]}.union(*mappings.values())
+    watched = offered.wanted.traits | ({SHARING} if len(involved) > 1 else set())
     for provider in involved:
         traits = read(provider, "traits")
-        if traits is None or traits & response.watched_traits != response.traits(provider):
+        if traits is None or traits & watched != response.traits(provider) & watched:
             return False
-    in_tree = {provider for provider in involved if response.root(provider) == root}
+    in_tree = {provider for provider in involved if response.summaries.root(provider) == root}
     for provider in involved - in_tree:
         reach = frozenset().union(*map(aggregates, in_tree))
         if SHARING not in response.traits(provider) or reach.isdisjoint(aggregates(provider)):
@@ -87,7 +88,7 @@ class Providers:
     def changed(self, choices: Iterable[Offered]) -> set[Offered]:
         by_shape: defaultdict[object, list[Offered]] = defaultdict(list)
         for each in choices:
-            by_shape[each.wanted.shape if each.response.flat else each].append(each)
+            by_shape[each.wanted.shape if isinstance(each.response, RootCandidates) else each].append(each)
         jobs = [job for alike in by_shape.values() for job in self._cheapest(alike)]
         if len(jobs) == 1:
             return set(jobs[0]())

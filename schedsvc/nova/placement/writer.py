@@ -9,15 +9,16 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from schedsvc.engine.text import describe
-from schedsvc.nova.placement.client import Placement, Refused
+from schedsvc.nova.placement.client import Placement, Refused, consumer
 from schedsvc.nova.placement.providers import Offered, Providers
-from schedsvc.nova.reservations.model import Reservation
+from schedsvc.nova.reservations.model import SLICE, Reservation
 from schedsvc.service import metrics
 from schedsvc.store.database import utcnow
 
@@ -38,12 +39,16 @@ class LeaseTooShort(NotWritten):
 class ProviderChanged(NotWritten):
     """A provider has changed since it was offered, or that could not be ruled out."""
 
+    def __init__(self, changed: Collection[Offered]) -> None:
+        self.changed = changed
+
 
 @dataclass(slots=True, eq=False)
 class _Write:
     reservations: Sequence[Reservation]
+    consumers: Mapping[str, Any]
     request_id: str | None
-    unconfirmed: Sequence[Offered]
+    unconfirmed: Sequence[Offered] = ()
     future: Future[None] = field(default_factory=Future)
 
     def is_named_in(self, refusal: Refused) -> bool:
@@ -55,6 +60,7 @@ class AllocationWriter:
         self.providers = Providers(client)
         self._placement = client
         self._waiting: deque[_Write] = deque()
+        self._writing = 0
         self._wake = threading.Condition()
         threading.Thread(target=self._loop, name="claims", daemon=True).start()
 
@@ -62,7 +68,26 @@ class AllocationWriter:
         self, reservations: Sequence[Reservation], request_id: str | None, unconfirmed: Sequence[Offered] = ()
     ) -> None:
         """Write the reservations' allocations atomically, and wait for the result."""
-        write = _Write(reservations, request_id, unconfirmed)
+        consumers = {each.server: each.intent.consumer for each in reservations}
+        self._submit(_Write(reservations, consumers, request_id, unconfirmed))
+
+    def undo(self, written: Sequence[Reservation], request_id: str | None) -> None:
+        """Restore what the servers had before `claim`. Placement refuses if anyone has written since."""
+        consumers = {
+            each.server: consumer(
+                each.intent.previous, (each.intent.consumer["consumer_generation"] or 0) + 1, each.owner
+            )
+            for each in written
+        }
+        self._submit(_Write(written, consumers, request_id))
+
+    def next_slice(self, reservations: Sequence[Reservation]) -> Sequence[Reservation]:
+        """Return those of a large call's reservations to write next. It gets as much as the others do."""
+        with self._wake:
+            others = self._writing + sum(len(write.reservations) for write in self._waiting)
+        return reservations[: min(max(SLICE, others), MOST_PER_BATCH)]
+
+    def _submit(self, write: _Write) -> None:
         with self._wake:
             self._waiting.append(write)
             self._wake.notify()
@@ -80,6 +105,7 @@ class AllocationWriter:
 
     def _next_batch(self) -> list[_Write]:
         with self._wake:
+            self._writing = 0
             self._wake.wait_for(lambda: self._waiting)
             batch = [self._waiting.popleft()]
             servers = {each.server for each in batch[0].reservations}
@@ -89,6 +115,7 @@ class AllocationWriter:
                     break
                 batch.append(self._waiting.popleft())
                 servers |= more
+            self._writing = len(servers)
         return batch
 
     def _confirmed(self, batch: list[_Write]) -> list[_Write]:
@@ -100,8 +127,8 @@ class AllocationWriter:
             LOG.warning("Cannot confirm the chosen providers: %s", describe(error))
             changed = set(choices)
         for write in batch:
-            if not changed.isdisjoint(write.unconfirmed):
-                write.future.set_exception(ProviderChanged())
+            if its_own := changed.intersection(write.unconfirmed):
+                write.future.set_exception(ProviderChanged(its_own))
         return [write for write in batch if not write.future.done()]
 
     def _within_lease(self, batch: list[_Write]) -> list[_Write]:
@@ -115,7 +142,7 @@ class AllocationWriter:
     def _write(self, batch: list[_Write], tries: int = _TRIES) -> None:
         if not (batch := self._within_lease(batch)):
             return
-        consumers = {each.server: each.intent.consumer for write in batch for each in write.reservations}
+        consumers = {server: body for write in batch for server, body in write.consumers.items()}
         try:
             self._placement.write(consumers, batch[0].request_id if len(batch) == 1 else None)
         except Refused as refusal:

@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from schedsvc.compute.host_cache import AssumedUsage
-from schedsvc.compute.refusal import Refusal
 from schedsvc.compute.selector import HostChoices, ServerChoice
 from schedsvc.engine.envelopes import Envelope
 from schedsvc.nova import wire
@@ -16,8 +15,8 @@ from schedsvc.nova.placement import client
 from schedsvc.nova.placement.client import Allocations
 from schedsvc.nova.placement.offers import PlacementOffer
 from schedsvc.nova.request import Call
-from schedsvc.nova.reservations.model import SERVICE, Intent, Reservation, Reservations
-from schedsvc.nova.scheduling.schedule import CallScheduler
+from schedsvc.nova.reservations.model import SERVICE, SLICE, Intent, Reservation, Reservations
+from schedsvc.nova.scheduling.schedule import CallScheduler, NoHost
 from schedsvc.service.recorder import observer_for
 from schedsvc.store import journal
 from schedsvc.store.claims import Claim
@@ -43,15 +42,6 @@ class Chosen:
     reservations: list[Reservation]
     blockers: set[str]
     """The ids of earlier leases on the same providers, which the write must wait for."""
-
-
-@dataclass(frozen=True, slots=True)
-class NoHost:
-    refusal: Refusal
-    doubtful: bool
-    """Whether the only obstacle may be claims that are still pending or are counted twice."""
-    awaits_rollback: bool = False
-    """Whether some of those claims are abandoned. They end by themselves, but only after their lease."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,29 +90,33 @@ class RequestReservations:
             found, answered, not answered and any(now < each.lease_ends for each in others)
         )
 
+    def busy_providers(self) -> set[str]:
+        """Return the providers that other replicas may go on writing to for long."""
+        now = utcnow()
+        slow = (
+            each
+            for each in self._leases(now)
+            if now > each.claim.created_at + SLOW_LEASE or each.intent.servers > SLICE
+        )
+        return {provider for each in slow for provider in each.intent.taken}
+
     def choose(
         self,
         db: sa.Connection,
         scheduler: CallScheduler,
         existing: Mapping[str, ExistingAllocations],
         avoid: set[str],
+        planned: HostChoices | None,
     ) -> Chosen | NoHost | EarlierDeliveries:
         now, call = utcnow(), self._call
         if call.claims:
             if earlier := self.earlier(db):
                 return earlier
             self.withdraw()
-        leases = self._leases(now)
-        slow = {p for each in leases if now > each.claim.created_at + SLOW_LEASE for p in each.intent.taken}
-        choices = scheduler.select(offer := scheduler.offer(avoid | slow), observer_for(call.message))
-        if choices.refusal is not None and slow:
-            choices = scheduler.select(offer := scheduler.offer(avoid))
-        if choices.refusal is not None:
-            undecided = any(not each.granted for each in scheduler.related_in_flight())
-            overlooking = scheduler.offer(avoid, count_others=False)
-            crowded_out = overlooking is not None and scheduler.select(overlooking).refusal is None
-            awaits_rollback = crowded_out and self._all.any_awaits_rollback()
-            return NoHost(scheduler.refusal(choices), undecided or crowded_out, awaits_rollback)
+        decision = scheduler.decide(avoid, self.busy_providers(), observer_for(call.message), planned)
+        if isinstance(decision, NoHost):
+            return decision
+        choices = decision.choices
         zone = scheduler.settings.default_zone
         selections = [
             [wire.selection(option, zone, call.claims) for option in (pick.chosen, *pick.alternates)]
@@ -133,7 +127,7 @@ class RequestReservations:
             for pick, listed in zip(choices.picks, selections, strict=True)
             if call.claims
         ]
-        return Chosen(choices, offer, selections, made, _on_same_providers(made, leases))
+        return Chosen(choices, decision.offer, selections, made, _on_same_providers(made, self._leases(now)))
 
     def _reserve(
         self, pick: ServerChoice, selections: list[Envelope], base: ExistingAllocations, now: datetime
@@ -161,6 +155,7 @@ class RequestReservations:
             selections=selections,
             lease_seconds=self.lease_seconds,
             request_id=call.message.caller_text("request_id"),
+            servers=len(call.servers),
         )
         charge = AssumedUsage.of(
             replace(request, offer=call.request.offer, facts=call.request.facts), candidate
@@ -212,6 +207,20 @@ class RequestReservations:
     def withdraw(self) -> None:
         """Release the pending reservations. Placement must certainly not have their allocations."""
         self._claims.release(each.claim for each in self._still_ours())
+
+    def abandon_written(self, written: Sequence[Reservation]) -> bool:
+        """Abandon these and release the rest. Return False if another delivery has taken them over."""
+        ours = {each.claim.id: each for each in self._of_call() if not each.granted}
+        if not all(each.claim.id in ours for each in written):
+            return False
+        for each in written:
+            self._claims.add(each.changed({"amounts": {}}, abandoned=True))
+        self.withdraw()
+        return True
+
+    def release(self, undone: Sequence[Reservation]) -> None:
+        """Release reservations whose allocations have certainly been removed."""
+        self._claims.release(each.claim for each in undone)
 
     def abandon(self) -> list[Reservation]:
         """Mark the pending reservations abandoned, and return all the call's abandoned ones."""

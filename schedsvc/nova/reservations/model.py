@@ -19,11 +19,13 @@ from typing import Any
 
 from schedsvc.compute.host_cache import AssumedUsage, HostCache
 from schedsvc.engine.envelopes import Envelope
-from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import Allocations, amounts
+from schedsvc.nova.placement.summaries import ProviderSummaries
 from schedsvc.store.claims import Claim, Claims
 
 SERVICE = "nova"
+SLICE = 8
+"""The allocations of a call for more servers than this are written in parts, so that other calls go on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,8 @@ class Intent:
     """The conductor's request id, under which Nova records the server's action."""
     kept_because: str | None = None
     """Set while the allocation may be unused, but nothing proves it."""
+    servers: int = 1
+    """The number of servers in the call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +124,7 @@ class Reservations:
         self._by_group: dict[str, dict[str, Reservation]] = {}
         self._pending: dict[str, Reservation] = {}
         self._claimed: dict[str, tuple[Allocations, datetime | None]] = {}
-        self._responses: weakref.WeakKeyDictionary[AllocationCandidates, set[str]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._responses: weakref.WeakKeyDictionary[ProviderSummaries, set[str]] = weakref.WeakKeyDictionary()
         claims.watchers.append(self._on_change)
 
     def of_servers(self, servers: Iterable[str]) -> list[Reservation]:
@@ -148,7 +150,7 @@ class Reservations:
         """Return whether an abandoned reservation holds capacity that will soon be free."""
         return any(each.intent.abandoned and not each.intent.kept_because for each in self._pending.values())
 
-    def track(self, response: AllocationCandidates) -> None:
+    def track(self, response: ProviderSummaries) -> None:
         """From now on, subtract from the response every claim that Placement may not have counted in it."""
         if response not in self._responses:
             counted = self._responses[response] = set()

@@ -58,7 +58,7 @@ def from_cached_responses(call: Call, choices: HostChoices, offer: PlacementOffe
     older, hosts = [], choices.picks[0].record.considered
     for option in _in_reply(choices):
         wanted, response = offer.source_of(option.host, option.candidate)
-        if response.asked_at < call.message.arrived:
+        if response.summaries.asked_at < call.message.arrived:
             older.append(
                 Offered(option.host.uuid, option.candidate, wanted, response, hosts, call.request_id)
             )

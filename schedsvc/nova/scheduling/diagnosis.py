@@ -4,7 +4,6 @@ import difflib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from schedsvc.compute import causes
 from schedsvc.compute.host import Host
@@ -21,13 +20,14 @@ from schedsvc.engine.reasons import obstacle_of
 from schedsvc.engine.record import Record, summarise
 from schedsvc.engine.requirements import Rejected
 from schedsvc.engine.text import plain
+from schedsvc.nova.clients import NovaClients
 from schedsvc.nova.placement.client import Placement, amounts
 from schedsvc.nova.placement.inventories import ProviderTrees
 from schedsvc.nova.placement.offers import PlacementOffer
+from schedsvc.nova.placement.provider_cache import AllProviders
 from schedsvc.nova.scheduling.gather import GatheredFacts
 from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.nova.settings import Settings
-from schedsvc.service.shared_read import SharedRead
 
 _UNEXPLAINED = Rejection(
     NOT_OFFERED, "it meets each demand alone, but not all at once, or it has changed since"
@@ -84,8 +84,17 @@ def _with_usage(tree: Tree | None, taken: Counter[tuple[str, str]]) -> Tree | No
 class Diagnoser:
     """Finds out why Placement left hosts out. Only one thread at a time may use it."""
 
-    def __init__(self, client: Placement) -> None:
-        self._trees = SharedRead("inventories", partial(ProviderTrees, client))
+    def __init__(self, clients: NovaClients) -> None:
+        self._clients = clients
+        self._trees: tuple[AllProviders, ProviderTrees] | None = None
+
+    def _trees_since(self, since: float) -> ProviderTrees:
+        reading = self._clients.providers.latest
+        max_age = _SHARED_FOR * reading.took if reading.took > _SLOW_READING_SECONDS else 0
+        found = reading.since(since - max_age).result()
+        if self._trees is None or self._trees[0] is not found:
+            self._trees = found, ProviderTrees(self._clients.placement, found.by_uuid)
+        return self._trees[1]
 
     def findings(
         self, facts: GatheredFacts, settings: Settings, since: float, picks: Sequence[ServerChoice] = ()
@@ -118,9 +127,7 @@ class Diagnoser:
         hosts: Sequence[Host],
         offered: set[str],
     ) -> dict[str, demands.Unmet]:
-        took = self._trees.took
-        max_age = _SHARED_FOR * took if took > _SLOW_READING_SECONDS else 0
-        trees = self._trees.since(since - max_age).result()
+        trees = self._trees_since(since)
         wanted = Demands(facts.sources[0][0], facts.aggregates.all, settings.default_zone, trees.members)
         taken: Counter[tuple[str, str]] = Counter()
         for pick in picks:
@@ -141,7 +148,7 @@ class Diagnoser:
 def diagnosed(scheduler: CallScheduler, refusal: Refusal, findings: Findings) -> Refusal:
     """Add the diagnosis to a refusal, on the scheduling thread. Run the filters if they have not run."""
     choices = refusal.choices or scheduler.select(scheduler.offer(set()))
-    record = findings.diagnosed(choices, scheduler.settings, scheduler.state.host_cache)
+    record = findings.diagnosed(choices, scheduler.settings, scheduler.host_cache)
     return scheduler.refusal(replace(choices, refusal=record))
 
 

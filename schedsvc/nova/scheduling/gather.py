@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from schedsvc.compute.extras.packing import PackingWeigher
 from schedsvc.compute.host import CELL, Host
 from schedsvc.compute.nova_objects import SERVICE_VERSION
 from schedsvc.compute.query import prefilters
@@ -89,10 +88,12 @@ class Gatherer:
         if len(eligible) == 1:
             reads.needed.add(eligible[0].uuid)
         reads.ask_skipped_again()
-        reads.list_nodes(eligible, since)
+        unlisted = self._list_nodes_unless_slow(eligible, since)
         queries = [] if call.request.is_rebuild else self.queries(cells, aggregates.result())
         host_count = sum(len(cell.nodes) for cell in cells)
         sources = [(query, self._candidates(query, since, host_count)) for query in queries]
+        if unlisted and any(response.size for _, response in sources):
+            reads.list_nodes(unlisted, since)
         reachable = [cell for cell in eligible if cell not in reads.failures]
         request = replace(call.request, gathered=self._run_lookups(reachable))
         facts, read_at = self._facts(eligible), time.monotonic()
@@ -111,6 +112,18 @@ class Gatherer:
         # After every read: whatever a cell failed to tell is about its own hosts, so those are left out.
         left_out = self._left_out(cells)
         return GatheredFacts(request, cells, left_out, aggregates.result(), sources, servers, read_at)
+
+    def _list_nodes_unless_slow(self, cells: list[Cell], since: float) -> list[Cell]:
+        """Return the large cells whose new listing can wait: without candidates, a call needs no hosts."""
+        call, reads = self._call, self._reads
+        can_wait = not (call.request.is_rebuild or _names_a_host(call.request))
+        cached_since = call.message.arrived - self._settings.max_age
+        later = [c for c in cells if can_wait and c.is_large and cached_since <= c.listing.began < since]
+        reads.list_nodes([cell for cell in cells if cell not in later], since)
+        if later:
+            # The query depends on them.
+            reads.ask(later, lambda cell: cell.ask(cell.nodes.read_versions))
+        return later
 
     def wait_for_skipped_cells(self, refusal: Refusal) -> bool:
         """Make the next `gather` wait for skipped cells that might change this refusal, if there are any."""
@@ -155,12 +168,11 @@ class Gatherer:
 
     def _candidates(self, query: Query, since: float, hosts: int) -> AllocationCandidates:
         call, settings = self._call, self._settings
-        for packing in settings.policy.plugins_of(PackingWeigher).values():
-            self._clients.candidates.traits_kept = frozenset(packing.traits_wanted)
         fresh = since >= call.message.arrived
-        get = partial(
-            self._clients.candidates.get, query, since, settings.max_age, fresh, req_id=call.request_id
-        )
+        if not fresh and (matching := self._clients.providers.matching(query, since)):
+            # A newer response exists if the cached providers had no room for this query, but Placement had.
+            return self._clients.candidates.newer_than(query, matching.summaries.asked_at) or matching
+        get = partial(self._clients.candidates.get, query, since, settings.max_age, req_id=call.request_id)
         limited = query.is_granular and not _wants_particular_hosts(call.request)
         limit = max(settings.least_limit, _CANDIDATES_PER_HOST * hosts) if limited else None
         try:
@@ -205,10 +217,15 @@ class Gatherer:
         return blocking(partial(self._lookups.gathered, self._settings.policy, self._call.request, hosts))
 
 
+def _names_a_host(request: ComputeRequest) -> bool:
+    wanted = request.destination
+    return bool(wanted.host or wanted.node or request.force_hosts or request.force_nodes)
+
+
 def _wants_particular_hosts(request: ComputeRequest) -> bool:
     """Return whether a limit on Placement's candidates could hide the wanted hosts. Nova then sets none."""
-    named = request.destination.host or request.destination.node or request.force_hosts or request.force_nodes
-    return bool(named or request.group or any(hint in request.hints for hint in _HINTS_NAMING_HOSTS))
+    hinted = any(hint in request.hints for hint in _HINTS_NAMING_HOSTS)
+    return _names_a_host(request) or request.group is not None or hinted
 
 
 def _check_affinity_is_known(request: ComputeRequest, unlocated: list[str]) -> None:

@@ -2,16 +2,23 @@
 
 The order is what makes it safe: reserve, commit, confirm the hosts, write the allocations to Placement, mark
 the reservations granted, and only then reply.
+
+A decision that takes too long for the transaction is planned outside it, on a copy of the hosts. The
+transaction then only checks that the planned hosts still pass, and replaces those that do not.
 """
 
 import logging
 import threading
 import time
+from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 
 import sqlalchemy as sa
 
 from schedsvc.compute.refusal import Refusal
+from schedsvc.compute.selector import HostChoices
+from schedsvc.engine import checkpoints
 from schedsvc.nova import request, wire
 from schedsvc.nova.db.cell_reads import CellReads
 from schedsvc.nova.placement.client import Refused, Unavailable
@@ -21,7 +28,6 @@ from schedsvc.nova.reservations.changes import (
     Chosen,
     EarlierDeliveries,
     ExistingAllocations,
-    NoHost,
     RequestReservations,
 )
 from schedsvc.nova.reservations.reconciler import LINGER
@@ -32,17 +38,22 @@ from schedsvc.nova.scheduling.conductor import Conductor
 from schedsvc.nova.scheduling.gather import GatheredFacts, Gatherer
 from schedsvc.nova.scheduling.repeats import AlreadyAnswered, Repeats, Selections
 from schedsvc.nova.scheduling.retries import Retries
-from schedsvc.nova.scheduling.schedule import CallScheduler
+from schedsvc.nova.scheduling.schedule import CallScheduler, NoHost
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt
+from schedsvc.service.long_jobs import Priority
 from schedsvc.service.operation import BlockingOperation, Done, Interrupted, Retry
+from schedsvc.service.recorder import observer_for
 
 LOG = logging.getLogger(__name__)
 
 _LEASE_MARGIN_SECONDS = 30
 # A server that had not landed when it was read must still have its reservation when we decide.
 _FACTS_GOOD_FOR = LINGER.total_seconds() * 2 / 3
+_CPU_SECONDS_IN_TRANSACTION = 0.05
+# After this many plans that other calls made obsolete, the transaction takes as long as it must.
+_MOST_PLANS = 3
 
 
 def _check_interrupted(stopping: threading.Event, receipt: Receipt | None) -> None:
@@ -60,6 +71,9 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
         self._check_interrupted = partial(_check_interrupted, components.stopping, receipt)
         self._facts: GatheredFacts | None = None
         self._decision: Chosen | NoHost | EarlierDeliveries | None = None
+        self._needs_plan = False
+        self._planned: HostChoices | None = None
+        self._plans = 0
         self._chosen: Chosen | None = None
         """It stays None if another delivery of the call chose the hosts."""
         self._existing: dict[str, ExistingAllocations] | None = None
@@ -83,6 +97,7 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
 
     def gather(self) -> Done | None:
         self._check_interrupted()
+        self._plans = 0
         if self._must_check_history and (selections := self._check_history()):
             return self._reply(selections)
         self._retries.check_limit()
@@ -116,15 +131,44 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
         except Refusal:
             return False
 
+    def _scheduler(self, on_a_copy: bool = False) -> CallScheduler:
+        assert self._facts is not None
+        return CallScheduler(self._components.state, self._settings, self._call, self._facts, on_a_copy)
+
     def schedule(self, cycle: sa.Connection) -> None:
-        facts, self._decision = self._facts, None
+        facts, self._decision, self._needs_plan = self._facts, None, False
         assert facts is not None
         assert self._existing is not None
-        if not (facts.servers and time.monotonic() > facts.servers_read_at + _FACTS_GOOD_FOR):
-            scheduler = CallScheduler(self._components.state, self._settings, self._call, facts)
-            self._decision = self._reservations.choose(cycle, scheduler, self._existing, self._retries.avoid)
+        if facts.servers and time.monotonic() > facts.servers_read_at + _FACTS_GOOD_FOR:
+            return
+        # With debug logging, a decision that began again would log its hosts twice.
+        unlimited = self._plans >= _MOST_PLANS or observer_for(self.message) is not None
+        try:
+            with nullcontext() if unlimited else checkpoints.cancel_after(_CPU_SECONDS_IN_TRANSACTION):
+                self._decision = self._reservations.choose(
+                    cycle, self._scheduler(), self._existing, self._retries.avoid, self._planned
+                )
+        except checkpoints.Cancelled:
+            self._needs_plan = True
+
+    def _plan(self) -> Future[None] | None:
+        """Decide in a long job. It queues the transaction itself, so that the next plan sees its hosts."""
+        self._check_interrupted()
+        scheduler, busy = self._scheduler(on_a_copy=True), self._reservations.busy_providers()
+        decision = scheduler.decide(self._retries.avoid, busy, None, self._planned)
+        self._plans += 1
+        if isinstance(decision, NoHost):
+            self._decision, self._planned, self._needs_plan = decision, None, False
+            return None
+        self._planned = decision.choices
+        return self._components.queue.transact(self.message.method, self.schedule)
 
     def bind(self) -> Done | Retry:
+        priority = Priority.SEVERAL_SERVERS if len(self._call.servers) > 1 else Priority.ONE_SERVER
+        while self._needs_plan:
+            if transaction := self._components.queue.long_jobs.submit(priority, self._plan).result():
+                transaction.result()
+            self.decided_at = time.monotonic()
         decision = self._decision
         if decision is None:
             return Retry()
@@ -143,7 +187,7 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
             retry = self._allocate(decision, unconfirmed)
         else:
             changed = self._components.writer.providers.changed(unconfirmed)
-            retry = self._retries.after_change(read_again=True) if changed else None
+            retry = self._retries.after_providers_changed(changed) if changed else None
         if retry:
             return retry
         self._chosen = decision
@@ -159,13 +203,17 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
             self._chosen = chosen
             self._repeats.unanswered += chosen.reservations
             raise
-        except NotWritten as reason:
-            return self._retries.after_change(read_again=isinstance(reason, ProviderChanged))
+        except ProviderChanged as reason:
+            return self._retries.after_providers_changed(reason.changed)
+        except NotWritten:
+            return self._retries.after_change()
         except Refused as refusal:
             if refusal.consumer_changed:
                 self._existing = None
             sources = self._facts.sources if self._facts else ()
             return self._retries.after_refused_write(refusal, chosen.reservations, sources)
+        finally:
+            self._repeats.unanswered += self._binder.take_left_behind()
         return None
 
     def recover(self, error: Exception) -> Done | Retry:

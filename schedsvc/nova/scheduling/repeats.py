@@ -1,7 +1,7 @@
 """Take account of what a call's servers were given before: by another delivery of it, or by anyone else."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import sqlalchemy as sa
@@ -19,6 +19,10 @@ from schedsvc.service.waiting import REPORT_OR_CLAIM, Wait
 Selections = list[list[Envelope]]
 
 _INTERRUPT_CHECK_SECONDS = 1
+
+
+def _selections(reservations: Sequence[Reservation]) -> Selections:
+    return [each.intent.selections for each in reservations]
 
 
 class AlreadyAnswered(Exception):
@@ -62,11 +66,10 @@ class Repeats:
             raise
         pending = [reservation for reservation in earlier.reservations if not reservation.intent.abandoned]
         if len(pending) == len(self._call.servers):
-            selections = [reservation.intent.selections for reservation in pending]
             while not self._binder.wait_for_leases(leases):
                 pass
-            if self._binder.finish_earlier_write(pending, partial(still_match, selections)):
-                return selections
+            if self._binder.finish_earlier_write(pending, lambda rest: still_match(_selections(rest))):
+                return _selections(pending)
         if pending:
             self._abandon()
         return None

@@ -15,8 +15,8 @@ from schedsvc.compute.query.model import UNSUFFIXED
 from schedsvc.compute.refusal import Refusal
 from schedsvc.engine.entry import Entry, code_of
 from schedsvc.engine.text import plain
+from schedsvc.nova.clients import NovaClients
 from schedsvc.nova.notifications import Notifications
-from schedsvc.nova.placement.client import Placement
 from schedsvc.nova.request import Call
 from schedsvc.nova.reservations.changes import Chosen
 from schedsvc.nova.scheduling import diagnosis, no_valid_host
@@ -25,6 +25,7 @@ from schedsvc.nova.scheduling.schedule import CallScheduler
 from schedsvc.nova.scheduling.state import State
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message, RemoteError
+from schedsvc.service.long_jobs import Priority
 from schedsvc.service.operation_queue import OperationQueue
 from schedsvc.service.recorder import Recorder
 from schedsvc.service.threads import DaemonExecutor
@@ -34,7 +35,7 @@ LOG = logging.getLogger(__name__)
 
 _MOST_WAITING_FOR_DIAGNOSIS = 256
 _LONGEST_TENANT_WAIT = 10
-_SCHEDULING_THREAD_TIMEOUT = 10
+_SCHEDULING_THREAD_TIMEOUT = 60
 
 
 def _member_of(facts: GatheredFacts | None) -> list[list[str]]:
@@ -52,18 +53,18 @@ class Reporter:
         self,
         recorder: Recorder,
         notifications: Notifications,
-        client: Placement,
+        clients: NovaClients,
         state: State,
         queue: OperationQueue[sa.Connection],
         closing: threading.Event,
     ) -> None:
         self._recorder = recorder
         self._notifications = notifications
-        self._placement = client
+        self._placement = clients.placement
         self._state = state
         self._queue = queue
         self._closing = closing
-        self._diagnoser = diagnosis.Diagnoser(client)
+        self._diagnoser = diagnosis.Diagnoser(clients)
         self._thread = DaemonExecutor("diagnosis", 1)
         self._free_slots = threading.Semaphore(_MOST_WAITING_FOR_DIAGNOSIS)
 
@@ -106,10 +107,8 @@ class Reporter:
             if facts is not None and refusal.can_be_diagnosed and not stopping:
                 picks = refusal.choices.picks if refusal.choices else ()
                 findings = self._diagnoser.findings(facts, settings, call.message.arrived, picks)
-                scheduler = CallScheduler(self._state, settings, call, facts)
-                refusal = self._on_scheduling_thread(
-                    partial(diagnosis.diagnosed, scheduler, refusal, findings)
-                )
+                scheduler = partial(CallScheduler, self._state, settings, call, facts, on_a_copy=True)
+                refusal = self._as_long_job(lambda: diagnosis.diagnosed(scheduler(), refusal, findings))
             elif refusal.query is not None and not stopping:
                 hints = diagnosis.why_refused(self._placement, refusal.query)
         except Exception as error:
@@ -119,12 +118,13 @@ class Reporter:
         self._record_refusal(call, refusal, hints)
         return refusal
 
-    def _on_scheduling_thread(self, work: Callable[[], Refusal]) -> Refusal:
+    def _as_long_job(self, work: Callable[[], Refusal]) -> Refusal:
         """Run `work` on the scheduling thread, which may be stopping or waiting for the database."""
-        result = self._queue.transact("diagnosis", lambda _: work())
+        result = self._queue.long_jobs.submit(Priority.DIAGNOSIS, work)
         deadline = time.monotonic() + _SCHEDULING_THREAD_TIMEOUT
         while not (result.done() or self._closing.is_set()) and time.monotonic() < deadline:
             wait([result], 0.1)
+        result.cancel()
         return result.result(0)
 
     def _record_refusal(self, call: Call, refusal: Refusal, hints: tuple[str, ...]) -> None:

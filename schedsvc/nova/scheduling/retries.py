@@ -2,17 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from schedsvc.compute.refusal import Refusal
+from schedsvc.nova.placement.candidates import MatchingProviders
 from schedsvc.nova.placement.client import Refused, ServerError, Unavailable
 from schedsvc.nova.placement.offers import Source
+from schedsvc.nova.placement.providers import Offered
 from schedsvc.nova.request import Call
-from schedsvc.nova.reservations.changes import NoHost
 from schedsvc.nova.reservations.model import Reservation
 from schedsvc.nova.scheduling.components import Components
 from schedsvc.nova.scheduling.conductor import TooLate
 from schedsvc.nova.scheduling.gather import Gatherer
+from schedsvc.nova.scheduling.schedule import NoHost
 from schedsvc.nova.settings import Settings
 from schedsvc.service.operation import Retry
 
@@ -71,6 +73,12 @@ class Retries:
             self._on_new_state(pause) if read_again or not self._count % _RETRIES_PER_READ else Retry(pause)
         )
 
+    def after_providers_changed(self, changed: Collection[Offered]) -> Retry:
+        """Retry on the cached providers if those that changed can be read again, and else on a new query."""
+        from_cache = all(isinstance(each.response, MatchingProviders) for each in changed)
+        corrected = from_cache and self._clients.providers.read_again({each.root for each in changed})
+        return self.after_change(read_again=not corrected)
+
     def _on_new_state(self, pause: float) -> Retry:
         self.fresh_since = time.monotonic() + pause
         return Retry(pause)
@@ -89,7 +97,7 @@ class Retries:
         if is_one_server or self.fresh_since >= self._arrived:
             self._refusals_by_provider.update(at_fault)
         for query, candidates in sources if is_one_server else ():
-            candidates.exclude(query, at_fault)
+            candidates.summaries.exclude(query, at_fault)
         # Of several servers on a provider some might fit, and only Placement knows how many.
         return self.after_change(read_again=not is_one_server)
 

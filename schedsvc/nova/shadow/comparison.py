@@ -100,10 +100,12 @@ class _ReplaySelector(HostSelector):
     stock: str | None = None
     results: list[ReplayResult] = field(default_factory=list)
 
-    def _choose(self, ranking: Ranking[Host], request: ComputeRequest) -> tuple[HostOption | None, Record]:
+    def _choose(
+        self, ranking: Ranking[Host], request: ComputeRequest, filled: set[str]
+    ) -> tuple[HostOption | None, Record]:
         if (stock_host := ranking.hosts.named([self.earlier.get(request.server, "")])).any():
             ranking.keep("Stock", stock_host, Rejection("not_stocks_choice"))
-        chosen, record = HostSelector._choose(self, ranking, request)
+        chosen, record = HostSelector._choose(self, ranking, request, filled)
         self.results.append(ReplayResult.of(self.policy, record, ranking.hosts, ranking.totals, self.stock))
         return chosen, record
 
@@ -126,7 +128,7 @@ class Comparator:
         self._clients, self._settings, self._history = clients, settings, history
         self._host_cache = HostCache(settings.hardware)
         self._replay = Replay(self._host_cache)
-        self._diagnoser = Diagnoser(clients.placement)
+        self._diagnoser = Diagnoser(clients)
 
     def compare(self, tracked: TrackedRequest, in_flight: Mapping[str, InFlight]) -> Iterator[Comparison]:
         assert tracked.outcome is not None
@@ -231,7 +233,7 @@ class Comparator:
             yield _CLOUD_CHANGED, partial(self._decide, scope, later, granted)
             limit, now = self._settings.least_limit, time.monotonic()
             if any(response.size > limit for _, response in later.sources):
-                ask = partial(self._clients.candidates.get, since=now, max_age=0, exact=True, limit=limit)
+                ask = partial(self._clients.candidates.get, since=now, max_age=0, limit=limit)
                 sources = [(query, ask(query, req_id=None)) for query, _ in later.sources]
                 yield _CANDIDATE_LIMIT, partial(self._decide, scope, replace(later, sources=sources), granted)
 

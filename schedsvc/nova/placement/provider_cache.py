@@ -1,0 +1,127 @@
+"""Cache every host's inventories, traits and aggregates, and apply the usual queries to them in memory.
+
+Placement takes seconds to list the candidates of a large cloud, and nearly every request has a query of its
+own. A match here only ranks hosts: Placement confirms those in a reply, and is asked before any refusal.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from schedsvc.compute.query.demands import SHARING, Provider
+from schedsvc.compute.query.model import UNSUFFIXED, Query
+from schedsvc.engine.fleet import Rows
+from schedsvc.nova.placement.candidates import MatchingProviders
+from schedsvc.nova.placement.client import Placement, Refused, Unavailable, reading_response
+from schedsvc.nova.placement.inventories import EVERY_HOST_HAS, providers_of
+from schedsvc.nova.placement.summaries import ProviderSummaries, compacting_hook, serials_of
+from schedsvc.service.shared_read import SharedRead
+from schedsvc.store.database import utcnow
+
+_MOST_LISTS_OF_MEMBERS = 256
+_MOST_READ_AGAIN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class AllProviders:
+    """One read of the provider trees that have any memory left."""
+
+    summaries: ProviderSummaries
+    """It has a column for each resource class that only hosts' root providers have."""
+    by_uuid: Mapping[str, Provider]
+    known_traits: frozenset[str]
+    """Placement refuses a query that names any other trait."""
+
+
+@dataclass(slots=True)
+class _Members:
+    serials: Rows
+
+
+class ProviderCache:
+    """It is thread-safe, and reads only what it is asked for."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.latest = SharedRead("providers", self._read_providers)
+        self._placement = placement
+        self._lock = threading.Lock()
+        self._members: OrderedDict[frozenset[str], SharedRead[_Members]] = OrderedDict()
+
+    def _read_providers(self) -> AllProviders:
+        placement, at, on = self._placement, time.monotonic(), utcnow()
+        body = placement.candidates(f"resources={EVERY_HOST_HAS}:1", hook=compacting_hook())
+        with reading_response("providers"):
+            summaries = body.pop("provider_summaries")
+            del body
+            on_roots, elsewhere = set[str](), set[str]()
+            for each in summaries.values():
+                (elsewhere if each["parent_provider_uuid"] else on_roots).update(each["resources"])
+            for provider in placement.providers(f"required={SHARING}"):
+                elsewhere.update(placement.get(f"/resource_providers/{provider}/inventories")["inventories"])
+            return AllProviders(
+                ProviderSummaries(summaries, sorted(on_roots - elsewhere), at, on),
+                providers_of(summaries),
+                frozenset(placement.traits()),
+            )
+
+    def members(self, any_of: Collection[str]) -> SharedRead[_Members]:
+        """Return the read of the providers that are in any of these aggregates."""
+        key = frozenset(any_of)
+        with self._lock:
+            read = self._members.pop(key, None) or SharedRead("members", partial(self._read_members, key))
+            self._members[key] = read
+            if len(self._members) > _MOST_LISTS_OF_MEMBERS:
+                self._members.popitem(last=False)
+        return read
+
+    def _read_members(self, any_of: frozenset[str]) -> _Members:
+        return _Members(serials_of(self._placement.providers(f"member_of=in:{','.join(sorted(any_of))}")))
+
+    def recent_members(self, most: int) -> list[SharedRead[_Members]]:
+        with self._lock:
+            return list(self._members.values())[-most:]
+
+    def matching(self, query: Query, since: float) -> MatchingProviders | None:
+        """Apply the query to what was read at `since` or later. Return None if only Placement can tell."""
+        if EVERY_HOST_HAS not in query.amounts or query.same_subtree or query.groups[UNSUFFIXED].in_tree:
+            return None
+        group, reading = query.groups[UNSUFFIXED], self.latest.since(since)
+        wanted = [(any_of, True) for any_of in group.member_of]
+        wanted += [(list(group.not_member_of), False)] * bool(group.not_member_of)
+        lists = [(self.members(any_of).since(since), is_member) for any_of, is_member in wanted]
+        try:
+            found, members = reading.result(), [(each.result(), is_member) for each, is_member in lists]
+        except Refused:
+            return None
+        summaries, required, forbidden = found.summaries, query.required_traits, query.forbidden_traits
+        if not (query.amounts.keys() <= summaries.column.keys() and query.traits <= found.known_traits):
+            return None
+        rows = summaries.rows_with_traits(lambda traits: required <= traits and forbidden.isdisjoint(traits))
+        rows &= summaries.rows_with_room(query.amounts, count_claimed=False)
+        for each, is_member in members:
+            rows &= summaries.rows_among(each.serials) == is_member
+        return MatchingProviders(query, summaries, rows)
+
+    def read_again(self, providers: Collection[str]) -> bool:
+        """Correct the traits and aggregates of a few providers. Return False if that was not done."""
+        if len(providers) > _MOST_READ_AGAIN or (found := self.latest.last) is None:
+            return False
+        for provider in providers:
+            try:
+                traits = self._placement.of_provider(provider, "traits")
+                aggregates = self._placement.of_provider(provider, "aggregates") or frozenset()
+            except Unavailable:
+                return False
+            serial = serials_of([provider])
+            with self._lock:
+                found.summaries.set_traits(provider, traits)
+                for any_of, read in self._members.items():
+                    if (members := read.last) is not None:
+                        others = members.serials[members.serials != serial]
+                        members.serials = np.append(others, serial) if any_of & aggregates else others
+        return True
