@@ -1,6 +1,7 @@
 """select_destinations, end to end, on simulated hosts behind a real Placement. Every answer is checked."""
 
 import itertools
+import os
 import random
 import statistics
 import sys
@@ -49,9 +50,9 @@ class Workload:
     def _requests_to_placement(self):
         return self.sim.lab["placement"].log().count(" status: ")
 
-    def boot(self, size=None, **fields):
+    def boot(self, size=None, extra_specs=None, **fields):
         sent = time.perf_counter()
-        chosen = self.conductor.select(flavor=flavor(**size or {}), **fields)
+        chosen = self.conductor.select(flavor=flavor(extra_specs, **size or {}), **fields)
         took = time.perf_counter() - sent
         self.placed[chosen.server] = [chosen.host]
         self.sim.land(chosen, *(size or {}).values())
@@ -106,15 +107,16 @@ def announce_servers(sim, conductor):
             news.cast(context(), "sync_instance_info", host_name=host, instance_uuids=servers)
 
 
-def wait_until_idle(process):
-    def ticks():
-        stats = [path.read_text().rpartition(")")[2].split() for path in family(process)]
-        return sum(int(fields[11]) + int(fields[12]) for fields in stats)
+def cpu_seconds(process):
+    stats = [path.read_text().rpartition(")")[2].split() for path in family(process)]
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
 
+
+def wait_until_idle(process):
     def idle():
-        before = ticks()
+        before = cpu_seconds(process)
         time.sleep(1)
-        return ticks() - before < 5
+        return cpu_seconds(process) - before < 0.05
 
     wait_for(f"{process.name} to go idle", idle, 1200)
 
@@ -124,14 +126,13 @@ def family(process):
     return [Path(f"/proc/{pid}/stat") for pid in (process.pid, *children)]
 
 
-def start(sim, stack, name):
+def start(sim, stack, name, *layers):
     """On the same hosts as the others, but on a virtual host of its own."""
     if name == "schedsvc":
-        return sim.start_scheduler(), Workload(sim, sim.conductor)
+        return sim.start_scheduler(*layers), Workload(sim, sim.conductor)
     url = sim.rabbitmq.create(name)
-    conf = write_ini(
-        sim.lab.folder / f"{name}.conf", sim.options(), {"DEFAULT": {"host": name, "transport_url": url}}
-    )
+    own = {"DEFAULT": {"host": name, "transport_url": url}}
+    conf = write_ini(sim.lab.folder / f"{name}.conf", sim.options(), own, *layers)
     floor = [sys.executable, Path(__file__).with_name("floors.py"), "compute"]
     process = sim.lab.spawn(
         name, [*(floor if name == "floor" else [sim.env / "bin/nova-scheduler"]), "--config-file", conf]

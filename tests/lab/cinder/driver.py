@@ -10,12 +10,15 @@ import time
 from pathlib import Path
 
 from cinder import context, exception, objects
-from cinder.volume import driver, volume_utils
+from cinder.volume import driver, manager, volume_utils
 
 FOLDER = Path(os.environ["LAB_FOLDER"])
 
 # The real function probes the host's initiators as root.
 volume_utils.brick_get_connector_properties = lambda *_, **__: {"host": "lab", "ip": "127.0.0.1"}
+# Before 2025.1, a retype never leaves the move to the driver. It copies between disks, and there are none.
+if not hasattr(manager.VolumeManager, "_can_use_driver_migration"):
+    manager.VolumeManager._copy_volume_data = lambda *_, **__: None
 
 
 def _copy():

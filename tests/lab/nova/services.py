@@ -92,10 +92,10 @@ def together(*jobs):
         return [future.result() for future in [pool.submit(job) for job in jobs]]
 
 
-def start_wsgi(lab, env, name, module, port, variables, threads=8):
+def start_wsgi(lab, env, name, module, port, variables, threads=8, workers=1):
     command = [env / "bin/gunicorn", "--bind", f"{HOST}:{port}", "--threads", threads, "--timeout", 600]
     # Nova's clients do not retry on a connection that the server has just closed as idle.
-    command += ["--no-control-socket", "--keep-alive", 3600]
+    command += ["--no-control-socket", "--keep-alive", 3600, "--workers", workers]
     command += ["--pythonpath", Path(__file__).parent, f"wsgi:load('{module}')"]
     lab.spawn(name, command, variables)
     wait_for_http(lab[name], port)

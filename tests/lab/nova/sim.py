@@ -70,7 +70,7 @@ class Sim:
         self.neutron = Neutron()
         self.nodes, self.cell_of, self.residents = {}, {}, {}
         self._map_cells()
-        together(lambda: schemas.create_all(lab, env, self.db), self._start_placement)
+        together(lambda: schemas.create_all(lab, env, self.db), self.start_placement)
         self.conductor = Conductor(self.mq)
         self._closing, self._beating = threading.Event(), threading.Lock()
         threading.Thread(target=self._beat, daemon=True).start()
@@ -115,7 +115,9 @@ class Sim:
             for number, cell in CELLS.items()
         ]
 
-    def _start_placement(self):
+    def start_placement(self, **server):
+        if running := self.lab.processes.get("placement"):
+            running.kill()
         checks = {**self._login, "interface": "public"} if self._login else {}
         conf = write_ini(
             self.lab.folder / "placement/placement.conf",
@@ -123,7 +125,7 @@ class Sim:
             {"keystone_authtoken": checks} if checks else {"api": {"auth_strategy": "noauth2"}},
         )
         variables = {"OS_PLACEMENT_CONFIG_DIR": conf.parent}
-        start_wsgi(self.lab, self.env, "placement", "placement.wsgi.api", self.placement_port, variables)
+        start_wsgi(self.lab, self.env, "placement", "placement.wsgi.api", self.placement_port, variables, **server)
 
     def restart_placement(self):
         services.wait_for_http(self.lab["placement"].start(), self.placement_port)
@@ -259,14 +261,30 @@ class Sim:
 
     def aggregate(self, hosts, **metadata):
         """In Nova and in Placement, with no fanout. Returns its row id and its UUID."""
-        made, number = new_id(), random.randrange(1, 2**31)
+        made, number = new_id(), random.randrange(1, 2**30)
         self.insert("api", "aggregates", {"id": number, "uuid": made, "name": f"aggregate-{number}"})
         for key, value in metadata.items():
             self.insert("api", "aggregate_metadata", {"aggregate_id": number, "key": key, "value": value})
-        for name in hosts:
-            self.insert("api", "aggregate_hosts", {"aggregate_id": number, "host": name})
-            self.placement.add(self.nodes[name], "aggregates", made)
+        self.insert("placement", "placement_aggregates", {"id": number, "uuid": made})
+        if hosts:
+            self.insert("api", "aggregate_hosts", *({"aggregate_id": number, "host": name} for name in hosts))
+            self.sql(
+                "placement",
+                "INSERT INTO resource_provider_aggregates (resource_provider_id, aggregate_id) "
+                "SELECT id, :number FROM resource_providers WHERE name IN :hosts",
+                number=number,
+                hosts=list(hosts),
+            )
         return number, made
+
+    def add_traits(self, hosts, *traits):
+        self.sql(
+            "placement",
+            "INSERT IGNORE INTO resource_provider_traits (resource_provider_id, trait_id) SELECT p.id, t.id "
+            "FROM resource_providers p, traits t WHERE p.name IN :hosts AND t.name IN :traits",
+            hosts=list(hosts),
+            traits=list(traits),
+        )
 
     def announce(self, count=1, cell=None):
         """New servers as the API leaves them for the conductor, or already mapped to a cell."""
