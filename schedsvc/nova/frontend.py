@@ -70,7 +70,7 @@ class NovaFrontend(Frontend[sa.Connection]):
             clients=clients,
             state=state,
             queue=self.queue,
-            writer=AllocationWriter(clients.placement),
+            writer=AllocationWriter(clients.placement, clients.providers),
             reconciler=ReservationReconciler(clients, state.reservations, self.queue),
             reporter=Reporter(self.recorder, Notifications(conf), clients, state, self.queue, self.closing),
             stopping=self.stopping,

@@ -175,9 +175,9 @@ def test_beside_a_large_call(sim, scenario):
             time.sleep(0.25)
         call.result()
     print(
-        f"\n{scenario.__name__} took {time.perf_counter() - began:.1f} s. Of {len(waits)} plain boots, usually "
-        f"{1000 * usual:.0f} ms, the median took {statistics.median(waits) / usual:.1f}x and the worst "
-        f"{max(waits) / usual:.1f}x"
+        f"\n{scenario.__name__} took {time.perf_counter() - began:.1f} s. Of {len(waits)} plain boots, "
+        f"usually {1000 * usual:.0f} ms, the median took {statistics.median(waits) / usual:.1f}x and "
+        f"the worst {max(waits) / usual:.1f}x"
     )
     assert len(placed) == (0 if scenario is four_gpus_refused else count)
     assert sim.claimed() == load.placed | {each.server: [each.host] for each in placed}

@@ -29,6 +29,7 @@ _START_SECONDS = 5
 _IDLE_SECONDS = 10
 _TRIVIAL_PATH = "/resource_classes/VCPU"
 _SECONDS_PER_CONSUMER = 0.1
+_OF_A_PROVIDER = ("resource_providers", "uuid", "root_provider_uuid", "generation")
 _HEADERS = {"OpenStack-API-Version": f"placement {wire.PLACEMENT_VERSION}", "Accept": "application/json"}
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REQUEST_ID = re.compile(f"req-{_UUID.pattern}")
@@ -161,6 +162,17 @@ class Placement:
 
     def providers(self, query: str) -> set[str]:
         return {each["uuid"] for each in self.get(f"/resource_providers?{query}")["resource_providers"]}
+
+    def all_providers(self) -> list[dict[str, Any]]:
+        """Return each provider's `uuid`, `root_provider_uuid` and `generation`."""
+
+        def without_links(found: dict[str, Any]) -> Any:
+            return {key: found[key] for key in _OF_A_PROVIDER if key in found}
+
+        listed: list[dict[str, Any]] = self.get("/resource_providers", hook=without_links)[
+            "resource_providers"
+        ]
+        return listed
 
     def traits(self) -> set[str]:
         return set(self.get("/traits")["traits"])

@@ -18,12 +18,16 @@ _WORTH_A_QUERY = 10
 _MOST_READ_SINGLY = 100
 
 
+def roots_of(listed: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    return {intern(each["uuid"]): intern(each["root_provider_uuid"]) for each in listed}
+
+
 def providers_of(summaries: Mapping[str, Any]) -> dict[str, Provider]:
     """Read a response's summaries, which `compacting_hook` has parsed."""
     supply = cache(Supply)
     return {
-        uuid: Provider(
-            uuid,
+        intern(uuid): Provider(
+            intern(uuid),
             summary["traits"],
             {intern(n): supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()},
         )
@@ -37,14 +41,14 @@ class ProviderTrees:
     def __init__(
         self,
         client: Placement,
+        roots: Mapping[str, str] | None = None,
         with_memory: Mapping[str, Provider] | None = None,
         most_read_singly: float = _MOST_READ_SINGLY,
     ) -> None:
-        """`with_memory` has the providers of the hosts that have any memory left, if they have been read."""
+        """Pass what has been read already: each provider's root, and the trees that have memory left."""
         self._most_read_singly = most_read_singly
         self._client = client
-        listed = client.get("/resource_providers")["resource_providers"]
-        self._roots = {each["uuid"]: each["root_provider_uuid"] for each in listed}
+        self._roots = roots_of(client.all_providers()) if roots is None else roots
         self._trees: defaultdict[str, list[str]] = defaultdict(list)
         for uuid, root in sorted(self._roots.items(), key=lambda pair: pair[0] != pair[1]):
             self._trees[root].append(uuid)

@@ -7,7 +7,7 @@ own. A match here only ranks hosts: Placement confirms those in a reply, and is 
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +18,7 @@ from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.engine.fleet import Rows
 from schedsvc.nova.placement.candidates import MatchingProviders
 from schedsvc.nova.placement.client import Placement, Refused, Unavailable, reading_response
-from schedsvc.nova.placement.inventories import EVERY_HOST_HAS, providers_of
+from schedsvc.nova.placement.inventories import EVERY_HOST_HAS, providers_of, roots_of
 from schedsvc.nova.placement.summaries import ProviderSummaries, compacting_hook, serials_of
 from schedsvc.service.shared_read import SharedRead
 from schedsvc.store.database import utcnow
@@ -34,8 +34,18 @@ class AllProviders:
     summaries: ProviderSummaries
     """It has a column for each resource class that only hosts' root providers have."""
     by_uuid: Mapping[str, Provider]
+    roots: Mapping[str, str]
+    """The root of every provider, in these trees or not."""
+    traits_at: dict[str, tuple[int, frozenset[str]]]
+    """By provider, a generation and the traits that it has for as long as it has that generation."""
     known_traits: frozenset[str]
     """Placement refuses a query that names any other trait."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderNow:
+    traits: frozenset[str]
+    aggregates: frozenset[str]
 
 
 @dataclass(slots=True)
@@ -53,7 +63,9 @@ class ProviderCache:
         self._members: OrderedDict[frozenset[str], SharedRead[_Members]] = OrderedDict()
 
     def _read_providers(self) -> AllProviders:
-        placement, at, on = self._placement, time.monotonic(), utcnow()
+        placement = self._placement
+        # Generations are read before traits, so one that has not moved since proves that the traits stand.
+        listed, at, on = placement.all_providers(), time.monotonic(), utcnow()
         body = placement.candidates(f"resources={EVERY_HOST_HAS}:1", hook=compacting_hook())
         with reading_response("providers"):
             summaries = body.pop("provider_summaries")
@@ -63,9 +75,13 @@ class ProviderCache:
                 (elsewhere if each["parent_provider_uuid"] else on_roots).update(each["resources"])
             for provider in placement.providers(f"required={SHARING}"):
                 elsewhere.update(placement.get(f"/resource_providers/{provider}/inventories")["inventories"])
+            by_uuid = providers_of(summaries)
+            described = ((by_uuid.get(each["uuid"]), each["generation"]) for each in listed)
             return AllProviders(
                 ProviderSummaries(summaries, sorted(on_roots - elsewhere), at, on),
-                providers_of(summaries),
+                by_uuid,
+                roots_of(listed),
+                {each.uuid: (generation, each.traits) for each, generation in described if each},
                 frozenset(placement.traits()),
             )
 
@@ -107,19 +123,47 @@ class ProviderCache:
             rows &= summaries.rows_among(each.serials) == is_member
         return MatchingProviders(query, summaries, rows)
 
+    def read_now(self, provider: str, with_aggregates: bool, request_id: str | None) -> ProviderNow | None:
+        """Ask Placement for a provider's traits, and aggregates if wanted. None means that it is deleted.
+
+        Reading traits costs Placement twice as much as any other read of a provider. Every change to them
+        raises the generation, which every read returns, so they are read only if that has moved.
+        """
+        path, generation, aggregates = f"/resource_providers/{provider}", None, frozenset[str]()
+        traits_at = found.traits_at if (found := self.latest.last) else {}
+        known_generation, traits = traits_at.get(provider, (None, frozenset()))
+        try:
+            if with_aggregates:
+                body = self._placement.get(f"{path}/aggregates", request_id)
+                generation, aggregates = body["resource_provider_generation"], frozenset(body["aggregates"])
+            elif known_generation is not None:
+                generation = self._placement.get(path, request_id)["generation"]
+            if generation is None or generation != known_generation:
+                body = self._placement.get(f"{path}/traits", request_id)
+                traits = frozenset(body["traits"])
+                traits_at[provider] = body["resource_provider_generation"], traits
+        except Refused:
+            return None
+        return ProviderNow(traits, aggregates)
+
+    def note_allocations(self, providers: Iterable[str]) -> None:
+        """An allocation raises the generation too, so it is pointless to read that of these providers."""
+        if found := self.latest.last:
+            for provider in providers:
+                found.traits_at.pop(provider, None)
+
     def read_again(self, providers: Collection[str]) -> bool:
         """Correct the traits and aggregates of a few providers. Return False if that was not done."""
         if len(providers) > _MOST_READ_AGAIN or (found := self.latest.last) is None:
             return False
         for provider in providers:
             try:
-                traits = self._placement.of_provider(provider, "traits")
-                aggregates = self._placement.of_provider(provider, "aggregates") or frozenset()
+                now = self.read_now(provider, with_aggregates=True, request_id=None)
             except Unavailable:
                 return False
-            serial = serials_of([provider])
+            serial, aggregates = serials_of([provider]), now.aggregates if now else frozenset()
             with self._lock:
-                found.summaries.set_traits(provider, traits)
+                found.summaries.set_traits(provider, now.traits if now else None)
                 for any_of, read in self._members.items():
                     if (members := read.last) is not None:
                         others = members.serials[members.serials != serial]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from urllib.parse import urlencode
 
 from schedsvc.compute.query.demands import SHARING
@@ -11,6 +11,7 @@ from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.compute.request import Candidate
 from schedsvc.nova.placement.candidates import AllocationCandidates, RootCandidates
 from schedsvc.nova.placement.client import Placement, Refused
+from schedsvc.nova.placement.provider_cache import ProviderCache
 from schedsvc.service.threads import DaemonExecutor
 
 # A request costs Placement about as much as listing this many providers does.
@@ -34,30 +35,28 @@ class Offered:
     request_id: str | None
 
 
-def _still_matches(client: Placement, offered: Offered) -> bool:
+def _still_matches(cache: ProviderCache, offered: Offered) -> bool:
     """Return whether the candidate still matches its query. If in doubt, return False."""
     root, candidate, response = offered.root, offered.candidate, offered.response
-    read = cache(partial(client.of_provider, request_id=offered.request_id))
-
-    def aggregates(provider: str) -> frozenset[str]:
-        return read(provider, "aggregates") or frozenset()
-
     mappings = candidate.get("mappings") or {}
     involved = {root, *candidate["allocations"]}.union(*mappings.values())
-    watched = offered.wanted.traits | ({SHARING} if len(involved) > 1 else set())
+    shares = any(response.summaries.root(provider) != root for provider in involved)
+    watched = offered.wanted.traits | ({SHARING} if shares else set())
+    aggregates: dict[str, frozenset[str]] = {}
     for provider in involved:
-        traits = read(provider, "traits")
-        if traits is None or traits & watched != response.traits(provider) & watched:
+        now = cache.read_now(provider, shares or offered.wanted.names_aggregates, offered.request_id)
+        if now is None or now.traits & watched != response.traits(provider) & watched:
             return False
+        aggregates[provider] = now.aggregates
     in_tree = {provider for provider in involved if response.summaries.root(provider) == root}
     for provider in involved - in_tree:
-        reach = frozenset().union(*map(aggregates, in_tree))
-        if SHARING not in response.traits(provider) or reach.isdisjoint(aggregates(provider)):
+        reach = frozenset().union(*(aggregates[each] for each in in_tree))
+        if SHARING not in response.traits(provider) or reach.isdisjoint(aggregates[provider]):
             return False
     for suffix, group in offered.wanted.groups.items():
         for provider in mappings.get(suffix, involved) if group.member_of or group.not_member_of else ():
-            own = aggregates(provider)
-            with_root = own | aggregates(root) if provider in in_tree else own
+            own = aggregates[provider]
+            with_root = own | aggregates[root] if provider in in_tree else own
             counted = with_root if suffix == UNSUFFIXED else own
             if any(map(counted.isdisjoint, group.member_of)) or with_root & group.not_member_of:
                 return False
@@ -80,8 +79,9 @@ def list_filters(wanted: Query) -> tuple[str, list[str]]:
 class Providers:
     """Checks providers one by one, or against a list of providers if that costs Placement less."""
 
-    def __init__(self, client: Placement) -> None:
+    def __init__(self, client: Placement, cache: ProviderCache) -> None:
         self._client = client
+        self._cache = cache
         self._readers = DaemonExecutor("providers", _MOST_READS_AT_ONCE)
         self._sizes: dict[str, int] = {}
 
@@ -104,7 +104,7 @@ class Providers:
             of_unsuited = sum(
                 self._cost(each, max(first.hosts - first.response.size, 0)) for each in unsuited
             )
-            singly = _ROWS_PER_REQUEST * len(by_root) * (1 + first.wanted.names_aggregates)
+            singly = _ROWS_PER_REQUEST * len(by_root)
             if of_unsuited < min(of_suiting, singly):
                 return [partial(self._check_by_list, alike, each, suit=False) for each in unsuited]
             if of_suiting < singly:
@@ -115,7 +115,7 @@ class Providers:
         return _ROWS_PER_REQUEST + self._sizes.get(query, likely_size)
 
     def _check_host(self, on_one_host: list[Offered]) -> list[Offered]:
-        return [] if _still_matches(self._client, on_one_host[0]) else on_one_host
+        return [] if _still_matches(self._cache, on_one_host[0]) else on_one_host
 
     def _check_by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
         try:

@@ -17,6 +17,7 @@ from typing import Any
 
 from schedsvc.engine.text import describe
 from schedsvc.nova.placement.client import Placement, Refused, consumer
+from schedsvc.nova.placement.provider_cache import ProviderCache
 from schedsvc.nova.placement.providers import Offered, Providers
 from schedsvc.nova.reservations.model import SLICE, Reservation
 from schedsvc.service import metrics
@@ -56,8 +57,9 @@ class _Write:
 
 
 class AllocationWriter:
-    def __init__(self, client: Placement) -> None:
-        self.providers = Providers(client)
+    def __init__(self, client: Placement, cache: ProviderCache) -> None:
+        self.providers = Providers(client, cache)
+        self._cache = cache
         self._placement = client
         self._waiting: deque[_Write] = deque()
         self._writing = 0
@@ -149,6 +151,7 @@ class AllocationWriter:
             metrics.CONFLICTS.inc()
             self._after_refusal(batch, refusal, tries - 1)
         else:
+            self._cache.note_allocations(p for each in consumers.values() for p in each["allocations"])
             for write in batch:
                 write.future.set_result(None)
 

@@ -93,7 +93,7 @@ class Diagnoser:
         max_age = _SHARED_FOR * reading.took if reading.took > _SLOW_READING_SECONDS else 0
         found = reading.since(since - max_age).result()
         if self._trees is None or self._trees[0] is not found:
-            self._trees = found, ProviderTrees(self._clients.placement, found.by_uuid)
+            self._trees = found, ProviderTrees(self._clients.placement, found.roots, found.by_uuid)
         return self._trees[1]
 
     def findings(

@@ -125,7 +125,9 @@ class Sim:
             {"keystone_authtoken": checks} if checks else {"api": {"auth_strategy": "noauth2"}},
         )
         variables = {"OS_PLACEMENT_CONFIG_DIR": conf.parent}
-        start_wsgi(self.lab, self.env, "placement", "placement.wsgi.api", self.placement_port, variables, **server)
+        start_wsgi(
+            self.lab, self.env, "placement", "placement.wsgi.api", self.placement_port, variables, **server
+        )
 
     def restart_placement(self):
         services.wait_for_http(self.lab["placement"].start(), self.placement_port)
