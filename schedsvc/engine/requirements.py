@@ -9,6 +9,8 @@ from schedsvc.engine.contracts import SKIP, Filter, Rejection
 from schedsvc.engine.fleet import Floats, H, Hosts, Mask, Named, Rows
 from schedsvc.engine.reasons import TOO_LARGE
 
+_NUMBER = (int, float)
+
 
 class Rejected(Filter[Any, Any]):
     """Reports rejections that are already known, by host name."""
@@ -34,9 +36,7 @@ class Rejected(Filter[Any, Any]):
 
     def shortfall(self, hosts: Hosts[Any], prepared: None) -> Floats:
         free = (self.rejections[host.name].found for host in hosts)
-        return np.array(
-            [-amount if isinstance(amount, int | float) else 0 for amount in free], dtype=np.float64
-        )
+        return np.array([-amount if isinstance(amount, _NUMBER) else 0 for amount in free], dtype=np.float64)
 
 
 class FitsWhenEmpty(Filter[H, Any]):

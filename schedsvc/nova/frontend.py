@@ -151,7 +151,7 @@ class NovaFrontend(Frontend[sa.Connection]):
 
     def _reconcile(self) -> None:
         if self._state.reservations.by_id:
-            self._components.reconciler.latest.since(time.monotonic()).result()
+            self._components.reconciler.review_all(self._components.owner)
 
     def _prune(self, db: sa.Connection) -> None:
         max_age = self._settings.max_age + _PRUNE_SECONDS

@@ -12,7 +12,7 @@ from schedsvc.service.shared_read import SharedRead
 
 _IDLE_AFTER_SECONDS = 15 * 60
 _SHORTEST_INTERVAL = 10
-_MARGIN_IN_READS, _MARGIN_SECONDS = 2, 5
+_MARGIN_IN_READS, _MARGIN_SECONDS = 1.5, 2
 # The interval between two reads is at least this many times as long as a read takes.
 _READS_PER_INTERVAL = 4
 _MOST_LISTS_OF_MEMBERS = 32
@@ -50,17 +50,17 @@ class Refresher:
             if cell.is_large and _is_due(cell.listing, max_age):
                 cell.listing.since(now)
         reads: list[SharedRead[Any]] = [clients.providers.latest]
-        reads += clients.providers.recent_members(_MOST_LISTS_OF_MEMBERS)
-        reads += map(clients.providers.members, self._zones()[:_MOST_LISTS_OF_MEMBERS])
+        reads += [read for _, read in clients.providers.members.items()[-_MOST_LISTS_OF_MEMBERS:]]
+        reads += map(clients.providers.members.of, self._zones()[:_MOST_LISTS_OF_MEMBERS])
         for read in reads:
             if _is_due(read, max_age):
                 # One at a time, to leave Placement's other workers free.
                 wait([read.since(time.monotonic())])
 
-    def _zones(self) -> list[list[str]]:
+    def _zones(self) -> list[frozenset[str]]:
         by_zone: defaultdict[str, list[str]] = defaultdict(list)
         aggregates = self._clients.aggregates.last
         for each in aggregates.all if aggregates else ():
             if zone := each.metadata.get("availability_zone"):
                 by_zone[zone].append(each.uuid)
-        return list(by_zone.values())
+        return list(map(frozenset, by_zone.values()))

@@ -38,6 +38,8 @@ _DATABASE_RETRY_SECONDS = 2
 _LONGEST_SHUTDOWN = 12
 # At Python's default of 700, the garbage collector scans each batch many times, and then the whole fleet.
 _OBJECTS_PER_COLLECTION = 20_000
+# A request waits this long after each of its round trips while another thread computes. Python's is 0.005.
+_THREAD_SWITCH_SECONDS = 0.0005
 
 
 class Stopped(Exception):
@@ -175,6 +177,7 @@ class Process:
         # The global object, because oslo.messaging's queue manager and oslo.reports look only there.
         conf = cfg.CONF
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         gc.freeze()  # The imported modules stay for good.
         self._handle_signals()
         if (status := self._run_guarded(lambda: self._set_up(conf))) is not None:

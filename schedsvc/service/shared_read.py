@@ -2,11 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from functools import partial
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 class SharedRead(Generic[T]):
@@ -67,3 +70,25 @@ class SharedRead(Generic[T]):
             self._running = None if self._next is None else (time.monotonic(), self._next)
             self._next = None
             return self._running
+
+
+class SharedReads(Generic[K, T]):
+    """A `SharedRead` for each key. Only the `most` recently used are kept."""
+
+    def __init__(self, name: str, read: Callable[[K], T], most: int) -> None:
+        self._name, self._read, self._most = name, read, most
+        self._lock = threading.Lock()
+        self._by_key: OrderedDict[K, SharedRead[T]] = OrderedDict()
+
+    def of(self, key: K) -> SharedRead[T]:
+        with self._lock:
+            read = self._by_key.pop(key, None) or SharedRead(self._name, partial(self._read, key))
+            self._by_key[key] = read
+            if len(self._by_key) > self._most:
+                self._by_key.popitem(last=False)
+        return read
+
+    def items(self) -> list[tuple[K, SharedRead[T]]]:
+        """Return the keys and their reads, the most recently used last."""
+        with self._lock:
+            return list(self._by_key.items())

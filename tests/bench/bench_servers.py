@@ -35,6 +35,7 @@ class Workload:
     def timed(self, work, in_flight, seconds):
         """`work` returns the time that its call took. None starts after `seconds`."""
         before, began = self._requests_to_placement(), time.perf_counter()
+        self._began, self._reported = began, 0
 
         def loop(_):
             latencies = [work()]
@@ -89,7 +90,6 @@ class Workload:
         news.cast(context(), "delete_instance_info", host_name=host, instance_uuid=server)
 
     def _report_each_minute(self):
-        self._began = self._began or time.perf_counter()
         while self._reported < (time.perf_counter() - self._began) / 60 * len(self.sim.nodes):
             self._reported += 1
             self.sim.update("compute_nodes", next(self._reporting), current_workload=0)
@@ -154,11 +154,18 @@ def one_at_a_time(loads):
 
 
 def with_replicas(sim, load):
-    for number in (1, 2, 3):
-        if number > 1:
-            sim.start_scheduler(name=f"scheduler{number}")
+    """One replica, two and three, in turns."""
+
+    def burst(replicas):
+        others = [sim.start_scheduler(name=f"scheduler{number}") for number in range(2, replicas + 1)]
         load.timed(load.usual, IN_FLIGHT, 2)
-        yield load.timed(load.usual, IN_FLIGHT, 15)
+        timed = load.timed(load.usual, IN_FLIGHT, 8)
+        for each in others:
+            each.stop()
+        return timed
+
+    turns = [[burst(replicas) for replicas in (1, 2, 3)] for _ in range(4)]
+    return list(map(Load.joined, zip(*turns, strict=True)))
 
 
 def rss_mib(process):
@@ -176,9 +183,13 @@ def measure(sim, stack, hosts):
     bursts[:0] = [stock.timed(stock.usual, 4, 20), floor.timed(floor.usual, IN_FLIGHT, 15)]
     figures = zip(first, alone, bursts, map(rss_mib, processes), strict=True)
     runs = dict(zip(NAMES, itertools.starmap(Run, figures), strict=True))
-    ours.usual()  # Its view has gone stale while the others ran.
-    runs["schedsvc"].realistic = ours.timed(ours.realistic, IN_FLIGHT, 30)
-    runs["schedsvc"].replicas = list(with_replicas(sim, ours)) if hosts == 1000 else []
+    # In turns with the floor, and for long enough to include a refresh of the cached providers.
+    turns = [
+        (ours.timed(ours.realistic, IN_FLIGHT, 20), floor.timed(floor.usual, IN_FLIGHT, 7)) for _ in range(4)
+    ]
+    runs["schedsvc"].realistic, runs["floor"].realistic = map(Load.joined, zip(*turns, strict=True))
+    runs["schedsvc"].rss_mib = max(runs["schedsvc"].rss_mib, rss_mib(processes[-1]))
+    runs["schedsvc"].replicas = with_replicas(sim, ours) if hosts == 1000 else []
     assert sim.claimed() == stock.placed | floor.placed | ours.placed
     ours.check_groups()
     return runs
@@ -188,6 +199,7 @@ def show_ways_to_confirm(sim):
     provider = sim.nodes["sim1"]
     ways = {
         "generation": f"/resource_providers/{provider}",
+        "aggregates": f"/resource_providers/{provider}/aggregates",
         "traits": f"/resource_providers/{provider}/traits",
         "in_tree query": f"/allocation_candidates?resources=VCPU:1&in_tree={provider}",
         "list of the disabled": "/resource_providers?required=COMPUTE_STATUS_DISABLED",

@@ -46,6 +46,7 @@ class Run:
     burst: Load
     rss_mib: float
     realistic: Load | None = None
+    """For the floor, its usual load in turns with schedsvc's realistic one."""
     replicas: list = field(default_factory=list)
     """The burst again, on one replica, on two and on three."""
 
@@ -60,11 +61,15 @@ def show(title, runs):
         print(f"{name:10}{''.join(f'{figure:10.2f}' for figure in figures)}  {costs}")
     print(f"p50: {ours.serial.p50_ms / floor.serial.p50_ms:.2f}x the floor")
     print(f"memory: {ours.rss_mib / stock.rss_mib:.2f}x stock")
-    loads = {"throughput": ours.burst, "realistic load": ours.realistic}
-    loads.update({f"replicas, {count}": load for count, load in enumerate(ours.replicas, 1)})
-    for name, load in loads.items():
-        over_floor, over_stock = (load.per_second / run.burst.per_second for run in (floor, stock))
+    for name, load, of_floor in (
+        ("throughput", ours.burst, floor.burst),
+        ("realistic load", ours.realistic, floor.realistic or floor.burst),
+    ):
+        over_floor, over_stock = (load.per_second / other.per_second for other in (of_floor, stock.burst))
         print(f"{name}: {load.per_second:.1f} per s, {over_floor:.2f}x the floor, {over_stock:.0f}x stock")
+    for count, load in enumerate(ours.replicas, 1):
+        over_one = load.per_second / ours.replicas[0].per_second
+        print(f"replicas, {count}: {load.per_second:.1f} per s, {over_one:.2f}x one")
 
 
 def skewed(dice, choices):

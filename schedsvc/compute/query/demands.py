@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 from schedsvc.compute import aggregates
 from schedsvc.compute.host import Aggregate, Host
@@ -18,8 +20,7 @@ DISABLED = "COMPUTE_STATUS_DISABLED"
 SHARING = "MISC_SHARES_VIA_AGGREGATE"
 
 
-@dataclass(frozen=True, slots=True)
-class Supply:
+class Supply(NamedTuple):
     """One provider's inventory of one resource class."""
 
     capacity: float
@@ -84,22 +85,29 @@ def _providers_for(suffix: str, group: RequestGroup, tree: Tree) -> tuple[list[P
     return providers, min((errors for _, errors in checked), key=len)
 
 
-def _check_providers(query: Query, host: Host, tree: Tree) -> Iterator[Rejection]:
-    if DISABLED in query.root_forbidden and DISABLED in tree[0].traits:
-        reason = host.service.disabled_reason if host.service.disabled else f"it has the trait {DISABLED}"
-        yield Rejection("service_disabled", reason or "")
-    yield from _trait_errors(query.root_required, query.root_forbidden - {DISABLED}, tree[0].traits)
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """What a query asks of all trees whose providers have the same traits and resource classes."""
+
+    disabled: bool
+    trait_errors: list[Rejection]
+    amounts: list[tuple[str, tuple[int, ...], tuple[int, ...]]]
+    """A resource class, the positions in the tree that can supply it, and what groups want from those."""
+
+
+def _layout(query: Query, tree: Tree) -> _Layout:
+    errors = list(_trait_errors(query.root_required, query.root_forbidden - {DISABLED}, tree[0].traits))
+    position = {provider.uuid: index for index, provider in enumerate(tree)}
     # Groups that can use the same providers compete for them.
-    amounts: defaultdict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
+    amounts: defaultdict[tuple[str, tuple[int, ...]], list[int]] = defaultdict(list)
     for suffix, group in query.groups.items():
-        providers, errors = _providers_for(suffix, group, tree)
-        yield from errors
+        providers, of_group = _providers_for(suffix, group, tree)
+        errors += of_group
         for resource, amount in group.resources.items():
-            amounts[resource, tuple(p.uuid for p in providers if resource in p.resources)].append(amount)
-    for (resource, uuids), wanted in amounts.items():
-        inventories = [rp.resources[resource] for rp in tree if rp.uuid in uuids]
-        if rejection := lack_of_room(resource, wanted, inventories):
-            yield rejection
+            suppliers = tuple(position[each.uuid] for each in providers if resource in each.resources)
+            amounts[resource, suppliers].append(amount)
+    disabled = DISABLED in query.root_forbidden and DISABLED in tree[0].traits
+    return _Layout(disabled, errors, [(*key, tuple(wanted)) for key, wanted in amounts.items()])
 
 
 class Demands:
@@ -113,6 +121,9 @@ class Demands:
         self._required = [(any_of, members and members(any_of)) for any_of in main.member_of]
         isolated = main.not_member_of
         self._isolated = [(isolated, members and members(isolated))] if isolated else []
+        # A large cloud has few kinds of host.
+        self._layouts: dict[object, _Layout] = {}
+        self._lack_of_room = cache(lack_of_room)
 
     def _names(self, uuids: Collection[str]) -> str:
         known = self._aggregates
@@ -139,11 +150,22 @@ class Demands:
 
     def unmet(self, host: Host, tree: Tree | None) -> Unmet:
         """Return the requirements that the host fails. If `tree` is None, only aggregates are checked."""
-        failed = dict(self._check_aggregates(host))
+        failed = dict(self._check_aggregates(host)) if self._required or self._isolated else {}
         if tree is not None and not tree:
             return {**failed, "provider": Rejection("no_resource_provider")}
-        for reason in _check_providers(self._query, host, tree) if tree else ():
-            failed.setdefault("service" if reason.code == "service_disabled" else reason.subject, reason)
+        if not tree:
+            return failed
+        key = tuple([(each.traits, *each.resources) for each in tree])
+        layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(self._query, tree))
+        if layout.disabled:
+            why = host.service.disabled_reason if host.service.disabled else f"it has the trait {DISABLED}"
+            failed.setdefault("service", Rejection("service_disabled", why or ""))
+        for error in layout.trait_errors:
+            failed.setdefault(error.subject, error)
+        for resource, suppliers, wanted in layout.amounts:
+            inventories = tuple([tree[index].resources[resource] for index in suppliers])
+            if lack := self._lack_of_room(resource, wanted, inventories):
+                failed.setdefault(resource, lack)
         return failed
 
 

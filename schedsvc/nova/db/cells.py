@@ -40,6 +40,7 @@ _PROBE_TIMEOUT = 2.0
 _MAX_QUICK_PROBES = 4
 # Requests refresh a cell's node list, but refreshing may take at most this fraction of the time.
 _MAX_REFRESH_FRACTION = 1 / 20
+_MAX_LARGE_REFRESH_FRACTION = 1 / 50
 _MIN_REFRESH_INTERVAL = 1.0
 
 
@@ -117,7 +118,8 @@ class Cell:
         """Refresh the node list if that is due. Return the refresh only if it is likely to finish soon."""
         listing, now = self.listing, time.monotonic()
         min_pause = 0 if self._change_expected else _MIN_REFRESH_INTERVAL
-        pause = max(listing.took / _MAX_REFRESH_FRACTION, min_pause)
+        fraction = _MAX_LARGE_REFRESH_FRACTION if self.is_large else _MAX_REFRESH_FRACTION
+        pause = max(listing.took / fraction, min_pause)
         if listing.busy or self.unresponsive or now < listing.began + pause:
             return None
         self._change_expected = False

@@ -160,19 +160,17 @@ class Placement:
         timeout = self._given_timeout or _QUERY_SECONDS
         return self.get(f"/allocation_candidates?{query}", request_id, hook=hook, timeout=timeout)
 
-    def providers(self, query: str) -> set[str]:
-        return {each["uuid"] for each in self.get(f"/resource_providers?{query}")["resource_providers"]}
+    def providers(self, query: str, request_id: str | None = None) -> set[str]:
+        return {each["uuid"] for each in self.list_providers(query, request_id)}
 
-    def all_providers(self) -> list[dict[str, Any]]:
+    def list_providers(self, query: str = "", request_id: str | None = None) -> list[dict[str, Any]]:
         """Return each provider's `uuid`, `root_provider_uuid` and `generation`."""
 
         def without_links(found: dict[str, Any]) -> Any:
             return {key: found[key] for key in _OF_A_PROVIDER if key in found}
 
-        listed: list[dict[str, Any]] = self.get("/resource_providers", hook=without_links)[
-            "resource_providers"
-        ]
-        return listed
+        body = self.get(f"/resource_providers?{query}".rstrip("?"), request_id, hook=without_links)
+        return list(body["resource_providers"])
 
     def traits(self) -> set[str]:
         return set(self.get("/traits")["traits"])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from sys import intern
 from typing import Any
 
@@ -17,6 +17,8 @@ EVERY_HOST_HAS = "MEMORY_MB"
 _WORTH_A_QUERY = 10
 _MOST_READ_SINGLY = 100
 
+_supply = lru_cache(maxsize=4096)(Supply)
+
 
 def roots_of(listed: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     return {intern(each["uuid"]): intern(each["root_provider_uuid"]) for each in listed}
@@ -24,12 +26,11 @@ def roots_of(listed: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 def providers_of(summaries: Mapping[str, Any]) -> dict[str, Provider]:
     """Read a response's summaries, which `compacting_hook` has parsed."""
-    supply = cache(Supply)
     return {
         intern(uuid): Provider(
             intern(uuid),
             summary["traits"],
-            {intern(n): supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()},
+            {intern(n): _supply(each["capacity"], each["used"]) for n, each in summary["resources"].items()},
         )
         for uuid, summary in summaries.items()
     }
@@ -48,12 +49,13 @@ class ProviderTrees:
         """Pass what has been read already: each provider's root, and the trees that have memory left."""
         self._most_read_singly = most_read_singly
         self._client = client
-        self._roots = roots_of(client.all_providers()) if roots is None else roots
+        self._roots = roots_of(client.list_providers()) if roots is None else roots
         self._trees: defaultdict[str, list[str]] = defaultdict(list)
         for uuid, root in sorted(self._roots.items(), key=lambda pair: pair[0] != pair[1]):
             self._trees[root].append(uuid)
         self._providers = self._having(EVERY_HOST_HAS) if with_memory is None else dict(with_memory)
         self._exact: set[str] = set()
+        self._of_host: dict[str, tuple[tuple[int, int, int], Tree]] = {}
         self._members: dict[frozenset[str], set[str]] = {}
         if len(self._roots) - len(self._providers) > _WORTH_A_QUERY:
             self._providers |= self._having("VCPU")
@@ -81,6 +83,7 @@ class ProviderTrees:
         traits = self._client.of_provider(uuid, "traits") or frozenset()
         self._providers[uuid] = Provider(uuid, traits, resources)
         self._exact.add(uuid)
+        self._of_host.pop(self._roots[uuid], None)
 
     def members(self, aggregates: Collection[str]) -> set[str]:
         """Return the roots of the providers in any of these aggregates."""
@@ -100,10 +103,15 @@ class ProviderTrees:
 
     def of(self, host: Host) -> Tree | None:
         """Return a host's tree: None if it was not read, and empty if Placement does not have the host."""
+        sizes = host.vcpus, host.memory_mb, host.local_gb
+        if (known := self._of_host.get(host.uuid)) and known[0] == sizes:
+            return known[1]
         uuids = self._trees.get(host.uuid, [])
         if not all(uuid in self._providers for uuid in uuids) and not self.read_exactly(host):
             return None
-        return [self._limited(self._providers[uuid], host) for uuid in uuids]
+        tree = [self._limited(self._providers[uuid], host) for uuid in uuids]
+        self._of_host[host.uuid] = sizes, tree
+        return tree
 
     def _limited(self, provider: Provider, host: Host) -> Provider:
         """Add the `max_unit` that a summary lacks. Nova sets it to the host's physical size."""
@@ -111,7 +119,7 @@ class ProviderTrees:
             return provider
         physical = {"VCPU": host.vcpus, "MEMORY_MB": host.memory_mb, "DISK_GB": host.local_gb}
         resources = {
-            name: Supply(each.capacity, each.used, physical.get(name) or each.max_unit)
+            name: _supply(each.capacity, each.used, physical.get(name) or each.max_unit)
             for name, each in provider.resources.items()
         }
         return replace(provider, resources=resources)

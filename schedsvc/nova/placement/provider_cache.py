@@ -6,21 +6,19 @@ own. A match here only ranks hosts: Placement confirms those in a reply, and is 
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from schedsvc.compute.query.demands import SHARING, Provider
 from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.engine.fleet import Rows
-from schedsvc.nova.placement.candidates import MatchingProviders
+from schedsvc.nova.placement.candidates import AllocationCandidates, MatchingProviders, from_response
 from schedsvc.nova.placement.client import Placement, Refused, Unavailable, reading_response
 from schedsvc.nova.placement.inventories import EVERY_HOST_HAS, providers_of, roots_of
 from schedsvc.nova.placement.summaries import ProviderSummaries, compacting_hook, serials_of
-from schedsvc.service.shared_read import SharedRead
+from schedsvc.service.shared_read import SharedRead, SharedReads
 from schedsvc.store.database import utcnow
 
 _MOST_LISTS_OF_MEMBERS = 256
@@ -41,6 +39,10 @@ class AllProviders:
     known_traits: frozenset[str]
     """Placement refuses a query that names any other trait."""
 
+    def can_answer(self, query: Query) -> bool:
+        on_roots = query.amounts.keys() <= self.summaries.column.keys()
+        return bool(query.amounts) and on_roots and query.traits <= self.known_traits
+
 
 @dataclass(frozen=True, slots=True)
 class ProviderNow:
@@ -58,14 +60,15 @@ class ProviderCache:
 
     def __init__(self, placement: Placement) -> None:
         self.latest = SharedRead("providers", self._read_providers)
+        self.members = SharedReads("members", self._read_members, _MOST_LISTS_OF_MEMBERS)
+        """By a set of aggregates, the providers that are in any of them."""
         self._placement = placement
         self._lock = threading.Lock()
-        self._members: OrderedDict[frozenset[str], SharedRead[_Members]] = OrderedDict()
 
     def _read_providers(self) -> AllProviders:
         placement = self._placement
         # Generations are read before traits, so one that has not moved since proves that the traits stand.
-        listed, at, on = placement.all_providers(), time.monotonic(), utcnow()
+        listed, at, on = placement.list_providers(), time.monotonic(), utcnow()
         body = placement.candidates(f"resources={EVERY_HOST_HAS}:1", hook=compacting_hook())
         with reading_response("providers"):
             summaries = body.pop("provider_summaries")
@@ -85,22 +88,8 @@ class ProviderCache:
                 frozenset(placement.traits()),
             )
 
-    def members(self, any_of: Collection[str]) -> SharedRead[_Members]:
-        """Return the read of the providers that are in any of these aggregates."""
-        key = frozenset(any_of)
-        with self._lock:
-            read = self._members.pop(key, None) or SharedRead("members", partial(self._read_members, key))
-            self._members[key] = read
-            if len(self._members) > _MOST_LISTS_OF_MEMBERS:
-                self._members.popitem(last=False)
-        return read
-
     def _read_members(self, any_of: frozenset[str]) -> _Members:
         return _Members(serials_of(self._placement.providers(f"member_of=in:{','.join(sorted(any_of))}")))
-
-    def recent_members(self, most: int) -> list[SharedRead[_Members]]:
-        with self._lock:
-            return list(self._members.values())[-most:]
 
     def matching(self, query: Query, since: float) -> MatchingProviders | None:
         """Apply the query to what was read at `since` or later. Return None if only Placement can tell."""
@@ -109,19 +98,38 @@ class ProviderCache:
         group, reading = query.groups[UNSUFFIXED], self.latest.since(since)
         wanted = [(any_of, True) for any_of in group.member_of]
         wanted += [(list(group.not_member_of), False)] * bool(group.not_member_of)
-        lists = [(self.members(any_of).since(since), is_member) for any_of, is_member in wanted]
+        lists = [(self.members.of(frozenset(any_of)).since(since), is_member) for any_of, is_member in wanted]
         try:
             found, members = reading.result(), [(each.result(), is_member) for each, is_member in lists]
         except Refused:
             return None
         summaries, required, forbidden = found.summaries, query.required_traits, query.forbidden_traits
-        if not (query.amounts.keys() <= summaries.column.keys() and query.traits <= found.known_traits):
+        if not found.can_answer(query):
             return None
         rows = summaries.rows_with_traits(lambda traits: required <= traits and forbidden.isdisjoint(traits))
         rows &= summaries.rows_with_room(query.amounts, count_claimed=False)
         for each, is_member in members:
             rows &= summaries.rows_among(each.serials) == is_member
         return MatchingProviders(query, summaries, rows)
+
+    def ask_if_none(self, query: Query, request_id: str | None) -> AllocationCandidates | None:
+        """Return a new, empty response if Placement confirms that no provider meets one part of the query.
+
+        The cache only suggests the part. In a large cloud, that is far quicker than the whole query.
+        """
+        found, at, on = self.latest.last, time.monotonic(), utcnow()
+        if found is None or not found.can_answer(query):
+            return None
+        summaries = found.summaries
+        unmet = [
+            f"resources={name}:{amount}"
+            for name, amount in query.amounts.items()
+            if not summaries.rows_with_room({name: amount}, count_claimed=False).any()
+        ]
+        unmet += [f"required={trait}" for trait in sorted(query.required_traits - summaries.all_traits())]
+        if not unmet or self._placement.providers(unmet[0], request_id):
+            return None
+        return from_response(query, {"provider_summaries": {}, "allocation_requests": []}, at, on)
 
     def read_now(self, provider: str, with_aggregates: bool, request_id: str | None) -> ProviderNow | None:
         """Ask Placement for a provider's traits, and aggregates if wanted. None means that it is deleted.
@@ -164,7 +172,7 @@ class ProviderCache:
             serial, aggregates = serials_of([provider]), now.aggregates if now else frozenset()
             with self._lock:
                 found.summaries.set_traits(provider, now.traits if now else None)
-                for any_of, read in self._members.items():
+                for any_of, read in self.members.items():
                     if (members := read.last) is not None:
                         others = members.serials[members.serials != serial]
                         members.serials = np.append(others, serial) if any_of & aggregates else others

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from schedsvc.compute.query.demands import SHARING
 from schedsvc.compute.query.model import UNSUFFIXED, Query
@@ -12,13 +12,17 @@ from schedsvc.compute.request import Candidate
 from schedsvc.nova.placement.candidates import AllocationCandidates, RootCandidates
 from schedsvc.nova.placement.client import Placement, Refused
 from schedsvc.nova.placement.provider_cache import ProviderCache
+from schedsvc.service.shared_read import SharedReads
 from schedsvc.service.threads import DaemonExecutor
 
 # A request costs Placement about as much as listing this many providers does.
 _ROWS_PER_REQUEST = 150
+# To list the providers without a trait or outside an aggregate, it first fetches those with it or in it.
+_ROWS_PER_EXCLUDED = 0.2
+_NOT = quote("!")
 # A call by itself has this many hosts in its reply. Lists can be slow however short they are.
 _ALWAYS_SINGLY = 3
-_MOST_SIZES_KEPT = 256
+_MOST_LISTS_KEPT = 32
 _MOST_READS_AT_ONCE = 8
 
 
@@ -33,6 +37,8 @@ class Offered:
     hosts: int
     """The number of hosts in the cloud."""
     request_id: str | None
+    arrived: float
+    """When the call arrived. Whatever confirms the candidate must be read after that."""
 
 
 def _still_matches(cache: ProviderCache, offered: Offered) -> bool:
@@ -80,10 +86,9 @@ class Providers:
     """Checks providers one by one, or against a list of providers if that costs Placement less."""
 
     def __init__(self, client: Placement, cache: ProviderCache) -> None:
-        self._client = client
         self._cache = cache
         self._readers = DaemonExecutor("providers", _MOST_READS_AT_ONCE)
-        self._sizes: dict[str, int] = {}
+        self._lists = SharedReads[str, set[str]]("list of providers", client.providers, _MOST_LISTS_KEPT)
 
     def changed(self, choices: Iterable[Offered]) -> set[Offered]:
         by_shape: defaultdict[object, list[Offered]] = defaultdict(list)
@@ -100,29 +105,31 @@ class Providers:
             by_root[each.root].append(each)
         if len(by_root) > _ALWAYS_SINGLY:
             suiting, unsuited = list_filters(first.wanted)
-            of_suiting = self._cost(suiting, first.response.size)
-            of_unsuited = sum(
-                self._cost(each, max(first.hosts - first.response.size, 0)) for each in unsuited
-            )
+            size, since = first.response.size, max(each.arrived for each in alike)
+            of_suiting = self._cost(suiting, since, size)
+            of_unsuited = sum(self._cost(each, since, max(first.hosts - size, 0), size) for each in unsuited)
             singly = _ROWS_PER_REQUEST * len(by_root)
             if of_unsuited < min(of_suiting, singly):
-                return [partial(self._check_by_list, alike, each, suit=False) for each in unsuited]
+                return [partial(self._check_by_list, alike, each, since, suit=False) for each in unsuited]
             if of_suiting < singly:
-                return [partial(self._check_by_list, alike, suiting, suit=True)]
+                return [partial(self._check_by_list, alike, suiting, since, suit=True)]
         return [partial(self._check_host, same) for same in by_root.values()]
 
-    def _cost(self, query: str, likely_size: int) -> int:
-        return _ROWS_PER_REQUEST + self._sizes.get(query, likely_size)
+    def _cost(self, query: str, since: float, likely_size: int, excluded_if_negated: int = 0) -> float:
+        read = self._lists.of(query)
+        if read.began >= since:
+            return 0
+        excluded = excluded_if_negated if _NOT in query else 0
+        size = likely_size if read.last is None else len(read.last)
+        return _ROWS_PER_REQUEST + size + _ROWS_PER_EXCLUDED * excluded
 
     def _check_host(self, on_one_host: list[Offered]) -> list[Offered]:
         return [] if _still_matches(self._cache, on_one_host[0]) else on_one_host
 
-    def _check_by_list(self, alike: Sequence[Offered], query: str, suit: bool) -> list[Offered]:
+    def _check_by_list(self, alike: Sequence[Offered], query: str, since: float, suit: bool) -> list[Offered]:
+        """One list serves every call that had arrived when it was read, even in a later batch."""
         try:
-            listed = self._client.providers(query)
+            listed = self._lists.of(query).since(since).result()
         except Refused:
             return list(alike)
-        if len(self._sizes) >= _MOST_SIZES_KEPT:
-            self._sizes.clear()
-        self._sizes[query] = len(listed)
         return [each for each in alike if (each.root in listed) != suit]

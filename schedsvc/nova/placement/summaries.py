@@ -107,6 +107,9 @@ class ProviderSummaries:
     def traits(self, provider: str) -> frozenset[str]:
         return self._trait_sets[self._trait_set_of_row[self.row[provider]]] or frozenset()
 
+    def all_traits(self) -> frozenset[str]:
+        return frozenset[str]().union(*filter(None, list(self._trait_sets)))
+
     def set_traits(self, provider: str, traits: frozenset[str] | None) -> None:
         """Correct a provider's traits. None means that it has been deleted, and matches nothing."""
         if provider in self.row:

@@ -1,14 +1,14 @@
-"""Write claims to Placement, one request to it at a time, and as many claims in each as are waiting.
+"""Write claims to Placement in batches. Two batches can be under way, but never for the same provider.
 
 Placement can overcommit a provider when two claims reach it at once, and a batch costs it far less
 than its claims would one by one. So does confirming the batch's providers, which is done just before.
 """
 
 import logging
+import math
 import random
 import threading
 import time
-from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -26,6 +26,10 @@ from schedsvc.store.database import utcnow
 LOG = logging.getLogger(__name__)
 
 MOST_PER_BATCH = 64
+_BATCHES_AT_ONCE = 2
+_BURST, _WORTH_A_REQUEST = 3, 16
+_DELAY_PER_CALL, _LONGEST_DELAY = 0.015, 0.2
+_LONGEST_WAIT_FOR_A_BATCH = 1.0
 _TRIES = 5
 
 
@@ -51,6 +55,15 @@ class _Write:
     request_id: str | None
     unconfirmed: Sequence[Offered] = ()
     future: Future[None] = field(default_factory=Future)
+    since: float = field(default_factory=time.monotonic)
+
+    @property
+    def touched(self) -> set[str]:
+        """Its servers, and the providers that they have before or after it."""
+        return {
+            *self.consumers,
+            *(p for each in self.reservations for p in each.intent.consumer["allocations"]),
+        }
 
     def is_named_in(self, refusal: Refused) -> bool:
         return any(not refusal.uuids.isdisjoint([r.server, *r.intent.taken]) for r in self.reservations)
@@ -61,10 +74,13 @@ class AllocationWriter:
         self.providers = Providers(client, cache)
         self._cache = cache
         self._placement = client
-        self._waiting: deque[_Write] = deque()
-        self._writing = 0
+        self._waiting: list[_Write] = []
+        self._under_way: set[_Write] = set()
+        self._last_batch = -math.inf, 0
+        """When it ended, and for how many calls it was."""
         self._wake = threading.Condition()
-        threading.Thread(target=self._loop, name="claims", daemon=True).start()
+        for _ in range(_BATCHES_AT_ONCE):
+            threading.Thread(target=self._loop, name="claims", daemon=True).start()
 
     def claim(
         self, reservations: Sequence[Reservation], request_id: str | None, unconfirmed: Sequence[Offered] = ()
@@ -86,7 +102,8 @@ class AllocationWriter:
     def next_slice(self, reservations: Sequence[Reservation]) -> Sequence[Reservation]:
         """Return those of a large call's reservations to write next. It gets as much as the others do."""
         with self._wake:
-            others = self._writing + sum(len(write.reservations) for write in self._waiting)
+            writes = (*self._under_way, *self._waiting)
+            others = sum(len(write.consumers) for write in writes if not write.future.done())
         return reservations[: min(max(SLICE, others), MOST_PER_BATCH)]
 
     def _submit(self, write: _Write) -> None:
@@ -97,27 +114,46 @@ class AllocationWriter:
 
     def _loop(self) -> None:
         while True:
-            batch = self._next_batch()
+            with self._wake:
+                while (delay := self._delay()) > 0 or not (batch := self._take_batch()):
+                    self._wake.wait(delay if 0 < delay < math.inf else None)
             try:
                 self._write(self._confirmed(batch))
             except Exception as error:
                 for write in batch:
                     if not write.future.done():
                         write.future.set_exception(error)
+            with self._wake:
+                self._under_way.difference_update(batch)
+                self._last_batch = time.monotonic(), len(batch)
+                self._wake.notify_all()
 
-    def _next_batch(self) -> list[_Write]:
-        with self._wake:
-            self._writing = 0
-            self._wake.wait_for(lambda: self._waiting)
-            batch = [self._waiting.popleft()]
-            servers = {each.server for each in batch[0].reservations}
-            while self._waiting:
-                more = {each.server for each in self._waiting[0].reservations}
-                if len(servers) + len(more) > MOST_PER_BATCH or servers & more:
-                    break
-                batch.append(self._waiting.popleft())
-                servers |= more
-            self._writing = len(servers)
+    def _delay(self) -> float:
+        """Return how long to wait for more claims. That pays in a burst, and a lone call never waits."""
+        if not self._waiting:
+            return math.inf
+        now, (ended, calls) = time.monotonic(), self._last_batch
+        if len(self._waiting) >= _WORTH_A_REQUEST:
+            return 0
+        if len(self._under_way) >= _BURST:
+            return self._waiting[0].since + _LONGEST_WAIT_FOR_A_BATCH - now
+        # The callers that have just been answered are likely to have more.
+        return ended + min(_DELAY_PER_CALL * calls, _LONGEST_DELAY) - now if calls >= _BURST else 0
+
+    def _take_batch(self) -> list[_Write]:
+        """Take the first writes that can go now. None overtakes an earlier one for the same provider."""
+        taken = {each for write in self._under_way for each in write.touched}
+        batch, servers = list[_Write](), set[str]()
+        for write in self._waiting:
+            if batch and len(servers) + len(write.consumers) > MOST_PER_BATCH:
+                break
+            if taken.isdisjoint(write.touched) and servers.isdisjoint(write.consumers):
+                batch.append(write)
+                servers.update(write.consumers)
+            else:
+                taken |= write.touched
+        self._under_way.update(batch)
+        self._waiting = [write for write in self._waiting if write not in self._under_way]
         return batch
 
     def _confirmed(self, batch: list[_Write]) -> list[_Write]:

@@ -139,7 +139,7 @@ class Reservations:
         return [each for each in list(self.by_id.values()) if each.intent.kept_because]
 
     def leases_against(self, owner: str, now: datetime) -> list[Reservation]:
-        """Return the leases that `owner` must wait for. Its own writes are serial, unless abandoned."""
+        """Return the leases that `owner` must wait for. Its writer orders its own, unless abandoned."""
         return [
             each
             for each in self._pending.values()

@@ -33,6 +33,7 @@ LOG = logging.getLogger(__name__)
 
 LINGER = timedelta(seconds=30)
 
+_LEFT_TO_ITS_OWNER = timedelta(seconds=3)
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 # Nova frees most allocations itself, a moment after it has recorded the failure.
 _PAUSE_BEFORE_LISTING = 8.0
@@ -60,13 +61,14 @@ class ReservationReconciler:
     def __init__(
         self, clients: NovaClients, reservations: Reservations, queue: OperationQueue[sa.Connection]
     ) -> None:
-        self.latest = SharedRead("review", self._review_all)
+        self.latest = SharedRead("review", self.review_all)
         self._clients = clients
         self._reservations = reservations
         self._queue = queue
         self._next_checks: dict[str, _NextCheck] = {}
 
-    def _review_all(self) -> None:
+    def review_all(self, owner: str | None = None) -> None:
+        """With `owner`, leave what other replicas have just granted to them. They usually see it land."""
         now, due, expired = utcnow(), [], list[Change]()
         known = dict(self._reservations.by_id)
         self._next_checks = {key: each for key, each in dict(self._next_checks).items() if key in known}
@@ -77,7 +79,9 @@ class ReservationReconciler:
             elif each.intent.kept_because:
                 if key not in self._next_checks or time.monotonic() >= self._next_checks[key].at:
                     due.append(each)
-            elif each.granted or now > each.lease_ends:
+            elif (granted_at := each.claim.finished_at) is None:
+                due += [each] if now > each.lease_ends else []
+            elif owner in (None, each.intent.owner) or now > granted_at + _LEFT_TO_ITS_OWNER:
                 due.append(each)
         self.review(due, expired)
 

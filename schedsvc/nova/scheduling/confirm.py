@@ -59,9 +59,8 @@ def from_cached_responses(call: Call, choices: HostChoices, offer: PlacementOffe
     for option in _in_reply(choices):
         wanted, response = offer.source_of(option.host, option.candidate)
         if response.summaries.asked_at < call.message.arrived:
-            older.append(
-                Offered(option.host.uuid, option.candidate, wanted, response, hosts, call.request_id)
-            )
+            root, arrived = option.host.uuid, call.message.arrived
+            older.append(Offered(root, option.candidate, wanted, response, hosts, call.request_id, arrived))
     return older
 
 

@@ -37,6 +37,7 @@ _IN_FLIGHT = Rejection("full_with_claims_in_flight")
 # Where a reading takes Placement longer than this, refusals share it for ten times as long.
 _SLOW_READING_SECONDS = 1
 _SHARED_FOR = 10
+_MOST_FINDINGS_KEPT = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ def _with_usage(tree: Tree | None, taken: Counter[tuple[str, str]]) -> Tree | No
 
     def resources(provider: Provider) -> dict[str, Supply]:
         supplies = provider.resources.items()
-        return {name: replace(each, used=each.used + taken[provider.uuid, name]) for name, each in supplies}
+        return {name: each._replace(used=each.used + taken[provider.uuid, name]) for name, each in supplies}
 
     return [replace(provider, resources=resources(provider)) for provider in tree]
 
@@ -87,6 +88,8 @@ class Diagnoser:
     def __init__(self, clients: NovaClients) -> None:
         self._clients = clients
         self._trees: tuple[AllProviders, ProviderTrees] | None = None
+        self._recent: dict[object, Findings] = {}
+        """The findings on those trees, for queries that had no candidates."""
 
     def _trees_since(self, since: float) -> ProviderTrees:
         reading = self._clients.providers.latest
@@ -94,20 +97,38 @@ class Diagnoser:
         found = reading.since(since - max_age).result()
         if self._trees is None or self._trees[0] is not found:
             self._trees = found, ProviderTrees(self._clients.placement, found.roots, found.by_uuid)
+            self._recent.clear()
         return self._trees[1]
 
     def findings(
         self, facts: GatheredFacts, settings: Settings, since: float, picks: Sequence[ServerChoice] = ()
     ) -> Findings:
         """Query Placement. `picks` are the request's servers that found a host before the refused one."""
+        if not facts.sources or any(response.size for _, response in facts.sources):
+            return self._find(facts, settings, since, picks)
+        # Tenants and their tools try again at once, and Placement then has the same against each host.
+        self._trees_since(since)
+        key = str(facts.sources[0][0]), facts.aggregates.serial, tuple(facts.left_out), settings.default_zone
+        if key not in self._recent:
+            self._recent[key] = self._find(facts, settings, since, picks)
+            if len(self._recent) > _MOST_FINDINGS_KEPT:
+                del self._recent[next(iter(self._recent))]
+        return self._recent[key]
+
+    def _find(
+        self, facts: GatheredFacts, settings: Settings, since: float, picks: Sequence[ServerChoice]
+    ) -> Findings:
         hosts, left_out = [], {}
+        names_aggregates = any(query.names_aggregates for query, _ in facts.sources)
         for cell in facts.cells:
             for host in cell.nodes.hosts():
-                hosts.append(replace(host, aggregates=facts.aggregates.by_host.get(host.host, ())))
+                memberships = facts.aggregates.by_host.get(host.host) if names_aggregates else None
+                hosts.append(replace(host, aggregates=memberships) if memberships else host)
                 if cell.uuid in facts.left_out:
                     left_out[host.name] = facts.left_out[cell.uuid]
         offer = PlacementOffer(facts.sources, set())
-        offered = {host.name for host in hosts if offer.candidates(host)}
+        any_offered = any(response.size for _, response in facts.sources)
+        offered = {host.name for host in hosts if any_offered and offer.candidates(host)}
         unmet = {}
         if facts.sources and (picks or len(offered) < len(hosts)):
             unmet = self._unmet(facts, settings, since, picks, hosts, offered)

@@ -176,6 +176,8 @@ class Gatherer:
         limited = query.is_granular and not _wants_particular_hosts(call.request)
         limit = max(settings.least_limit, _CANDIDATES_PER_HOST * hosts) if limited else None
         try:
+            if fresh and (empty := self._clients.providers.ask_if_none(query, call.request_id)):
+                return empty
             response = get(limit)
             return get(None) if fresh and limit and response.size >= limit else response
         except Refused as error:

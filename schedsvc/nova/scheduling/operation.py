@@ -23,7 +23,7 @@ from schedsvc.nova import request, wire
 from schedsvc.nova.db.cell_reads import CellReads
 from schedsvc.nova.placement.client import Refused, Unavailable
 from schedsvc.nova.placement.providers import Offered
-from schedsvc.nova.placement.writer import MOST_PER_BATCH, NotWritten, ProviderChanged
+from schedsvc.nova.placement.writer import NotWritten, ProviderChanged
 from schedsvc.nova.reservations.changes import (
     Chosen,
     EarlierDeliveries,
@@ -49,6 +49,7 @@ from schedsvc.service.recorder import observer_for
 LOG = logging.getLogger(__name__)
 
 _LEASE_MARGIN_SECONDS = 30
+_SERVERS_AHEAD = 63
 # A server that had not landed when it was read must still have its reservation when we decide.
 _FACTS_GOOD_FOR = LINGER.total_seconds() * 2 / 3
 _CPU_SECONDS_IN_TRANSACTION = 0.05
@@ -83,7 +84,9 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
     def decode(self) -> None:
         components, clients, check = self._components, self._clients, self._check_interrupted
         self._call = call = request.decode(self.message)
-        lease = clients.placement.write_timeout(len(call.servers) + MOST_PER_BATCH) + _LEASE_MARGIN_SECONDS
+        # A large call shares Placement's time with the others, and they may be as many.
+        servers = 2 * len(call.servers) + _SERVERS_AHEAD
+        lease = clients.placement.write_timeout(servers) + _LEASE_MARGIN_SECONDS
         self._reservations = RequestReservations(components.state.reservations, call, components.owner, lease)
         self._reads = CellReads()
         self._reads.needed.update(filter(None, [call.request.destination.cell]))
