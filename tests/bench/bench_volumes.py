@@ -69,7 +69,8 @@ class Cloud:
 
     def counters(self):
         status = {name: int(count) for name, count in self.sql("SHOW GLOBAL STATUS LIKE 'Com\\_%'")}
-        statements = sum(status[f"Com_{verb}"] for verb in ("select", "insert", "update", "delete"))
+        verbs = ("select", "insert", "update", "update_multi", "delete")
+        statements = sum(status[f"Com_{verb}"] for verb in verbs)
         return Counter(statements=statements, commits=status["Com_commit"])
 
     def _receive(self, delivery):

@@ -41,32 +41,45 @@ _TAKE_WORKERS = (
     .where(worker_rows.c.id.in_(_IDS), worker_rows.c.race_preventer == sa.bindparam("seen"))
     .values(status="creating", race_preventer=worker_rows.c.race_preventer + 1)
 )
-_PLACE_IF_UNCHANGED = volumes.update().where(
-    volumes.c.id == sa.bindparam("volume"),
-    live(volumes),
-    volumes.c.status == "creating",
-    volumes.c.host.is_(None),
-)
-_TAKE_UNOWNED = (
-    worker_rows.update()
+_PLACE_IF_UNCHANGED = (
+    volumes.update()
     .where(
+        volumes.c.id == sa.bindparam("volume"),
+        live(volumes),
+        volumes.c.status == "creating",
+        volumes.c.host.is_(None),
         worker_rows.c.resource_type == "Volume",
         worker_rows.c.resource_id == sa.bindparam("volume"),
         worker_rows.c.service_id.is_(None),
     )
-    .values(status="creating", race_preventer=worker_rows.c.race_preventer + 1)
+    .values(
+        {
+            volumes.c.host: sa.bindparam("to_host"),
+            volumes.c.cluster_name: sa.bindparam("to_cluster"),
+            volumes.c.availability_zone: sa.bindparam("to_zone"),
+            volumes.c.scheduled_at: sa.bindparam("now"),
+            volumes.c.updated_at: sa.bindparam("now"),
+            worker_rows.c.status: "creating",
+            worker_rows.c.race_preventer: worker_rows.c.race_preventer + 1,
+            worker_rows.c.service_id: sa.bindparam("owner"),
+            worker_rows.c.updated_at: sa.bindparam("now"),
+        }
+    )
 )
+
+
+def can_place_unread(db: sa.Connection) -> bool:
+    """Only these databases update two tables in one statement."""
+    return db.dialect.name in ("mysql", "mariadb")
 
 
 def place_unread(db: sa.Connection, volume_id: str, pool: Pool, now: datetime, owner: int) -> None:
     """Place a volume without reading it. Raise Conflict unless its rows are as cinder-api left them."""
-    location = {"host": pool.host, "cluster_name": pool.cluster_name}
-    for statement, values in (
-        (_PLACE_IF_UNCHANGED, {**location, "availability_zone": pool.availability_zone, "scheduled_at": now}),
-        (_TAKE_UNOWNED, {"service_id": owner}),
-    ):
-        if not db.execute(statement, {"volume": volume_id, "updated_at": now, **values}).rowcount:
-            raise Conflict("a new volume's rows changed after cinder-api wrote them")
+    location = {"to_host": pool.host, "to_cluster": pool.cluster_name, "to_zone": pool.availability_zone}
+    if not db.execute(
+        _PLACE_IF_UNCHANGED, {"volume": volume_id, "now": now, "owner": owner, **location}
+    ).rowcount:
+        raise Conflict("a new volume's rows changed after cinder-api wrote them")
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from schedsvc.cinder.cycle import HEARTBEAT_CHECK_SECONDS, Cycle
 from schedsvc.cinder.db import services, tables, user_messages
-from schedsvc.cinder.db.new_volumes import NewVolume
+from schedsvc.cinder.db.new_volumes import NewVolume, can_place_unread
 from schedsvc.cinder.db.progress import BACKUP_ID, Work
 from schedsvc.cinder.operations.base import MaxAttemptsExceeded, Obsolete, SchedulingOperation, detail_of
 from schedsvc.engine.contracts import InvalidRequest
@@ -128,7 +128,8 @@ class CreateVolume(SchedulingOperation):
         # With no batch to share the read, a first request is presumed new. If it is not, the next run reads.
         known = self._has_run or self.repeated or self.request.tried or cycle.claims.of_resource(resource_id)
         self._has_run = True
-        volume = None if cycle.is_one_create and not known else self._unplaced_volume(cycle, resource_id)
+        unread = cycle.is_one_create and not known and can_place_unread(cycle.db)
+        volume = None if unread else self._unplaced_volume(cycle, resource_id)
         if self.has_used_up(most := cycle.settings.max_attempts):
             causes = [f"all {most} scheduling attempts have failed", self._last_error]
             raise MaxAttemptsExceeded("; ".join(filter(None, causes)))
