@@ -89,6 +89,9 @@ class _Groups(_Column[H, np.intp]):
         if number == len(self.examples):
             self.examples.append(host)
             self.keys.append(key)
+        else:
+            # The newest example lets go of the host's earlier versions.
+            self.examples[number] = host
         return number
 
 

@@ -1,6 +1,5 @@
 """The daemon as a process: its options, logging, signals and exit status."""
 
-import gc
 import logging
 import os
 import shlex
@@ -23,7 +22,7 @@ from sqlalchemy import exc
 from schedsvc.config import loading
 from schedsvc.config.loading import ConfigError
 from schedsvc.engine.text import plain
-from schedsvc.service import guru_meditation, logs, metrics, reloading
+from schedsvc.service import guru_meditation, interpreter, logs, metrics, reloading
 from schedsvc.store import database
 
 LOG = logging.getLogger(__name__)
@@ -36,10 +35,6 @@ STANDALONE = "schedsvc"
 _QUIET = ["alembic=WARN", "kombu=WARN"]
 _DATABASE_RETRY_SECONDS = 2
 _LONGEST_SHUTDOWN = 12
-# At Python's default of 700, the garbage collector scans each batch many times, and then the whole fleet.
-_OBJECTS_PER_COLLECTION = 20_000
-# A request waits this long after each of its round trips while another thread computes. Python's is 0.005.
-_THREAD_SWITCH_SECONDS = 0.0005
 
 
 class Stopped(Exception):
@@ -176,9 +171,7 @@ class Process:
         """Run `service` on another thread, because a signal handler could deadlock on one of its locks."""
         # The global object, because oslo.messaging's queue manager and oslo.reports look only there.
         conf = cfg.CONF
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-        gc.freeze()  # The imported modules stay for good.
+        interpreter.tune()
         self._handle_signals()
         if (status := self._run_guarded(lambda: self._set_up(conf))) is not None:
             return status

@@ -66,7 +66,7 @@ class ProviderTrees:
                 self._trees[root].append(uuid)
 
     def _having(self, resource: str) -> dict[str, Provider]:
-        body = self._client.candidates(f"resources={resource}:1", hook=compacting_hook())
+        body = self._client.candidates(f"resources={resource}:1", hook=compacting_hook(summaries_only=True))
         return providers_of(body["provider_summaries"])
 
     def _read(self, uuid: str) -> None:

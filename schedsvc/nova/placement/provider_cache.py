@@ -69,10 +69,11 @@ class ProviderCache:
         placement = self._placement
         # Generations are read before traits, so one that has not moved since proves that the traits stand.
         listed, at, on = placement.list_providers(), time.monotonic(), utcnow()
-        body = placement.candidates(f"resources={EVERY_HOST_HAS}:1", hook=compacting_hook())
+        body = placement.candidates(
+            f"resources={EVERY_HOST_HAS}:1", hook=compacting_hook(summaries_only=True)
+        )
         with reading_response("providers"):
-            summaries = body.pop("provider_summaries")
-            del body
+            summaries = body["provider_summaries"]
             on_roots, elsewhere = set[str](), set[str]()
             for each in summaries.values():
                 (elsewhere if each["parent_provider_uuid"] else on_roots).update(each["resources"])

@@ -42,7 +42,7 @@ def _by_host(hosts: Hosts[Host], serials: Rows, values: Floats | float) -> Float
     return by_serial.take(hosts.column(_host_serial).astype(np.intp), mode="clip")
 
 
-def compacting_hook() -> JsonHook:
+def compacting_hook(summaries_only: bool = False) -> JsonHook:
     """Return a JSON hook that saves memory, by sharing equal sets of traits and equal amounts."""
     shared = dict[object, Any]()
 
@@ -52,6 +52,8 @@ def compacting_hook() -> JsonHook:
             found["traits"] = shared.setdefault(as_set, as_set)
         elif type(next(iter(found.values()), None)) is int:
             return shared.setdefault(tuple(found.items()), found)
+        elif summaries_only and "allocations" in found:
+            return None
         return found
 
     return hook
