@@ -23,5 +23,5 @@ console: $(DEMO)/bin/schedsvc
 
 $(DEMO)/bin/schedsvc: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/pip install --quiet --editable .
+	$(DEMO)/bin/pip install --quiet --editable '.[console]'
 	touch $@

@@ -150,4 +150,5 @@ class CinderInspector(Inspector):
         with self.connection() as db:
             versions.read_pins(db)
             yield from (Finding("versions", "warn", warning) for warning in versions.warnings(db))
+            yield from (Finding("versions", "ok", release) for release in versions.releases(db))
         yield Finding("versions", "ok", "every Cinder service has a version that schedsvc can talk to")

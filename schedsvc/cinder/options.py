@@ -3,7 +3,7 @@
 from keystoneauth1 import loading as keystone
 from oslo_config import cfg
 
-from schedsvc.config import volume
+from schedsvc.config import launch, volume
 from schedsvc.config.loading import register_sections
 from schedsvc.service import metrics
 from schedsvc.service import options as common
@@ -91,6 +91,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         *SCHEDSVC_OPTIONS,
         *metrics.OPTIONS,
         *common.SHADOW_OPTIONS,
+        *launch.OPTIONS,
     ],
 }
 

@@ -7,10 +7,8 @@ import tempfile
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from waitress.server import create_server
-
 from schedsvc.cli import common
-from schedsvc.console import access, app, demo
+from schedsvc.console import demo
 from schedsvc.console.sources import FileSource, LiveSource, Source
 from schedsvc.console.state import Options, State
 from schedsvc.engine.options import FAILURE_DOMAIN_KEY
@@ -95,6 +93,14 @@ def _sources(args: argparse.Namespace, folder: Path) -> list[Source]:
 
 @common.reporting
 def run(args: argparse.Namespace) -> int:
+    try:
+        from waitress.server import create_server
+
+        from schedsvc.console import access, app
+    except ModuleNotFoundError as error:
+        raise common.UsageError(
+            f"the console needs {error.name}; install schedsvc with its extra, as in pip install '.[console]'"
+        ) from None
     listen = args.listen.strip("[] ")
     if not (access.is_loopback(listen) or args.password_file or args.proxy_authenticates):
         raise common.UsageError(

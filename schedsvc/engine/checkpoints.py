@@ -3,9 +3,8 @@
 They come between plugins and between a request's servers, and never inside a third party's plugin.
 """
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 _HOOK: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
@@ -28,17 +27,3 @@ def calling(hook: Callable[[], None] | None) -> Iterator[None]:
         yield
     finally:
         _HOOK.reset(token)
-
-
-def cancel_after(cpu_seconds: float) -> AbstractContextManager[None]:
-    """Raise `Cancelled` once this thread has used that much processor time since its first checkpoint."""
-    deadline: float | None = None
-
-    def check() -> None:
-        nonlocal deadline
-        now = time.thread_time()
-        deadline = now + cpu_seconds if deadline is None else deadline
-        if now > deadline:
-            raise Cancelled
-
-    return calling(check)

@@ -3,7 +3,7 @@
 from oslo_config import cfg
 
 from schedsvc.compute.classic.location import DEFAULT_ZONE
-from schedsvc.config import compute, keystone
+from schedsvc.config import compute, keystone, launch
 from schedsvc.config.loading import register_sections
 from schedsvc.nova.db import reads
 from schedsvc.service import metrics
@@ -99,6 +99,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
         *common.OPTIONS,
         *metrics.OPTIONS,
         *common.SHADOW_OPTIONS,
+        *launch.OPTIONS,
         common.SETTLE_TIMEOUT,
         cfg.BoolOpt(
             "reason_in_fault",

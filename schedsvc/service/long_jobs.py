@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,6 +19,20 @@ from schedsvc.engine import checkpoints
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_PAUSES = 0.003
+
+
+def cancel_after(cpu_seconds: float) -> AbstractContextManager[None]:
+    """Raise `Cancelled` once this thread has used that much processor time since its first checkpoint."""
+    deadline: float | None = None
+
+    def check() -> None:
+        nonlocal deadline
+        now = time.thread_time()
+        deadline = now + cpu_seconds if deadline is None else deadline
+        if now > deadline:
+            raise checkpoints.Cancelled
+
+    return checkpoints.calling(check)
 
 
 class Priority(enum.IntEnum):

@@ -18,7 +18,7 @@ _FIXED_AT_START = {
         periodic_interval message_reap_interval reservation_*
     """,
     "schedsvc": """
-        prefetch batch_size decision_* metrics_* shadow_* zone_*
+        prefetch batch_size decision_* metrics_* shadow_* zone_* launch*
         report_max_age lost_request_timeout cell_timeout
     """,
     "scheduler": "discover_hosts_in_cells_interval",

@@ -64,6 +64,47 @@ def test_the_nova_row_falls_back_on_the_computes_and_a_newer_release_is_warned_o
     assert sim.conductor.select().host == "sim1"
 
 
+def said_by_check_and_at_start(lab, scheduler, text):
+    """The verdict of `check` and the level of the log's line that both have this text."""
+    scheduler.wait_for_log(text)
+    argv = [OURS.with_name("schedsvc"), "check", "--config-file", scheduler.argv[-1]]
+    (checking := lab.spawn("check", argv)).wait()
+    logged, checked = (
+        " ".join(each.log().split()).partition(text)[0].split() for each in (scheduler, checking)
+    )
+    assert text in " ".join(checking.log().split())
+    level = next(word for word in reversed(logged) if word in ("INFO", "WARNING"))
+    return next(word for word in map(str.lower, reversed(checked)) if word in ("ok", "warn")), level
+
+
+@pytest.mark.deployment
+@pytest.mark.parametrize(
+    ("version", "release", "said"),
+    [
+        (66, "older than OpenStack 2024.1, and is untested", ("warn", "WARNING")),
+        (67, "OpenStack 2024.1 or 2024.2", ("ok", "INFO")),
+        (71, "a development version before OpenStack 2026.1, and is untested", ("warn", "WARNING")),
+    ],
+)
+def test_novas_release_is_named(sim, version, release, said):
+    sim.reset(1)
+    conductor(sim, version)
+    assert said_by_check_and_at_start(sim.lab, sim.start_scheduler(), f"that is {release}") == said
+
+
+@pytest.mark.deployment
+@pytest.mark.parametrize(
+    ("version", "release", "said"),
+    [
+        ("3.18", "older than OpenStack 2024.1, and is untested", ("warn", "WARNING")),
+        ("3.19", "OpenStack 2024.1 or 2024.2", ("ok", "INFO")),
+    ],
+)
+def test_cinders_release_is_named(lab, cinder_rig, version, release, said):
+    cinder_rig.rows.change("services", {"host": BACKEND}, rpc_current_version=version)
+    assert said_by_check_and_at_start(lab, cinder_rig.start(), f"that is {release}") == said
+
+
 def test_an_incompatible_nova_or_placement_is_refused_and_gets_no_row(sim):
     sim.reset(1)
     conductor(sim, 37)

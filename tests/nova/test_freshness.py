@@ -17,7 +17,7 @@ def hosts(selection):
     return [selection.host, *(each["service_host"] for each in selection.alternates)]
 
 
-def test_departure_flavors_share_one_cached_answer_unless_the_option_forbids(sim):
+def test_departure_requests_share_one_read_of_the_providers_unless_the_option_forbids(sim):
     sim.reset(3, slots=8)
     sim.update("compute_nodes", "sim1", vcpus=4)
     sim.start_scheduler(STACKING)
@@ -26,6 +26,8 @@ def test_departure_flavors_share_one_cached_answer_unless_the_option_forbids(sim
         assert sim.conductor.select(flavor=flavor(memory_mb=size * RAM)).host == "sim1"
     # More CPUs than the host has, though its ratio would allow them.
     assert sim.conductor.select(flavor=flavor(vcpus=5)).host == "sim2"
+    for shape in ({"flavor": flavor({"trait:HW_NIC_SRIOV": "forbidden"})}, {"is_bfv": True}):
+        assert sim.conductor.select(**shape).host == "sim1"
     assert candidate_queries(sim) == before + 1
     sim.start_scheduler({"schedsvc": {"state_max_age": 0}})
     for _ in range(3):

@@ -21,7 +21,7 @@ class Heartbeat:
         self._conf = conf
         self._overdue_at = math.inf
         self._resumed_at = -math.inf
-        self._warned: set[str] = set()
+        self._logged: set[str] = set()
         self._own_row = sa.and_(
             services.c.host == conf.host, services.c.binary == wire.SCHEDULER, live(services)
         )
@@ -52,9 +52,12 @@ class Heartbeat:
 
     def declare_versions(self, db: sa.Connection) -> None:
         db.execute(services.update().where(self._own_row).values(versions.for_own_row(db)))
-        for warning in set(versions.warnings(db)) - self._warned:
-            self._warned.add(warning)
+        for warning in set(versions.warnings(db)) - self._logged:
+            self._logged.add(warning)
             LOG.warning("The service %s", warning)
+        for release in set(versions.releases(db)) - self._logged:
+            self._logged.add(release)
+            LOG.info("%s", release)
 
     def beat(self, engine: sa.Engine) -> bool:
         """Write a heartbeat. Return False if the row has been deleted."""

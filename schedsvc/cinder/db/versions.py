@@ -13,6 +13,8 @@ from schedsvc.engine.text import quoted
 Version = tuple[int, ...]
 
 _NEWEST_RPC = {wire.SCHEDULER: wire.RPC_VERSION, wire.VOLUME: "3.20", wire.BACKUP: "2.4"}
+_TESTED: dict[Version, str] = {(3, 19): "2024.1 or 2024.2", (3, 20): "2025.1, 2025.2, 2026.1 or 2026.2"}
+"""The releases that have each RPC version of cinder-volume."""
 _ROW = services.c
 _IN_USE = (
     sa.select(_ROW.binary, _ROW.rpc_current_version, _ROW.object_current_version, sa.func.min(_ROW.host))
@@ -52,13 +54,29 @@ def read_pins(db: sa.Connection) -> wire.Pins:
     return pins
 
 
+def _is_newer(binary: str, rpc: Version, objects: Version) -> bool:
+    return rpc > version_tuple(_NEWEST_RPC[binary]) or objects > version_tuple(wire.OBJECT_VERSION)
+
+
 def warnings(db: sa.Connection) -> list[str]:
-    return [
-        f"{description}: that is a newer Cinder than this schedsvc knows; check its decisions with --shadow"
-        for binary, rpc, objects, description in _in_use(db)
-        if binary != wire.SCHEDULER
-        and (rpc > version_tuple(_NEWEST_RPC[binary]) or objects > version_tuple(wire.OBJECT_VERSION))
-    ]
+    found = []
+    for binary, rpc, objects, description in _in_use(db):
+        if binary != wire.SCHEDULER and _is_newer(binary, rpc, objects):
+            found.append(f"{description}: that is a newer Cinder than this schedsvc knows")
+        elif binary == wire.VOLUME and rpc < min(_TESTED):
+            found.append(f"{description}: that is older than OpenStack 2024.1")
+    return [f"{each}, and is untested; check the scheduler's decisions with --shadow" for each in found]
+
+
+def releases(db: sa.Connection) -> list[str]:
+    """Name the tested releases that the volume services have. Their versions tell no more than this."""
+    versions = {
+        rpc
+        for binary, rpc, objects, _ in _in_use(db)
+        if binary == wire.VOLUME and rpc in _TESTED and not _is_newer(binary, rpc, objects)
+    }
+    text = "Cinder's volume services have RPC version {}.{}: that is OpenStack {}"
+    return [text.format(*rpc, _TESTED[rpc]) for rpc in sorted(versions)]
 
 
 def for_own_row(db: sa.Connection) -> dict[str, str]:

@@ -54,6 +54,8 @@ class Heartbeat:
         if (newest := highest or oldest_compute) != self._checked_version:
             if warning := versions.check(newest):
                 LOG.warning("%s", warning)
+            elif newest:
+                LOG.info("%s", versions.describe(newest))
             self._checked_version = newest
         return lowest or oldest_compute
 

@@ -8,7 +8,7 @@ from schedsvc.nova.db.tables import live, services
 
 # This is Train, the first release whose conductor understands the scheduler's replies.
 _OLDEST = 40
-_OLDEST_TESTED = 68
+_TESTED = {67: "2024.1 or 2024.2", 68: "2025.1", 70: "2025.2", 72: "2026.1", SERVICE_VERSION: "2026.2"}
 
 _ROW = services.c
 _CONTROL_PLANE = sa.select(sa.func.min(_ROW.version), sa.func.max(_ROW.version)).where(
@@ -22,12 +22,26 @@ def of_control_plane(db: sa.Connection) -> tuple[int | None, int | None]:
     return lowest, highest
 
 
+def describe(version: int | None) -> str:
+    """Name the release that has this service version."""
+    if not version:
+        return "No Nova service has recorded its version yet"
+    if version in _TESTED:
+        release = f"OpenStack {_TESTED[version]}"
+    elif version < min(_TESTED):
+        release = "older than OpenStack 2024.1"
+    elif version > SERVICE_VERSION:
+        release = "a newer Nova than this schedsvc knows"
+    else:
+        release = f"a development version before OpenStack {_TESTED[min(v for v in _TESTED if v > version)]}"
+    return f"Nova's services have version {version}: that is {release}"
+
+
 def check(version: int | None) -> str | None:
     """Return a warning if the version is untested, or else None. Raise ConfigError if it is too old."""
-    if not version or _OLDEST_TESTED <= version <= SERVICE_VERSION:
+    if not version or version in _TESTED:
         return None
-    description = f"Nova's services have version {version}"
     if version < _OLDEST:
-        raise ConfigError(f"{description}, which is too old; schedsvc needs {_OLDEST} (Train) or later")
-    which = "a newer Nova than this schedsvc knows" if version > _OLDEST_TESTED else "older than any tested"
-    return f"{description}: that is {which}; check the scheduler's decisions with --shadow"
+        needed = f"schedsvc needs {_OLDEST} (Train) or later"
+        raise ConfigError(f"Nova's services have version {version}, which is too old; {needed}")
+    return f"{describe(version)}, and is untested; check the scheduler's decisions with --shadow"

@@ -168,8 +168,9 @@ class NovaInspector(Inspector):
             yield Finding("cells", "ok", f"read the hosts of {', '.join(working)}")
         try:
             with database.connect(self.conf).begin() as db:
-                warning = versions.check(versions.of_control_plane(db)[1])
-            yield from [Finding("versions", "warn", warning)] if warning else ()
+                computes = min(filter(None, (cell.nodes.oldest_version for cell in cells)), default=None)
+                warning = versions.check(version := versions.of_control_plane(db)[1] or computes)
+            yield Finding("versions", "warn" if warning else "ok", warning or versions.describe(version))
         except sa.exc.SQLAlchemyError as error:
             fix = f"check {option_label('connection', 'database')}, where the scheduler's service row goes"
             yield Finding("database", "fail", database.brief(error), fix)

@@ -42,7 +42,7 @@ from schedsvc.nova.scheduling.schedule import CallScheduler, NoHost
 from schedsvc.nova.settings import Settings
 from schedsvc.rpc.messages import Message
 from schedsvc.rpc.server import Receipt
-from schedsvc.service.long_jobs import Priority
+from schedsvc.service.long_jobs import Priority, cancel_after
 from schedsvc.service.operation import BlockingOperation, Done, Interrupted, Retry
 from schedsvc.service.recorder import observer_for
 
@@ -147,7 +147,7 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
         # With debug logging, a decision that began again would log its hosts twice.
         unlimited = self._plans >= _MOST_PLANS or observer_for(self.message) is not None
         try:
-            with nullcontext() if unlimited else checkpoints.cancel_after(_CPU_SECONDS_IN_TRANSACTION):
+            with nullcontext() if unlimited else cancel_after(_CPU_SECONDS_IN_TRANSACTION):
                 self._decision = self._reservations.choose(
                     cycle, self._scheduler(), self._existing, self._retries.avoid, self._planned
                 )
