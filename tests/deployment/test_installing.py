@@ -1,5 +1,6 @@
 """Installed outside the checkout, as users would."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.basics import program
+from tests.lab.basics import HOST, free_port, program
 from tests.lab.environments import create, install
+from tests.lab.nova.services import DIRECT
+from tests.nova.queries import record
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1200)]
 
@@ -34,7 +37,8 @@ def sources(tmp_path_factory):
     for step in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
         run("git", *step, cwd=folder / "repository")
     run(uv, "build", "--python", sys.executable, "--out-dir", folder, folder / "repository")
-    return {"wheel": next(folder.glob("*.whl")), "git": f"git+file://{folder}/repository"}
+    urls = {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+file://{folder}/repository"}
+    return {**urls, "repository": folder / "repository"}
 
 
 def check_cinder(folder, rig, *layers):
@@ -59,6 +63,37 @@ def test_the_demo_and_both_daemons_run(lab, sources, cinder_rig, sim, python, so
     assert "NoValidHost" in run(folder / "bin/schedsvc", "demo")
     check_cinder(folder, cinder_rig)
     check_nova(folder, sim)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_every_command_runs_outside_the_checkout(lab, sources, sim, source):
+    create(folder := (work := lab.scratch()) / "env")
+    install(folder, sources[source])
+    command, live = folder / "bin/schedsvc", ["--config-file", sim.lab.folder / "scheduler.conf"]
+    refusal = subprocess.run([command, "console", "--demo"], capture_output=True, text=True)
+    assert (refusal.returncode, "pip install '.[console]'" in refusal.stderr) == (2, True)
+    names = re.findall(r"^    (\w+)  ", run(command, "--help"), re.MULTILINE)
+    assert all("usage:" in run(command, name, "--help") for name in names)
+    assert "[schedsvc] launch" in " ".join(run(folder / "bin/schedsvc-launch", "--help").split())
+    check_nova(folder, sim)
+    (server,), shipped = sim.claimed(), sources["repository"] / "etc/example-cloud.json"
+    record(sim, server)
+    uses = [["check", *live], ["db", "status", *live], ["fleet", *live], ["claims", *live]]
+    uses += [
+        ["explain", server, *live],
+        ["capacity", *live],
+        ["plan", "drain", "sim2", *live, "-o", "plan.json"],
+    ]
+    uses += [
+        ["snapshot", *live, "-o", "cloud.json"],
+        ["decide", shipped],
+    ]
+    for use in uses:
+        run(command, *use, cwd=work)
+    install(folder, f"schedsvc[console,mariadb,mysql,postgresql,sqlite] @ {sources[source]}")
+    console = lab.spawn("console", [command, "console", "--demo", "--port", port := free_port()])
+    console.wait_for_log("The console is at")
+    assert all(DIRECT.open(f"http://{HOST}:{port}/{path}").read() for path in ("", "static/console.css"))
 
 
 @pytest.mark.parametrize("release", ["", "2025.1"], ids=["newest", "2025.1"])

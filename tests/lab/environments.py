@@ -16,7 +16,7 @@ def cache_folder():
     return Path(os.environ.get("SCHEDSVC_TEST_CACHE") or usual).absolute()
 
 
-def _cached(name, program, build):
+def cached(name, program, build):
     """A folder in the cache that has `program`. Only one process builds it, and only once."""
     folder = cache_folder() / name
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def environment(requirements):
         install(folder, "-r", requirements)
 
     digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    return _cached(f"{requirements.stem.removesuffix('-requirements')}-{digest}", "python", build)
+    return cached(f"{requirements.stem.removesuffix('-requirements')}-{digest}", "python", build)
 
 
 def conda_forge(package, version, program):
@@ -50,7 +50,7 @@ def conda_forge(package, version, program):
         channel = ["--override-channels", "--channel", "conda-forge"]
         _run(micromamba, "create", "--yes", "--prefix", folder, *channel, f"{package}={version}")
 
-    return _cached(f"{package}-{version}", program, build)
+    return cached(f"{package}-{version}", program, build)
 
 
 def _run(*command):

@@ -1,0 +1,25 @@
+# What the playbooks of OpenStack-Ansible give the roles, besides their defaults.
+internal_lb_vip_address: 127.0.0.1
+external_lb_vip_address: 127.0.0.1
+debug: false
+nova_console_proxy_types: [novnc]
+nova_console_type: novnc
+nova_virt_type: kvm
+memcached_servers: 127.0.0.1:11211
+memcached_encryption_key: secret
+nova_metadata_proxy_secret: secret
+neutron_service_password: secret
+service_region: RegionOne
+keystone_service_adminuri: http://127.0.0.1:5000
+keystone_service_adminurl: http://127.0.0.1:5000/v3
+keystone_service_internaluri: http://127.0.0.1:5000
+keystone_service_internalurl: http://127.0.0.1:5000/v3
+keystone_service_adminuri_insecure: false
+keystone_service_internaluri_insecure: false
+keystone_service_region: RegionOne
+keystone_service_publicuri: http://127.0.0.1:5000
+cinder_profiler_hmac_key: secret
+neutron_plugin_type: ml2.ovn
+nova_compute_driver: libvirt.LibvirtDriver
+nova_reserved_host_memory_mb: 2048
+nova_scheduler_tracks_instance_changes: true
