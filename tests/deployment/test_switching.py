@@ -64,7 +64,9 @@ def switch_and_go_back(flow, stock, start_stock, start_ours, all_placed):
 
 def drop_our_tables(lab, conf, database_url):
     assert sql(database_url, "SHOW TABLES LIKE 'schedsvc%'")
-    lab.run("drop", [COMMAND.with_name("schedsvc"), "db", "drop", "--yes", "--config-file", conf])
+    drop = [COMMAND.with_name("schedsvc"), "db", "drop", "--yes", "--config-file", conf]
+    # A daemon that an earlier test killed counts as running for a while.
+    wait_for("the drop", lambda: lab.spawn("drop", drop).wait() == 0, 90, 3)
     assert not sql(database_url, "SHOW TABLES LIKE 'schedsvc%'")
 
 

@@ -152,6 +152,8 @@ class NovaCloud:
             },
             {name: {"filesystem_store_datadir": self.data / name} for name in stores},
         )
+        # Before 2025.1, Glance also insists on finding it here.
+        conf.with_name("glance-api-paste.ini").symlink_to(self.env / "etc/glance/glance-api-paste.ini")
         self._manage("glance", conf, "db_sync")
         self._serve("glance", "glance.wsgi.api")
 

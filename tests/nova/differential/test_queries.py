@@ -110,7 +110,14 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize(
-    ("nova", "traits", "version"), [("31.0.0", "3.4.0", 68), ("32.0.0", "3.5.0", 70), ("33.0.0", "3.6.0", 72)]
+    ("nova", "traits", "version"),
+    [
+        ("29.0.1", "3.0.0", 67),
+        ("30.0.0", "3.1.0", 67),
+        ("31.0.0", "3.4.0", 68),
+        ("32.0.0", "3.5.0", 70),
+        ("33.0.0", "3.6.0", 72),
+    ],
 )
 def test_the_query_equals_that_of_the_clouds_own_release(nova_env, tmp_path, nova, traits, version):
     install(nova_env, "--no-deps", "--target", tmp_path / "older", f"nova=={nova}", f"os-traits=={traits}")
