@@ -39,7 +39,9 @@ def paused_after_the_first_slice(sim, background, count):
     return process, call
 
 
-@pytest.mark.parametrize("hosts", [6, 5], ids=["room elsewhere", "no room"])
+@pytest.mark.parametrize(
+    "hosts", [6, pytest.param(5, marks=pytest.mark.drill)], ids=["room elsewhere", "no room"]
+)
 def test_when_a_later_slice_is_refused_the_earlier_ones_are_removed(sim, background, hosts):
     sim.reset(hosts, slots=4)
     process, call = paused_after_the_first_slice(sim, background, 20)
@@ -65,6 +67,19 @@ def test_another_replica_finishes_a_call_that_was_killed_between_slices(sim, bac
     if not change:
         assert first.items() < chosen.items()
         assert Counter(host for (host,) in chosen.values()) == {f"sim{n}": 4 for n in range(1, 6)}
+
+
+@pytest.mark.drill
+def test_a_call_that_is_stopped_between_slices_keeps_its_hosts(sim, background):
+    sim.reset(8, slots=16)
+    process, call = paused_after_the_first_slice(sim, background, 100)
+    process.signal(signal.SIGTERM)
+    process.signal(signal.SIGCONT)
+    assert process.wait() == 0
+    first = sim.claimed()
+    sim.start_scheduler()
+    chosen = {each.server: [each.host] for each in call.result(120)}
+    assert (len(chosen), sim.claimed(), first.items() < chosen.items()) == (100, chosen, True)
 
 
 def boots_beside(sim, call, most):

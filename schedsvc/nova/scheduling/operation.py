@@ -206,6 +206,10 @@ class SelectDestinations(BlockingOperation[sa.Connection]):
             self._chosen = chosen
             self._repeats.unanswered += chosen.reservations
             raise
+        except Interrupted:
+            # Some slices have been written. The next delivery needs the reservations to write the rest.
+            self._may_hold_reservations = False
+            raise
         except ProviderChanged as reason:
             return self._retries.after_providers_changed(reason.changed)
         except NotWritten:

@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 from functools import cache
 from pathlib import Path
@@ -27,7 +26,7 @@ def checkout():
 @pytest.fixture(scope="session")
 def images(tmp_path_factory):
     yield (made := Images(tmp_path_factory.mktemp("images")))
-    shutil.rmtree(made.folder)
+    made.close()
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,8 @@ class Images:
         if os.geteuid():
             unavailable("building and running images needs root")
         self.folder = folder
-        storage = ["--root", folder / "storage", "--runroot", folder / "run", "--storage-driver", "vfs"]
+        driver = "overlay" if "overlay" in Path("/proc/filesystems").read_text() else "vfs"
+        storage = ["--root", folder / "storage", "--runroot", folder / "run", "--storage-driver", driver]
         self._buildah = [program("buildah", "buildah"), *storage]
         debootstrap = [program("debootstrap", "debootstrap"), "--variant=minbase"]
         debootstrap.append("--include=python3-venv,dumb-init,procps,iproute2")
@@ -76,6 +77,10 @@ class Images:
         shutil.rmtree(context)
         return f"site-{service}"
 
+    def close(self):
+        self.buildah("rm", "--all")
+        self.buildah("rmi", "--all", "--force")
+
     def config(self, image):
         return json.loads(self.buildah("inspect", "--type=image", image))["Docker"]["config"]
 
@@ -93,8 +98,12 @@ class Container:
         variables = ["env", "-i", *self.config["Env"], "HOME=/tmp"]
         return ["chroot", f"--userspec={user or self.config['User']}", self.root, *variables, *command]
 
+    def path(self, inside):
+        """Its links are followed within the image, as /var/lock's is."""
+        return self.root / run("chroot", self.root, "realpath", "--canonicalize-missing", inside).strip()[1:]
+
     def write(self, path, text, mode=0o644):
-        (target := self.root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        (target := self.path(path)).parent.mkdir(parents=True, exist_ok=True)
         target.write_text(text)
         target.chmod(mode)
 
@@ -103,7 +112,7 @@ class Container:
         steps = [f"mount --bind {root} {root}", f"mount -t proc proc {root}/proc"]
         steps.append(f"mount --rbind /dev {root}/dev && mount -t tmpfs tmpfs {root}/dev/shm")
         for path in writable:
-            (folder := self.root / path.lstrip("/")).mkdir(parents=True, exist_ok=True)
+            (folder := self.path(path)).mkdir(parents=True, exist_ok=True)
             folder.chmod(0o1777)
             steps.append(f"mount --bind {shlex.quote(str(folder))} {shlex.quote(str(folder))}")
         steps += [f"mount -o remount,bind,ro {root}"] * read_only

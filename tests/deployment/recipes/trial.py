@@ -55,7 +55,7 @@ class Trial:
 
     def wait_until_serving(self, process):
         queue = "scheduler" if self.service == "nova" else "cinder-scheduler"
-        wait_for("a consumer", lambda: queue_state(self.url, queue)[1], 300, 0.25, alive=[process])
+        wait_for("a consumer", lambda: queue_state(self.url, queue)[1], 90, 0.25, alive=[process])
 
     def place_one(self):
         """Return the id of the new server or volume."""
