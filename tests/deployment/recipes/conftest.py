@@ -7,7 +7,7 @@ import pytest
 
 from tests.deployment.recipes.containers import Container, Images, run
 from tests.lab.basics import unavailable
-from tests.lab.environments import create, install
+from tests.lab.environments import cache_folder, create, install
 
 ROOT = Path(__file__).parents[3]
 
@@ -34,7 +34,7 @@ def build(images):
     """Builds one of our Containerfiles. The builds get their packages from a folder, and not the network."""
     create(env := images.folder / "pip", Path(sys.executable).resolve())
     install(env, "pip")
-    (wheels := images.folder / "wheels").mkdir()
+    (wheels := cache_folder() / "wheels").mkdir(exist_ok=True)
 
     def of(name, containerfile, base, *constraints, **arguments):
         wanted = [f"{ROOT}[console,postgresql]", "setuptools"]

@@ -82,7 +82,7 @@ class Trial:
             ) as reply:
                 return reply.read().decode()
 
-        assert self.service.title() in wait_for("the console", page, 120, 0.5, ignore=OSError)
+        assert self.service.title() in wait_for("the console", page, 60, 0.5, ignore=OSError)
 
     def stop(self, process, pid, seconds, status=0):
         kill(pid, signal.SIGTERM)
@@ -102,11 +102,13 @@ def follow(trial, start, pid_of, probe, log, shadow_file, grace):
         process = start(launch, trial.console_port if launch == "schedsvc" else 0)
         trial.wait_until_serving(process)
         if launch == "shadow":
-            wait_for("the shadow", lambda p=process: "Ready, with" in log(p), alive=[process])
+            wait_for(
+                "the shadow", lambda p=process: "Ready, and keeping comparisons" in log(p), alive=[process]
+            )
         placed = trial.place_one()
         probe(process)
         if launch == "shadow":
-            wait_for("a comparison", lambda each=placed: each in shadow_file.read_text(), ignore=OSError)
+            wait_for("a comparison", lambda each=placed: each in shadow_file.read_text(), 40, ignore=OSError)
         elif launch == "schedsvc":
             trial.check_console()
         trial.stop(process, pid_of(process), grace)
