@@ -131,9 +131,7 @@ def test_a_password_file_and_a_proxy(lab, saved, tmp_path):
 )
 def test_it_refuses_to_start(schedsvc, saved, monkeypatch, argv, problem):
     monkeypatch.chdir(saved(compute_case()).parent)
-    monkeypatch.setattr(
-        "schedsvc.cli.console.create_server", lambda *_, **__: pytest.fail("it began to listen")
-    )
+    monkeypatch.setattr("waitress.server.create_server", lambda *_, **__: pytest.fail("it began to listen"))
     result = schedsvc("console", "--snapshot", "case.json", *argv)
     assert (result.status, problem in result.err) == (2, True), result.err
 
