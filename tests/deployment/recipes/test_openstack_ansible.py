@@ -46,9 +46,10 @@ def rendered(checkout, service, venv, tmp):
 @pytest.mark.parametrize("service", ["nova", "cinder"])
 def test_the_variables(request, lab, tmp_path, checkout, service):
     found = rendered(checkout, service, venv := tmp_path / "venv", tmp_path)
-    assert found["packages"][0].startswith("schedsvc[")
+    name, _, url = found["packages"][0].partition(" @ ")
+    assert url.startswith("git+https://")
     create(venv)
-    install(venv, "-r", ROOT / f"tests/lab/{service}-requirements.txt", f"{ROOT}[console]")
+    install(venv, "-r", ROOT / f"tests/lab/{service}-requirements.txt", f"{name} @ {ROOT.as_uri()}")
     unit = configparser.ConfigParser(strict=False, interpolation=None)
     unit.optionxform = str
     unit.read_string(found["unit"])
