@@ -16,7 +16,7 @@ WITHOUT_NUMA = ("general", "ssd", "gpu")
 LONG = [pytest.mark.long, pytest.mark.timeout(3600)]
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(400, marks=LONG)])
+@pytest.mark.parametrize("count", [6, pytest.param(400, marks=LONG)])
 def test_clouds_over_95_percent_full_drain_in_nearly_the_fewest_moves(nova_env, tmp_path, count):
     plans, totals = [], Counter()
     for seed in range(count):

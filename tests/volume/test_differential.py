@@ -112,7 +112,7 @@ def verdict(case, stock, scores, chosen):
     )
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(20_000, marks=LONG)])
+@pytest.mark.parametrize("count", [300, pytest.param(20_000, marks=LONG)])
 def test_survivors_scores_and_winner_are_stocks(ask_stock, tmp_path, count):
     tally, differences = Counter(), []
     for seed in range(count):

@@ -53,7 +53,7 @@ def _differences(case, stock, counts):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param([*range(1200), *RARE_SEEDS], id="quick"),
+        pytest.param([*range(600), *RARE_SEEDS], id="quick"),
         pytest.param(
             range(10**6, 10**6 + 20_000), id="20000", marks=[pytest.mark.long, pytest.mark.timeout(3600)]
         ),

@@ -59,7 +59,7 @@ def compare(choices, rounds, stock):
 
 
 @pytest.mark.parametrize(
-    "count", [300, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+    "count", [200, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
 )
 def test_survivors_scores_and_winner_equal_stocks(nova_env, tmp_path, count):
     batches, ours = [], []

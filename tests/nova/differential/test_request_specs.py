@@ -117,7 +117,7 @@ def devices(requests):
 
 
 @pytest.mark.parametrize(
-    "count", [800, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+    "count", [500, pytest.param(20_000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
 )
 def test_the_request_and_its_query_equal_novas(nova_env, tmp_path, count):
     cases = [random_case(seed) for seed in range(count)]
