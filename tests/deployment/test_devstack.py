@@ -58,7 +58,10 @@ def commands(folder):
 
 
 def test_shellcheck_finds_nothing():
-    scripts = [ROOT / name for name in ("devstack/plugin.sh", "devstack/settings", ".ci/run")]
+    scripts = [
+        ROOT / name
+        for name in ("devstack/plugin.sh", "devstack/settings", ".ci/run", "etc/container/install.sh")
+    ]
     done = subprocess.run([program("shellcheck", "shellcheck"), *scripts], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
