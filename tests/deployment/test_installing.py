@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.basics import HOST, free_port, program
+from tests.lab.basics import HOST, free_port, program, write_ini
 from tests.lab.environments import create, install
 from tests.lab.nova.services import DIRECT
 from tests.nova.queries import record
+from tests.replay.clouds import as_csv
+from tests.replay.test_tune import SERVERS
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1200)]
 
@@ -66,7 +68,7 @@ def test_the_demo_and_both_daemons_run(lab, sources, cinder_rig, sim, python, so
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_every_command_runs_outside_the_checkout(lab, sources, sim, source):
+def test_every_command_runs_outside_the_checkout(lab, sources, rabbitmq, sim, source):
     create(folder := (work := lab.scratch()) / "env")
     install(folder, sources[source])
     command, live = folder / "bin/schedsvc", ["--config-file", sim.lab.folder / "scheduler.conf"]
@@ -76,20 +78,36 @@ def test_every_command_runs_outside_the_checkout(lab, sources, sim, source):
     assert all("usage:" in run(command, name, "--help") for name in names)
     assert "[schedsvc] launch" in " ".join(run(folder / "bin/schedsvc-launch", "--help").split())
     check_nova(folder, sim)
-    (server,), shipped = sim.claimed(), sources["repository"] / "etc/example-cloud.json"
-    record(sim, server)
-    uses = [["check", *live], ["db", "status", *live], ["fleet", *live], ["claims", *live]]
-    uses += [
-        ["explain", server, *live],
-        ["capacity", *live],
-        ["plan", "drain", "sim2", *live, "-o", "plan.json"],
+    record(sim, server := next(iter(sim.claimed())))
+    (work / "history.csv").write_text(as_csv(SERVERS))
+    shutil.copy(ROOT / "tests/surface/data/shadow.jsonl", work)
+    size = ["--vcpus", "1", "--ram", "512"]
+    # Each use, and its exit status. The last has no credentials for a cloud.
+    uses = [
+        *(([name, *live], 0) for name in ("check", "fleet", "claims", "capacity")),
+        (["db", "status", *live], 0),
+        (["explain", server, *live], 0),
+        (["try", *size, *live], 0),
+        (["history", *live, "-o", "past.csv"], 0),
+        (["snapshot", *size, *live, "-o", "case.json"], 0),
+        (["decide", "case.json"], 0),
+        (["simulate", "case.json", "history.csv", "--html", "report.html"], 0),
+        (["tune", "case.json", "history.csv"], 0),
+        (["shadow", "shadow.jsonl"], 1),
+        (["plan", "drain", "sim1", *live, "-o", "plan.json"], 0),
+        (["apply", "plan.json", "--os-cloud", "absent"], 2),
     ]
-    uses += [
-        ["snapshot", *live, "-o", "cloud.json"],
-        ["decide", shipped],
-    ]
-    for use in uses:
-        run(command, *use, cwd=work)
+    for use, status in uses:
+        done = subprocess.run([command, *use], capture_output=True, text=True, cwd=work)
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), (use, done.stderr)
+    own = {
+        "DEFAULT": {"transport_url": rabbitmq.create()},
+        "database": {"connection": f"sqlite:///{work}/own.db"},
+    }
+    standalone = ["--config-file", write_ini(work / "own.conf", own)]
+    lab.spawn("standalone", [command, "serve", *standalone]).wait_for_log("Ready")
+    run(command, "refresh", "--wait", "0", *standalone)
+    assert set(names) == {use[0] for use, _ in uses} | {"serve", "refresh", "console", "demo"}
     install(folder, f"schedsvc[console,mariadb,mysql,postgresql,sqlite] @ {sources[source]}")
     console = lab.spawn("console", [command, "console", "--demo", "--port", port := free_port()])
     console.wait_for_log("The console is at")
