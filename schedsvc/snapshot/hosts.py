@@ -80,8 +80,14 @@ class HostSandbox(Sandbox[ComputeRequest]):
         known = {aggregate.uuid: aggregate for host in hosts for aggregate in host.aggregates}
         versions = {host.service.version for host in hosts} - {0}
         self.context = PrefilterContext(
-            list(known.values()), min(versions, default=0), version=max(versions, default=SERVICE_VERSION)
+            list(known.values()),
+            min(versions, default=0),
+            version=max(versions, default=SERVICE_VERSION),
+            any_host_has=self._any_host_has,
         )
+
+    def _any_host_has(self, trait: str) -> bool:
+        return any(trait in (each.traits or ()) for each in self.inventories.by_host.values())
 
     def read_as_api(self, document: Mapping[str, object]) -> ComputeRequest:
         """Validate a request, and add what nova-api would derive from its flavor and image."""

@@ -20,6 +20,20 @@ def test_a_vtpm_needs_the_traits_for_secrets_only_from_the_release_that_has_them
         sim.conductor.select(flavor=with_tpm)
 
 
+def test_a_vtpm_needs_its_model_once_a_compute_of_2024_reports_one(sim):
+    sim.reset(2)
+    for name in sim.nodes:
+        sim.placement.add(sim.nodes[name], "traits", "COMPUTE_SECURITY_TPM_2_0")
+        sim.update("services", name, version=67)
+    sim.start_scheduler()
+    with_crb = flavor({"hw:tpm_version": "2.0", "hw:tpm_model": "tpm-crb"})
+    sim.conductor.select(flavor=with_crb)
+    sim.placement.add(sim.nodes["sim2"], "traits", "COMPUTE_SECURITY_TPM_TIS")
+    with pytest.raises(NoValidHost):
+        sim.conductor.select(flavor=with_crb)
+    assert sim.conductor.select(flavor=flavor({"hw:tpm_version": "2.0"})).host == "sim2"
+
+
 def test_placements_limit_does_not_hide_the_host_of_a_group_or_a_hint(sim):
     sim.reset(3)
     for name, devices in {"sim1": 8, "sim2": 8, "sim3": 3}.items():

@@ -1,6 +1,6 @@
 """Add the deployment's restrictions to a Placement query, as Nova's request filters do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -18,10 +18,10 @@ from schedsvc.engine import fields
 
 _OWNER_TRAIT_SINCE = 73
 _TPM_SECRETS_SINCE = 72
+_TPM_MODELS, _TPM_MODELS_SINCE = ("COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"), 68
 # The service version from which Nova derives each trait from a flavor or image. Older computes may lack it.
 _DERIVED_SINCE = {
-    "COMPUTE_SECURITY_TPM_TIS": 68,
-    "COMPUTE_SECURITY_TPM_CRB": 68,
+    **dict.fromkeys(_TPM_MODELS, _TPM_MODELS_SINCE),
     "COMPUTE_SOUND_MODEL_VIRTIO": 69,
     "HW_CPU_X86_AMD_SEV": 70,
     "HW_CPU_X86_AMD_SEV_ES": 70,
@@ -71,6 +71,7 @@ class PrefilterContext:
     """The UUID of the compute node, if the request names one."""
     version: int = SERVICE_VERSION
     """The highest service version, which is taken as that of the nova-scheduler being replaced."""
+    any_host_has: Callable[[str], bool] = lambda _trait: False
 
 
 @cache
@@ -145,13 +146,21 @@ def _feature_traits(features: Features, version: int) -> Iterator[str]:
         yield f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{security.upper()}"
 
 
-def _unsupported_traits(request: ComputeRequest, version: int) -> set[str]:
+def _unsupported_traits(request: ComputeRequest, features: Features, context: PrefilterContext) -> set[str]:
     """Return the traits that this Nova release would not derive, except those requested by name."""
     named = {
         key.removeprefix("trait:") for key, value in request.flavor.extra_specs.items() if value == "required"
     }
     named.update(fields.texts(request.image.properties.get("traits_required"), "traits_required"))
-    return {trait for trait, since in _DERIVED_SINCE.items() if version < since} - named
+    too_new = {trait for trait, since in _DERIVED_SINCE.items() if context.version < since}
+    # Nova 30 added the TPM's model but kept the service version of Nova 29. Only its computes report one.
+    if (
+        context.version < _TPM_MODELS_SINCE
+        and features.tpm_version
+        and any(map(context.any_host_has, _TPM_MODELS))
+    ):
+        too_new.difference_update(_TPM_MODELS)
+    return too_new - named
 
 
 def _require_owner(query: Query, spec: Mapping[str, object]) -> None:
@@ -173,7 +182,7 @@ def queries(
     features, built = Features(request.flavor, request.image), [builder.build(request, spec)]
     if features.cpu_policy == "dedicated" and not options.disable_fallback_pcpu_query:
         built.append(builder.build(request, spec, pinned=False))
-    unsupported = _unsupported_traits(request, context.version)
+    unsupported = _unsupported_traits(request, features, context)
     for query in built:
         if UNSUFFIXED in query.groups:
             query.group().required -= unsupported

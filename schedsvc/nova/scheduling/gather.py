@@ -163,8 +163,18 @@ class Gatherer:
             self._networking = self._clients.neutron.networking(call, routed)
         oldest = min(filter(None, (cell.nodes.oldest_version for cell in cells)), default=0)
         version = max((cell.nodes.newest_version for cell in cells), default=0) or SERVICE_VERSION
-        context = PrefilterContext(aggregates.all, oldest, self._networking, self._named_node(cells), version)
+        node = self._named_node(cells)
+        context = PrefilterContext(
+            aggregates.all, oldest, self._networking, node, version, self._any_host_has
+        )
         return prefilters.queries(call.request, call.spec, context, switches)
+
+    def _any_host_has(self, trait: str) -> bool:
+        try:
+            return bool(self._clients.placement.providers(f"required={trait}", self._call.request_id))
+        except Refused:
+            # This Placement is older than the trait.
+            return False
 
     def _candidates(self, query: Query, since: float, hosts: int) -> AllocationCandidates:
         call, settings = self._call, self._settings

@@ -8,12 +8,12 @@ from pathlib import Path
 from tests.lab.nova.services import NO_EVENTLET
 
 
-def ask_stock(env, script, cases, folder, in_front=""):
-    """Return the script's answer to each case. Packages in `in_front` override those of the environment."""
+def ask_stock(env, script, cases, folder):
+    """Return the script's answer to each case."""
     cases_file, answers = folder / "cases.jsonl", folder / "answers.jsonl"
     cases_file.write_text("".join(json.dumps(case) + "\n" for case in cases))
     command = [env / "bin/python", Path(__file__).parent / script, cases_file, answers]
-    variables = {**os.environ, **NO_EVENTLET, "PYTHONPATH": str(in_front)}
+    variables = {**os.environ, **NO_EVENTLET}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     with answers.open() as lines:

@@ -1,6 +1,7 @@
 """Our Placement query, and our notifications, equal stock's."""
 
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
@@ -16,7 +17,7 @@ from schedsvc.nova.neutron import Neutron
 from schedsvc.nova.scheduling import no_valid_host
 from schedsvc.nova.scheduling.gather import Gatherer
 from schedsvc.rpc.messages import Message
-from tests.lab.environments import install
+from tests.lab.environments import environment
 from tests.nova.differential import random_queries
 from tests.nova.differential.oracle import ask_stock
 
@@ -38,13 +39,15 @@ class FakeNeutron(Neutron):
         return {collection: [each for each in entries if not network or each["network_id"] in network]}
 
 
-def ours(case, call, version):
+def ours(case, call, version, reporting=()):
+    """`reporting` are the providers that have whichever trait is asked for."""
     switches = PrefilterOptions(**case["conf"]["scheduler"], **case["conf"]["workarounds"])
     hosts = [Host("h/n", "h", "n", each) for each in case["named_nodes"]]
     versions = {"oldest_version": min(case["oldest_compute"], version), "newest_version": version}
     cell = SimpleNamespace(nodes=SimpleNamespace(**versions, hosts=lambda: hosts))
     aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
-    cloud = SimpleNamespace(neutron=FakeNeutron(case["network"]))
+    placement = SimpleNamespace(providers=lambda *_: reporting)
+    cloud = SimpleNamespace(neutron=FakeNeutron(case["network"]), placement=placement)
     try:
         queries = Gatherer(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
     except Refusal as refusal:
@@ -110,26 +113,18 @@ def test_the_query_equals_stocks(nova_env, tmp_path, count):
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize(
-    ("nova", "traits", "version"),
-    [
-        ("29.0.1", "3.0.0", 67),
-        ("30.0.0", "3.2.0", 67),
-        ("31.0.0", "3.4.0", 68),
-        ("32.0.0", "3.5.0", 70),
-        ("33.0.0", "3.6.0", 72),
-    ],
+    ("release", "version"), [("2024.1", 67), ("2024.2", 67), ("2025.1", 68), ("2025.2", 70), ("2026.1", 72)]
 )
-def test_the_query_equals_that_of_the_clouds_own_release(nova_env, tmp_path, nova, traits, version):
-    install(nova_env, "--no-deps", "--target", tmp_path / "older", f"nova=={nova}", f"os-traits=={traits}")
+def test_the_query_equals_that_of_the_clouds_own_release(tmp_path, release, version):
+    env = environment(Path(__file__).parents[2] / "lab" / release / "nova-requirements.txt")
     cases = [random_queries.case(seed) for seed in range(1000)]
-    answers, compared = ask_stock(nova_env, "stock_queries.py", cases, tmp_path, tmp_path / "older"), 0
+    answers, compared = ask_stock(env, "stock_queries.py", cases, tmp_path), 0
     for case, stock in zip(cases, answers, strict=True):
         assert stock["version"] == version
         if "spec" not in stock:
             continue
-        result = ours(
-            case, request.decode(Message("select_destinations", {"spec_obj": stock["spec"]})), version
-        )
+        call = request.decode(Message("select_destinations", {"spec_obj": stock["spec"]}))
+        result = ours(case, call, version, ["a compute that reports a TPM's model"] * (release != "2024.1"))
         if "queries" in stock:
             assert result == {"queries": stock["queries"]}, f"seed {case['seed']}"
             compared += 1
