@@ -189,9 +189,9 @@ class NovaCloud:
         """Again, to change its options."""
         conf = write_ini(self.lab.folder / "api/nova.conf", self.options(), *layers)
         shutil.copy(self.env / "etc/nova/api-paste.ini", conf.parent)
-        # Up to 31, Nova patches in eventlet as it loads, which hangs a server with threads.
+        # Up to 32, Nova patches in eventlet as it loads, which hangs a server with threads.
         (nova,) = self.env.glob("lib/*/site-packages/nova-*.dist-info")
-        threads = 1 if nova.name < "nova-32" else 8
+        threads = 1 if nova.name < "nova-33" else 8
         self._serve("api", "nova.wsgi.osapi_compute", threads)
 
     def _start_conductor(self, cell):
