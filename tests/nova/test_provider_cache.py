@@ -16,6 +16,7 @@ from schedsvc.nova.placement.provider_cache import ProviderCache
 from schedsvc.service.shared_read import SharedRead, SharedReads
 from tests.lab.basics import write_ini
 from tests.lab.nova import gpus, specs
+from tests.lab.nova.services import HttpError
 
 TRAITS = ["HW_NIC_SRIOV", "STORAGE_DISK_SSD", "COMPUTE_STATUS_DISABLED", "COMPUTE_MANAGED_PCI_DEVICE"]
 SLOTS = 4
@@ -119,3 +120,17 @@ def test_reads_in_the_background_are_bounded_and_end_when_calls_do(monkeypatch, 
         refresher.refresh(max_age)
     assert len(started) == reads
     assert max(started, default=0) <= 15 * 60
+
+
+def test_providers_without_timestamps_do_not_stop_a_boot(sim):
+    sim.reset(6)
+    sim.aggregate(list(sim.nodes), availability_zone="a")
+    sim.sql(
+        "placement", "UPDATE resource_providers SET created_at = IF(id % 2, NOW(), NULL), updated_at = NULL"
+    )
+    zone = sim.placement("GET", f"/resource_providers/{sim.nodes['sim1']}/aggregates")["aggregates"][0]
+    with pytest.raises(HttpError, match="500"):
+        sim.placement("GET", f"/resource_providers?member_of={zone}")
+    sim.start_scheduler()
+    chosen = [sim.conductor.select(availability_zone=each) for each in (None, "a", "a")]
+    assert sim.claimed() == {each.server: [each.host] for each in chosen}

@@ -31,6 +31,8 @@ _TRIVIAL_PATH = "/resource_classes/VCPU"
 _SECONDS_PER_CONSUMER = 0.1
 _OF_A_PROVIDER = ("resource_providers", "uuid", "root_provider_uuid", "generation")
 _HEADERS = {"OpenStack-API-Version": f"placement {wire.PLACEMENT_VERSION}", "Accept": "application/json"}
+# From 1.15, listing providers fails with HTTP 500 if some have no timestamps, as after an import by SQL.
+_FOR_THE_WHOLE_LIST = {"OpenStack-API-Version": "placement 1.14"}
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REQUEST_ID = re.compile(f"req-{_UUID.pattern}")
 
@@ -110,7 +112,7 @@ class Placement:
     def _request(
         self, method: str, path: str, request_id: str | None, hook: JsonHook | None = None, **options: Any
     ) -> Any:
-        headers = dict(_HEADERS)
+        headers = _HEADERS | options.pop("headers", {})
         if request_id and _REQUEST_ID.fullmatch(request_id):
             headers["X-Openstack-Request-Id"] = request_id
         try:
@@ -169,7 +171,8 @@ class Placement:
         def without_links(found: dict[str, Any]) -> Any:
             return {key: found[key] for key in _OF_A_PROVIDER if key in found}
 
-        body = self.get(f"/resource_providers?{query}".rstrip("?"), request_id, hook=without_links)
+        path, headers = f"/resource_providers?{query}".rstrip("?"), {} if query else _FOR_THE_WHOLE_LIST
+        body = self.get(path, request_id, hook=without_links, headers=headers)
         return list(body["resource_providers"])
 
     def traits(self) -> set[str]:

@@ -15,7 +15,7 @@ from schedsvc.compute.query.demands import SHARING, Provider
 from schedsvc.compute.query.model import UNSUFFIXED, Query
 from schedsvc.engine.fleet import Rows
 from schedsvc.nova.placement.candidates import AllocationCandidates, MatchingProviders, from_response
-from schedsvc.nova.placement.client import Placement, Refused, Unavailable, reading_response
+from schedsvc.nova.placement.client import Placement, Refused, ServerError, Unavailable, reading_response
 from schedsvc.nova.placement.inventories import EVERY_HOST_HAS, providers_of, roots_of
 from schedsvc.nova.placement.summaries import ProviderSummaries, compacting_hook, serials_of
 from schedsvc.service.shared_read import SharedRead, SharedReads
@@ -102,7 +102,8 @@ class ProviderCache:
         lists = [(self.members.of(frozenset(any_of)).since(since), is_member) for any_of, is_member in wanted]
         try:
             found, members = reading.result(), [(each.result(), is_member) for each, is_member in lists]
-        except Refused:
+        except (Refused, ServerError):
+            # Stock reads none of these lists, so their failure must not fail a request.
             return None
         summaries, required, forbidden = found.summaries, query.required_traits, query.forbidden_traits
         if not found.can_answer(query):
@@ -128,7 +129,10 @@ class ProviderCache:
             if not summaries.rows_with_room({name: amount}, count_claimed=False).any()
         ]
         unmet += [f"required={trait}" for trait in sorted(query.required_traits - summaries.all_traits())]
-        if not unmet or self._placement.providers(unmet[0], request_id):
+        try:
+            if not unmet or self._placement.providers(unmet[0], request_id):
+                return None
+        except ServerError:
             return None
         return from_response(query, {"provider_summaries": {}, "allocation_requests": []}, at, on)
 

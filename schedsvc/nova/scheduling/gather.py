@@ -24,6 +24,7 @@ from schedsvc.nova.db.cells import Cell
 from schedsvc.nova.db.servers import Server
 from schedsvc.nova.placement.candidates import AllocationCandidates
 from schedsvc.nova.placement.client import Refused
+from schedsvc.nova.placement.inventories import EVERY_HOST_HAS
 from schedsvc.nova.placement.offers import PlacementOffer, Source
 from schedsvc.nova.request import Call
 from schedsvc.nova.scheduling import no_valid_host
@@ -171,7 +172,10 @@ class Gatherer:
 
     def _any_host_has(self, trait: str) -> bool:
         try:
-            return bool(self._clients.placement.providers(f"required={trait}", self._call.request_id))
+            query = f"resources={EVERY_HOST_HAS}:1&required={trait}&limit=1"
+            return bool(
+                self._clients.placement.candidates(query, self._call.request_id)["allocation_requests"]
+            )
         except Refused:
             # This Placement is older than the trait.
             return False

@@ -46,7 +46,7 @@ def ours(case, call, version, reporting=()):
     versions = {"oldest_version": min(case["oldest_compute"], version), "newest_version": version}
     cell = SimpleNamespace(nodes=SimpleNamespace(**versions, hosts=lambda: hosts))
     aggregates = Aggregates([Aggregate("", each["metadata"], each["uuid"]) for each in case["aggregates"]])
-    placement = SimpleNamespace(providers=lambda *_: reporting)
+    placement = SimpleNamespace(candidates=lambda *_: {"allocation_requests": reporting})
     cloud = SimpleNamespace(neutron=FakeNeutron(case["network"]), placement=placement)
     try:
         queries = Gatherer(cloud, SimpleNamespace(switches=switches), call).queries([cell], aggregates)
