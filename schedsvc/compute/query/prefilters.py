@@ -72,6 +72,7 @@ class PrefilterContext:
     version: int = SERVICE_VERSION
     """The highest service version, which is taken as that of the nova-scheduler being replaced."""
     any_host_has: Callable[[str], bool] = lambda _trait: False
+    """Whether any host reports a trait. It may query Placement, so call it only if the answer matters."""
 
 
 @cache

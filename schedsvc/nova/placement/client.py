@@ -32,7 +32,7 @@ _SECONDS_PER_CONSUMER = 0.1
 _OF_A_PROVIDER = ("resource_providers", "uuid", "root_provider_uuid", "generation")
 _HEADERS = {"OpenStack-API-Version": f"placement {wire.PLACEMENT_VERSION}", "Accept": "application/json"}
 # From 1.15, listing providers fails with HTTP 500 if some have no timestamps, as after an import by SQL.
-_FOR_THE_WHOLE_LIST = {"OpenStack-API-Version": "placement 1.14"}
+_UNFILTERED_LIST_HEADERS = {"OpenStack-API-Version": "placement 1.14"}
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REQUEST_ID = re.compile(f"req-{_UUID.pattern}")
 
@@ -171,7 +171,8 @@ class Placement:
         def without_links(found: dict[str, Any]) -> Any:
             return {key: found[key] for key in _OF_A_PROVIDER if key in found}
 
-        path, headers = f"/resource_providers?{query}".rstrip("?"), {} if query else _FOR_THE_WHOLE_LIST
+        path = f"/resource_providers?{query}".rstrip("?")
+        headers = {} if query else _UNFILTERED_LIST_HEADERS
         body = self.get(path, request_id, hook=without_links, headers=headers)
         return list(body["resource_providers"])
 
