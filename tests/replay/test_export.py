@@ -17,7 +17,9 @@ def exported(schedsvc, conf, path, *argv):
 def archive(cloud, server):
     """Run nova-manage once, and return whether the server is in the shadow tables."""
     command = ("db", "archive_deleted_rows", "--all-cells", "--until-complete")
-    cloud.lab.spawn("archive", [cloud.env / "bin/nova-manage", "--config-file", cloud.conf, *command]).wait(120)
+    cloud.lab.spawn("archive", [cloud.env / "bin/nova-manage", "--config-file", cloud.conf, *command]).wait(
+        120
+    )
     in_shadow = "SELECT 1 FROM shadow_instances WHERE uuid = :id"
     return any(sql(cloud.db[cell], in_shadow, id=server["id"]) for cell in ("cell1", "cell2"))
 

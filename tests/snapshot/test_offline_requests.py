@@ -65,6 +65,20 @@ def test_a_prefilter_can_refuse(decide):
     )
 
 
+@pytest.mark.parametrize(
+    ("models", "passing"), [([], ["a", "b"]), (["CRB"], ["b"]), (["TIS"], []), (["TIS", "CRB"], ["b"])]
+)
+def test_on_2024_a_vtpm_needs_its_model_once_a_host_reports_one(decide, models, passing):
+    reported = {"a": ["2_0"], "b": ["2_0", *models]}
+    hosts = [
+        host_with_inventory(name, [f"COMPUTE_SECURITY_TPM_{each}" for each in traits])
+        | {"service": {"version": 67}}
+        for name, traits in reported.items()
+    ]
+    with_crb = flavor(**{"hw:tpm_version": "2.0", "hw:tpm_model": "tpm-crb"})
+    assert decide(*hosts, request={"flavor": with_crb})["passing"] == passing
+
+
 def test_dedicated_cpus_fall_back_on_hosts_that_report_them_as_vcpu(placed):
     case = compute_case(host_with_inventory("new", VCPU=0, PCPU=4), host_with_inventory("old", VCPU=6))
     case["request"]["flavor"] = flavor(**{"hw:cpu_policy": "dedicated"})
