@@ -135,6 +135,23 @@ def test_a_removal_that_placement_refuses_is_listed_and_holds_up_no_other(sim):
     wait_for("the first removal", lambda: sim.claimed() == {evacuation.server: ["sim1"]})
 
 
+def test_a_removal_that_meets_a_concurrent_update_is_tried_again_before_it_is_listed(sim):
+    def conflicts():
+        return sim.lab["placement"].log().count('"POST /allocations" status: 409')
+
+    sim.reset(1)
+    sim.start_scheduler()
+    buried, before = sim.conductor.select(*sim.announce()).server, conflicts()
+    other_writer = "UPDATE resource_providers SET generation = generation + 1"
+    sim.sql("placement", f"CREATE TRIGGER conflict BEFORE DELETE ON allocations FOR EACH ROW {other_writer}")
+    try:
+        sim.bury(buried)
+        assert "concurrently" in wait_for("it to be kept", lambda: kept_allocations(sim))[buried]
+        assert conflicts() - before >= 3
+    finally:
+        sim.sql("placement", "DROP TRIGGER conflict")
+
+
 def forget_reservations(sim, *servers):
     """As happens half a minute after a server lands. No scheduler may be running."""
     for server in servers:

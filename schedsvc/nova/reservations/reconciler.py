@@ -140,13 +140,13 @@ class ReservationReconciler:
         server = self._clients.servers.look_up([reservation.server])[reservation.server]
         proof = progress.why_certainly_unused(reservation, server, self._action(reservation))
         if proof and (server.gone or held.allocations == reservation.allocations):
-            return self._remove(reservation, server, held, proof)
+            return self._remove(reservation, server, held, proof, overdue)
         if not overdue or progress.of(reservation, server, utcnow()) is not Progress.STOPPED:
             return reservation.claim
         return _kept(reservation, progress.describe_state(reservation, server))
 
     def _remove(
-        self, reservation: Reservation, server: Server, held: ConsumerAllocations, proof: str
+        self, reservation: Reservation, server: Server, held: ConsumerAllocations, proof: str, overdue: bool
     ) -> Claim | None:
         has_other_claim = partial(self._has_other_claim, reservation)
         if not server.gone and self._queue.transact("check of reservations", has_other_claim).result():
@@ -156,7 +156,8 @@ class ReservationReconciler:
         try:
             self._clients.placement.write({reservation.server: left})
         except Refused as refusal:
-            if refusal.consumer_changed:
+            # Another replica may be removing the same allocation.
+            if refusal.consumer_changed or (refusal.worth_repeating and not overdue):
                 return reservation.claim
             return _kept(reservation, f"{proof}, but Placement refuses to remove it: {refusal}")
         _REMOVED.inc()
