@@ -18,7 +18,7 @@ def read(document: Mapping[str, object]) -> Plan:
         raise CaseError(f"has format {version}, and this schedsvc reads only {FORMAT}")
     try:
         plan = msgspec.convert(document, Plan, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise CaseError(f"is not a valid plan: {plain(error)}") from None
     names = [name for move in plan.moves for name in (move.source, move.destination)]
     names += [name for wave in plan.waves for name in wave.emptied]

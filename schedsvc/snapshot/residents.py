@@ -99,6 +99,8 @@ def read(value: object, kind: type[S], path: str) -> S:
         case_keys.require(fields.mapping(value, path), kind.__struct_fields__, path)
         problem, _, where = str(error).partition(" - at `$")
         raise CaseError(f"{path}{plain(where.rstrip('`'))}: {plain(problem)}") from None
+    except UnicodeError as error:
+        raise CaseError(f"{path}: has text that is not valid Unicode: {plain(error)}") from None
 
 
 def read_groups(value: object) -> list[ServerGroup]:

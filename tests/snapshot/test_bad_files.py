@@ -85,6 +85,12 @@ def test_no_value_anywhere_gives_a_traceback(schedsvc, saved, tmp_path, count):
     assert statuses == {0, 2}
 
 
+def test_a_server_with_invalid_unicode_is_named(schedsvc, saved):
+    ran = schedsvc("decide", saved(compute_case(host("a", instances=[{"uuid": "s", "locked": "\ud800"}]))))
+    assert ran.status == 2
+    assert "instances[0]: has text that is not valid Unicode" in ran.err
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
