@@ -14,24 +14,19 @@ def exported(schedsvc, conf, path, *argv):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
-def archive(cloud, server):
-    """Run nova-manage once, and return whether the server is in the shadow tables."""
-    command = ("db", "archive_deleted_rows", "--all-cells", "--until-complete")
-    cloud.lab.spawn("archive", [cloud.env / "bin/nova-manage", "--config-file", cloud.conf, *command]).wait(
-        120
-    )
-    in_shadow = "SELECT 1 FROM shadow_instances WHERE uuid = :id"
-    return any(sql(cloud.db[cell], in_shadow, id=server["id"]) for cell in ("cell1", "cell2"))
-
-
 def test_nova(tenant, schedsvc, tmp_path):
     cloud, path, snapshot = tenant.cloud, tmp_path / "history.csv", tmp_path / "cloud.json"
     tenant.aggregate(["compute4"], availability_zone="north")
     flavor, hints = tenant.flavor({"hw:cpu_cores": "1"}, ram=768), tenant.group("anti-affinity")
     archived = tenant.boot(flavorRef=flavor, imageRef=tenant.image(hw_disk_bus="scsi"))
     tenant.delete_servers()
-    # A run fails if a compute's periodic clean-up writes to a deleted server's metadata meanwhile.
-    wait_for("the server to be archived", lambda: archive(cloud, archived))
+    archive = ("--config-file", cloud.conf, "db", "archive_deleted_rows", "--all-cells", "--until-complete")
+    # Its exit status is 1 when it has archived something.
+    command = ["sh", "-c", '"$0" "$@"; [ $? = 1 ]', cloud.env / "bin/nova-manage", *archive]
+    # A run fails if a compute writes to a deleted server's metadata meanwhile, as its clean-up does.
+    wait_for("the archiving", lambda: cloud.lab.run("archive", command) is not None, ignore=RuntimeError)
+    in_shadow = "SELECT COUNT(*) FROM shadow_instances WHERE uuid = :id"
+    assert sum(sql(cloud.db[cell], in_shadow, id=archived["id"])[0][0] for cell in ("cell1", "cell2")) == 1
     deleted = tenant.boot(hints=hints)
     tenant.delete_servers()
     running = tenant.boot(name="test-=1+1", availability_zone="north", hints=hints)
