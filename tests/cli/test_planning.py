@@ -131,6 +131,7 @@ def test_simulate_places_what_a_host_that_is_left_out_held(schedsvc, saved):
     [
         ({"hosts": []}, "is not a plan"),
         ({"format": 2, "waves": []}, "has format 2"),
+        ({"format": 1, "waves": [], "service": "\ud800"}, "is not a valid plan: 'utf-8' codec can't encode"),
         ({"format": 1, "waves": [{"moves": [{"id": "s", "from": "a"}]}]}, "missing required field `to`"),
         ({"format": 1, "waves": [{"moves": [MOVE, MOVE]}]}, "wave 1 moves 's' twice"),
         ({"format": 1, "waves": [{"moves": [MOVE]}] * 2}, "wave 2 moves 's' from a, but it is on b by then"),
